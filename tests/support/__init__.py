@@ -1,0 +1,11 @@
+"""What the tests share. Nothing here needs pytest: tests/conftest.py wraps it in fixtures.
+
+waiting       wait_until: the one way to wait
+ports         free loopback ports, and a URL at which no server can be
+processes     a process with captured output, which is ended with all that it started
+redis_server  a real redis-server that can be stopped and started again
+postgres      a real PostgreSQL server
+relay         a TCP relay that goes silent, resets, refuses or swallows a reply
+project       a small app on disk, with its workers, for each front end
+ledger        a file in which tasks record what they did
+"""
