@@ -1,0 +1,52 @@
+# Each target builds the virtual environment that it needs. For example:
+#   make test ARGS="-k signals"
+#   make test PYTHON=python3.11 VENV=.venv-oldest PINS="django==5.2.* redis==5.2.*"
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?=
+ARGS ?=
+# More than there are cores, since most tests wait rather than compute.
+JOBS ?= 4
+
+BIN := $(VENV)/bin
+# A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
+INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
+
+.PHONY: help demo test lint bench chaos venv
+.PRECIOUS: $(INSTALLED)-%
+
+help:
+	@echo "make demo    stop a worker in mid-job, and see the job finish once"
+	@echo "make test    run the tests"
+	@echo "make lint    run ruff and mypy"
+	@echo "make bench   measure speed"
+	@echo "make chaos   count lost and repeated jobs under random faults"
+	@echo "make venv    only build $(VENV), for development and the examples"
+
+demo: $(INSTALLED)-django+testing
+	$(BIN)/python -u examples/demo.py
+
+test: $(INSTALLED)-dev
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+lint: $(INSTALLED)-dev+lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p redis_tasks -p django_integration -p flask_integration
+
+bench: $(INSTALLED)-dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(INSTALLED)-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+venv: $(INSTALLED)-dev
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(INSTALLED)-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check \
+		--editable ".[$$(echo $* | tr + ,)]" $(foreach pin,$(PINS),'$(pin)')
+	@touch $@
