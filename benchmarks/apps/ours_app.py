@@ -1,0 +1,76 @@
+import work
+from work import case
+
+import redis_tasks
+from redis_tasks import enqueue_many, task
+
+OPTIONS = {
+    "results": {"result_ttl": 600},
+    "unique": {"unique": True},
+    "rate_limit": {"rate_limit": f"{work.UNREACHED_LIMIT}/s"},
+}
+
+if case.feature == "async":
+
+    @task
+    async def job(number: int, text: str) -> int:
+        work.run(number)
+        return number
+
+else:
+
+    @task(**OPTIONS.get(case.feature, {}))
+    def job(number: int, text: str) -> int:
+        work.run(number)
+        return number
+
+
+@task
+def slow(number: int, text: str) -> None:
+    work.nap(number)
+
+
+def send_each(calls):
+    for number, text in calls:
+        job.delay(number, text)
+
+
+def send_bulk(calls):
+    enqueue_many(job.prepare(number, text) for number, text in calls)
+
+
+def send_mixed(calls):
+    enqueue_many((slow if work.is_slow(n) else job).prepare(n, text) for n, text in calls)
+
+
+def send_queues(calls):
+    on_queue = {name: job.using(queue=name) for name in work.QUEUES}
+    enqueue_many(on_queue[work.queue_of(n)].prepare(n, text) for n, text in calls)
+
+
+def send_backlog(calls):
+    tomorrow = job.using(countdown=86_400)
+    for batch in work.batches(calls, 10_000):
+        send_bulk(batch)
+        enqueue_many(tomorrow.prepare(*call) for call in batch[::2])
+
+
+def send_priority(calls):
+    at_level = {level: job.using(priority=level) for level in map(work.priority_of, range(10))}
+    enqueue_many(at_level[work.priority_of(n)].prepare(n, text) for n, text in calls)
+
+
+def send_delayed(calls):
+    later = job.using(countdown=work.DELAY)
+    enqueue_many(later.prepare(*call) for call in calls)
+
+
+def send_chain(calls):
+    for steps in work.batches(calls, work.CHAIN_LENGTH):
+        redis_tasks.chain(*(job.prepare(*step) for step in steps)).delay()
+
+
+def send_group(calls):
+    for *members, last in work.batches(calls, work.GROUP_SIZE):
+        prepared = [job.prepare(*member) for member in members]
+        redis_tasks.group(prepared, then=job.prepare(*last)).delay()

@@ -1,0 +1,119 @@
+"""The sending side of a measurement: `python sender.py ACTION` prints its figures as JSON."""
+
+import importlib
+import json
+import os
+import random
+import sys
+import time
+from functools import partial
+
+import work
+from work import case
+
+TEXT = "x" * case.payload
+
+
+def calls(count, start=0):
+    return ((number, TEXT) for number in range(start, start + count))
+
+
+def load_app():
+    if case.framework == "django":
+        importlib.import_module("django").setup()
+    elif case.framework == "flask":
+        importlib.import_module("flask_site").app.app_context().push()
+    return importlib.import_module(case.app)
+
+
+def fastest_send(app):
+    names = (f"send_{case.feature}", "send_bulk", "send_each")
+    return next(getattr(app, name) for name in names if hasattr(app, name))
+
+
+def send_in_transactions(app, calls):
+    from django.contrib.auth.models import User
+    from django.db import transaction
+    from django.utils import timezone
+
+    for call in calls:
+        with transaction.atomic():
+            User.objects.filter(username="reader").update(last_login=timezone.now())
+            if case.ours:
+                app.send_each([call])
+            else:
+                transaction.on_commit(partial(app.send_each, [call]))
+
+
+def timed(send):
+    started = time.monotonic_ns()
+    send(calls(case.jobs))
+    return {"started": started, "send_rate": case.jobs * 1e9 / (time.monotonic_ns() - started)}
+
+
+def await_worker(app):
+    """Send enough jobs for one mark, and wait for it."""
+    app.send_each(calls(case.stride, start=case.jobs))
+    while not os.path.getsize(case.marks):
+        time.sleep(0.01)
+
+
+def migrate():
+    load_app()
+    from django.contrib.auth.models import User
+    from django.core.management import call_command
+
+    call_command("migrate", verbosity=0)
+    User.objects.get_or_create(username="reader")
+
+
+def first_send():
+    for module in ("core.wsgi", "contrib.auth.hashers", "db.models", "db.backends.postgresql.base"):
+        importlib.import_module(f"django.{module}")
+    started = time.monotonic()
+    load_app().send_each(calls(1))
+    return {"ms": (time.monotonic() - started) * 1000}
+
+
+def fill():
+    fastest_send(load_app())(calls(case.jobs))
+
+
+def send():
+    import redis
+
+    def stored_bytes():
+        memory = server.info("memory")
+        return memory["used_memory"] - memory["mem_clients_normal"]
+
+    app = load_app()
+    send = getattr(app, f"send_{case.feature}", app.send_each)
+    if case.feature == "transaction":
+        send = partial(send_in_transactions, app)
+    send(calls(20))
+    server = redis.Redis.from_url(case.url)
+    before = stored_bytes()
+    figures = timed(send)
+    return {**figures, "bytes": (stored_bytes() - before) / case.jobs}
+
+
+def flow():
+    app = load_app()
+    await_worker(app)
+    return {**timed(fastest_send(app)), "delay": work.DELAY if case.feature == "delayed" else 0}
+
+
+def trickle():
+    def stamped_calls():
+        for _ in range(case.jobs):
+            time.sleep(random.uniform(0.005, 0.015))  # uneven, so as not to keep step with a poll
+            yield time.monotonic_ns(), TEXT
+
+    app = load_app()
+    await_worker(app)
+    app.send_each(stamped_calls())
+
+
+if __name__ == "__main__":
+    actions = {f.__name__: f for f in (migrate, first_send, fill, send, flow, trickle)}
+    print(json.dumps(actions[sys.argv[1]]()))

@@ -1,0 +1,67 @@
+"""What every contender's jobs do, and how they tell the harness that they ran.
+
+The modules in this folder run in the contenders' own environments. Each `*_app` declares the
+tasks, and ways to send an iterable of their arguments: `send_each` one at a time, `send_bulk` if
+the library has a bulk API, and `send_FEATURE` where a feature needs a call of its own.
+"""
+
+import itertools
+import json
+import os
+import time
+from types import SimpleNamespace
+
+case = SimpleNamespace(**json.loads(os.environ["BENCH_CASE"]))
+
+QUEUES = [f"q{number}" for number in range(20)]
+CHAIN_LENGTH = 10
+GROUP_SIZE = 100
+DELAY = 0.2
+UNREACHED_LIMIT = 1_000_000
+
+_marks = os.open(case.marks, os.O_WRONLY | os.O_APPEND)
+_finished = itertools.count(1)
+_stride = case.stride
+
+
+def noop(number):
+    # Only one job in `stride` reads the clock and writes, so the rest pay for a counter alone.
+    if not next(_finished) % _stride:
+        os.write(_marks, b"%d\n" % time.monotonic_ns())
+
+
+def nap(number):
+    time.sleep(0.01)
+    noop(number)
+
+
+def query(number):
+    from django.contrib.auth.models import User
+
+    User.objects.get(username="reader")
+    noop(number)
+
+
+def pickup(sent_at):
+    os.write(_marks, b"%d\n" % (time.monotonic_ns() - sent_at))
+
+
+run = {"noop": noop, "nap": nap, "query": query, "pickup": pickup}[case.body]
+
+
+def is_slow(number):
+    return number % 100 == 0
+
+
+def queue_of(number):
+    return QUEUES[number % len(QUEUES)]
+
+
+def priority_of(number):
+    return 1 + number % 10
+
+
+def batches(items, size):
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch

@@ -1,0 +1,158 @@
+"""Who is measured: how each library is installed, and how its worker is started."""
+
+import subprocess
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+HERE = Path(__file__).parent
+COMMON_PACKAGES = ("redis", "hiredis")
+DJANGO_PACKAGES = ("django", "psycopg[binary]")
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    library: str  # its tasks are in apps/LIBRARY_app.py
+    worker: str  # the command, with {threads}, {processes} and {url}
+    quiet: str  # the flags for log level "warning"
+    threads: int  # the best for no-op jobs
+    jobs: int  # no-op jobs that it drains in a second or two
+    sends: int  # jobs that it sends, one at a time, in about half a second
+    packages: tuple[str, ...] = ()
+    framework: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ours(self) -> bool:
+        return self.library == "ours"
+
+    @property
+    def python(self) -> Path:
+        if self.ours:
+            return Path(sys.executable)
+        version = "{}.{}".format(*sys.version_info)
+        return HERE / f".venv-{self.library}-{version}" / "bin" / "python"
+
+    def install(self) -> None:
+        """Build a peer's environment, unless it already holds these packages."""
+        if self.ours:
+            return
+        home = self.python.parents[1]
+        packages = [*self.packages, *COMMON_PACKAGES]
+        stamp, wanted = home / "installed.txt", "\n".join([sys.version, *packages])
+        if stamp.exists() and stamp.read_text() == wanted:
+            return
+        print(f"installing {' '.join(packages)}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([self.python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        stamp.write_text(wanted)
+
+    def version(self) -> str:
+        name = "reliable-redis-tasks" if self.ours else self.library
+        script = f"import importlib.metadata as m; print(m.version({name!r}))"
+        return subprocess.check_output([self.python, "-c", script], text=True).strip()
+
+
+def in_django(base: Contender, label: str, worker: str, quiet: str | None = None) -> Contender:
+    quiet = base.quiet if quiet is None else quiet
+    return replace(base, label=label, worker=worker, quiet=quiet, framework="django")
+
+
+FLAGS = "--processes {processes} --threads {threads}"
+
+PLAIN = Contender(
+    "redis-tasks worker",
+    "ours",
+    f"redis-tasks worker ours_app {FLAGS}",
+    quiet="--log-level warning",
+    threads=8,
+    jobs=300_000,
+    sends=12_000,
+)
+DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
+FLASK = replace(
+    PLAIN, label="flask worker", worker=f"flask --app flask_site worker {FLAGS}", framework="flask"
+)
+
+DRAMATIQ = Contender(
+    "Dramatiq",
+    "dramatiq",
+    f"dramatiq dramatiq_app {FLAGS}",
+    quiet="--skip-logging",
+    threads=1,
+    jobs=12_000,
+    sends=5_000,
+    packages=("dramatiq", "django-dramatiq", *DJANGO_PACKAGES),
+    env={"dramatiq_queue_prefetch": "1024", "dramatiq_worker_timeout": "10"},
+)
+HUEY = Contender(
+    "Huey",
+    "huey",
+    "huey_consumer huey_app.huey --no-periodic --workers {threads}",
+    quiet="--quiet",
+    threads=1,
+    jobs=10_000,
+    sends=8_000,
+    packages=("huey", *DJANGO_PACKAGES),
+)
+TASKIQ = Contender(
+    "Taskiq",
+    "taskiq",
+    "taskiq worker taskiq_app:broker --no-parse --workers {processes} --max-async-tasks {threads}",
+    quiet="--log-level WARNING",
+    threads=100,
+    jobs=8_000,
+    sends=4_000,
+    packages=("taskiq", "taskiq-redis", "uvloop"),
+)
+BULLMQ = Contender(
+    "BullMQ",
+    "bullmq",
+    "python bullmq_app.py {threads}",
+    quiet="",
+    threads=2,
+    jobs=4_000,
+    sends=4_000,
+    packages=("bullmq", "uvloop"),
+)
+CELERY_WORKER = (
+    "celery -A celery_app worker --without-gossip --without-mingle --without-heartbeat"
+    " --concurrency {threads}"
+)
+CELERY = Contender(
+    "Celery",
+    "celery",
+    f"{CELERY_WORKER} --pool solo --prefetch-multiplier 0",
+    quiet="--loglevel WARNING",
+    threads=1,
+    jobs=2_000,
+    sends=1_600,
+    packages=("celery[redis]", *DJANGO_PACKAGES),
+)
+RQ = Contender(
+    "RQ",
+    "rq",
+    "rq worker --url {url} --worker-class rq.SimpleWorker",
+    quiet="--quiet",
+    threads=1,
+    jobs=600,
+    sends=2_000,
+    packages=("rq", "django-rq", *DJANGO_PACKAGES),
+)
+
+# `manage.py rundramatiq` finds the task modules, and then becomes this command.
+DRAMATIQ_DJANGO = in_django(
+    DRAMATIQ, "django-dramatiq", f"dramatiq django_dramatiq.setup dramatiq_app {FLAGS}"
+)
+HUEY_DJANGO = in_django(HUEY, "djhuey", "python manage.py run_huey -n --workers {threads}")
+CELERY_DJANGO = in_django(
+    CELERY, "Celery in Django", f"{CELERY_WORKER} --pool threads --prefetch-multiplier 0"
+)
+CELERY_PREFORK = in_django(CELERY, "Celery, prefork", f"{CELERY_WORKER} --pool prefork")
+RQ_DJANGO = in_django(
+    RQ, "django-rq", "python manage.py rqworker --worker-class rq.SimpleWorker", "--verbosity 0"
+)
+
+PEERS = (DRAMATIQ, HUEY, TASKIQ, BULLMQ, CELERY, RQ)
+DJANGO_PEERS = (DRAMATIQ_DJANGO, HUEY_DJANGO, CELERY_DJANGO, RQ_DJANGO)

@@ -1,0 +1,231 @@
+"""The rows of the report. A case that several rows share is measured once per run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from benchmarks import measures
+from benchmarks.contenders import (
+    BULLMQ,
+    CELERY_PREFORK,
+    DJANGO,
+    DJANGO_PEERS,
+    DRAMATIQ,
+    FLASK,
+    HUEY,
+    HUEY_DJANGO,
+    PEERS,
+    PLAIN,
+    RQ,
+    TASKIQ,
+    Contender,
+)
+from benchmarks.trial import Case
+
+
+@dataclass(frozen=True)
+class Row:
+    """Targets are ratios to the best peer or the ceiling; with neither, they are in `unit`."""
+
+    key: str
+    title: str
+    case: Case
+    peers: tuple[Contender, ...] = ()
+    must: float | None = None
+    aim: float | None = None
+    ours: Contender = PLAIN
+    figure: str = "rate"
+    unit: str = "/s"
+    less_is_better: bool = False
+    peer_case: Case | None = None
+    ceiling: float | None = None
+
+    def trials(self) -> list[tuple[Case, Contender]]:
+        """Ours, then the peers'."""
+        return [(self.case, self.ours), *((self.peer_case or self.case, p) for p in self.peers)]
+
+
+def cost(figure: str, unit: str) -> dict[str, Any]:
+    return {"figure": figure, "unit": f" {unit}", "less_is_better": True}
+
+
+def drain(name: str, **options: Any) -> Case:
+    return Case(name, measures.drain, **options)
+
+
+def payload(size: str, length: int, jobs: int, peer_jobs: int, *peers: Contender) -> Row:
+    key = f"payload-{size.replace(' ', '').lower()}"
+    case = Case(key, measures.flow, jobs, peer_jobs, payload=length)
+    return Row(key, f"send and run jobs of {size}", case, peers)
+
+
+def feature(name: str, title: str, peer: Contender) -> Row:
+    case = Case(name, measures.flow, jobs=20_000, peer_jobs=4_000, feature=name)
+    return Row(name.replace("_", "-"), title, case, (peer,), aim=3)
+
+
+DRAIN = drain("drain")
+SEND = Case("send", measures.send)
+FRONT_ENDS = {"plain": PLAIN, "django": DJANGO, "flask": FLASK}
+FRAMEWORKS = {"plain": "no framework", "django": "Django", "flask": "Flask"}
+DRAIN_TARGETS = {"plain": (20, 30), "django": (10, 15), "flask": (12, 20)}
+BACKLOG = drain("backlog", jobs=2_000_000, feature="backlog", once=True)
+IDLE_EXIT = Case("idle-exit", measures.idle_exit, jobs=1)
+
+TARGETS = [
+    *(
+        Row(f"drain-{key}", f"drain no-op jobs, `{c.label}`", DRAIN, PEERS, *DRAIN_TARGETS[key], c)
+        for key, c in FRONT_ENDS.items()
+    ),
+    Row(
+        "async",
+        "drain `async def` no-op jobs",
+        drain("async", jobs=100_000, feature="async"),
+        (TASKIQ, BULLMQ),
+        must=5,
+        aim=10,
+        peer_case=DRAIN,
+    ),
+    *(
+        Row(f"send-{key}", f"one `delay()` at a time, {FRAMEWORKS[key]}", SEND, PEERS, 1.5, 2, c)
+        for key, c in FRONT_ENDS.items()
+    ),
+    Row(
+        "bulk",
+        "`enqueue_many`",
+        Case("bulk", measures.send, jobs=200_000, peer_jobs=15_000, feature="bulk"),
+        (BULLMQ, RQ),
+        must=10,
+        aim=15,
+    ),
+    Row(
+        "pickup",
+        "pickup on an idle worker, p50",
+        Case("pickup", measures.pickup, jobs=150, peer_jobs=150, body="pickup"),
+        PEERS,
+        must=1,
+        **cost("p50", "ms"),
+    ),
+    Row(
+        "threads",
+        "10 ms jobs on 16 threads",
+        drain("threads", jobs=3_200, body="nap", threads=16),
+        must=0.95,
+        ceiling=1_600,
+    ),
+    Row(
+        "orm",
+        "one ORM query on PostgreSQL per job",
+        drain("orm", jobs=3_000, peer_jobs=200, body="query", threads=8, postgres=True),
+        DJANGO_PEERS,
+        must=2,
+        aim=5,
+        ours=DJANGO,
+    ),
+    Row("bytes", "Redis memory per waiting job", SEND, PEERS, must=1, **cost("bytes", "B")),
+    Row(
+        "pss",
+        "memory (PSS) of a Django worker with 8 slots",
+        drain("pss", jobs=200, peer_jobs=200, body="nap", threads=8),
+        (CELERY_PREFORK,),
+        must=0.5,
+        ours=DJANGO,
+        **cost("pss", "MiB"),
+    ),
+    *(
+        Row(
+            f"idle-{n}",
+            f"round trips of an idle worker, `--threads {n}`",
+            Case(f"idle-{n}", measures.idle_traffic, jobs=1, threads=n, relay_delay=0, once=True),
+            must=2,
+            aim=1,
+            less_is_better=True,
+        )
+        for n in (1, 32)
+    ),
+    *(
+        Row(
+            f"sigterm-{key}",
+            f"SIGTERM to exit when idle, `{c.label}`",
+            IDLE_EXIT,
+            must=0.5,
+            aim=0.1,
+            ours=c,
+            **cost("seconds", "s"),
+        )
+        for key, c in FRONT_ENDS.items()
+    ),
+]
+
+CONDITIONS = [
+    Row(
+        "logging",
+        "drain at the default log level",
+        drain("logging", jobs=60_000, peer_jobs=8_000, quiet=False),
+        (DRAMATIQ,),
+    ),
+    payload("1 KB", 1_000, 50_000, 4_000, HUEY, TASKIQ),
+    payload("100 KB", 100_000, 2_000, 2_000, HUEY),
+    payload("4 MB", 4_000_000, 60, 60, HUEY),
+    Row(
+        "mixed",
+        "drain no-op jobs with 1% of 10 ms jobs, 8 threads",
+        drain("mixed", jobs=50_000, peer_jobs=8_000, feature="mixed", threads=8),
+        (DRAMATIQ,),
+    ),
+    Row(
+        "queues",
+        "drain 20 queues",
+        drain("queues", jobs=150_000, peer_jobs=4_000, feature="queues"),
+        (DRAMATIQ,),
+    ),
+    Row("processes", "drain with two processes", drain("processes", processes=2), (TASKIQ,)),
+    Row(
+        "backlog-rate",
+        "drain 2,000,000 ready beside 1,000,000 scheduled, against the first row",
+        BACKLOG,
+        (PLAIN,),
+        peer_case=DRAIN,
+    ),
+    Row(
+        "backlog-memory",
+        "the worker's peak memory (RSS) in those two drains",
+        BACKLOG,
+        (PLAIN,),
+        peer_case=DRAIN,
+        **cost("peak_rss", "MiB"),
+    ),
+    Row(
+        "network",
+        "drain with 1 ms of network delay",
+        drain("network", jobs=100_000, peer_jobs=5_000, relay_delay=0.001),
+        (replace(DRAMATIQ, threads=16), TASKIQ),
+    ),
+    Row(
+        "transaction",
+        "a transaction with one UPDATE and one send",
+        Case("transaction", measures.send, 600, 600, feature="transaction", postgres=True),
+        (HUEY_DJANGO,),
+        ours=DJANGO,
+    ),
+    Row(
+        "import",
+        "import and first send in a Django process",
+        Case("import", measures.first_send),
+        DJANGO_PEERS,
+        ours=DJANGO,
+        **cost("ms", "ms"),
+    ),
+]
+
+FEATURES = [
+    feature("results", "stored results", HUEY),
+    feature("unique", "unique jobs, all different", BULLMQ),
+    feature("rate_limit", "a rate limit that is never reached", HUEY),
+    feature("priority", "ten priorities", HUEY),
+    feature("chain", "chains of 10", HUEY),
+    feature("group", "groups of 99 and a last step", BULLMQ),
+    feature("delayed", "delayed jobs", DRAMATIQ),
+]
+
+SECTIONS = {"targets": TARGETS, "conditions": CONDITIONS, "features": FEATURES}
+ROWS = [row for rows in SECTIONS.values() for row in rows]

@@ -1,0 +1,106 @@
+"""Throwaway servers on free loopback ports: Redis, PostgreSQL, and a relay in front of Redis."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from benchmarks.processes import BenchmarkError, running
+
+HOST = "127.0.0.1"
+
+
+def free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+@contextmanager
+def redis_server(folder: Path) -> Iterator[int]:
+    if not shutil.which("redis-server"):
+        raise BenchmarkError("redis-server is not on PATH")
+    port = free_port()
+    command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
+    with running(command, folder / "redis.log", cwd=folder) as server:
+        server.wait_until(lambda: "Ready to accept" in server.log.read_text())
+        yield port
+
+
+def postgres_programs() -> Path | None:
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
+    )
+    return Path(found).resolve().parent if found else None
+
+
+@contextmanager
+def postgres_server(programs: Path) -> Iterator[dict[str, Any]]:
+    """Yields Django's settings for it. Logins are by password, as in production."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, port, password = Path(name), free_port(), os.urandom(12).hex()
+        options: dict[str, Any] = {"cwd": folder}
+        if os.getuid() == 0:  # PostgreSQL refuses to run as root
+            shutil.chown(folder, "postgres")
+            options["user"] = "postgres"
+        (folder / "password").write_text(password)
+        initdb = "-D data -U bench -E UTF8 --no-sync --auth scram-sha-256 --pwfile password"
+        subprocess.run(
+            [programs / "initdb", *initdb.split()], check=True, stdout=subprocess.DEVNULL, **options
+        )
+        flags = ["-D", "data", "-h", HOST, "-p", str(port), "-k", "", "-c", "lc_messages=C"]
+        command = [str(programs / "postgres"), *flags]
+        with running(command, folder / "postgres.log", signal.SIGINT, **options) as server:
+            server.wait_until(lambda: "ready to accept" in server.log.read_text())
+            yield {
+                "ENGINE": "django.db.backends.postgresql",
+                "NAME": "postgres",
+                "USER": "bench",
+                "PASSWORD": password,
+                "HOST": HOST,
+                "PORT": port,
+            }
+
+
+class Relay:
+    """Counts the requests that pass through it to Redis, and can hold each one up."""
+
+    def __init__(self, redis_port: int, delay: float) -> None:
+        self.requests = 0
+        self._redis_port = redis_port
+        self._delay = delay
+        self._listener = socket.create_server((HOST, 0))
+        self.port: int = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self) -> None:
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection((HOST, self._redis_port))
+                for ends in ((client, server, True), (server, client, False)):
+                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source: socket.socket, target: socket.socket, is_request: bool) -> None:
+        buffer = memoryview(bytearray(1 << 20))
+        with source:
+            with suppress(OSError):
+                while source.recv(1, socket.MSG_PEEK):
+                    if is_request:
+                        self.requests += 1
+                        time.sleep(self._delay)  # before the read: a request may come in pieces
+                    target.sendall(buffer[: source.recv_into(buffer)])
+            with suppress(OSError):
+                target.shutdown(socket.SHUT_RDWR)

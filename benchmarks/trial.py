@@ -1,0 +1,148 @@
+"""One contender in one case: its servers, its sender, its worker and the marks its jobs leave."""
+
+import json
+import os
+import shlex
+import signal
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from benchmarks import servers
+from benchmarks.contenders import HERE, Contender
+from benchmarks.processes import BenchmarkError, Process, running
+
+Figures = dict[str, float]
+MARKS_PER_TRIAL = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    measure: "Callable[[Trial], Figures]"
+    jobs: int = 0  # ours; 0 leaves the number to the contender
+    peer_jobs: int = 0
+    body: str = "noop"  # a function in apps/work.py
+    feature: str = ""  # tells the apps which options and which way of sending to use
+    payload: int = 5
+    threads: int = 0  # 0 leaves the number to the contender
+    processes: int = 1
+    quiet: bool = True
+    relay_delay: float | None = None  # None connects straight to Redis
+    postgres: bool = False  # whether SQLite won't do
+    once: bool = False  # too long to repeat
+
+
+class Lab(ExitStack):
+    """What the trials of one benchmark share."""
+
+    def __init__(self, scale: float = 1) -> None:
+        super().__init__()
+        self.scale = scale
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.port = self.enter_context(servers.redis_server(self.folder))
+        self.redis = self.enter_context(redis.Redis(servers.HOST, self.port, socket_timeout=60))
+        self._migrated: set[str] = set()
+
+    @cached_property
+    def database(self) -> dict[str, Any]:
+        if programs := servers.postgres_programs():
+            return self.enter_context(servers.postgres_server(programs))
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.folder / "db.sqlite3")}
+
+    def measure(self, case: Case, contender: Contender) -> Figures:
+        if case.postgres and not servers.postgres_programs():
+            raise BenchmarkError("PostgreSQL is not installed")
+        with self._relay(case) as relay:
+            trial = Trial(self, case, contender, relay)
+            if contender.framework == "django" and contender.library not in self._migrated:
+                trial.send("migrate")
+                self._migrated.add(contender.library)
+            self.redis.flushall()
+            return case.measure(trial)
+
+    @contextmanager
+    def _relay(self, case: Case) -> Iterator[servers.Relay | None]:
+        if case.relay_delay is None:
+            yield None
+        else:
+            with closing(servers.Relay(self.port, case.relay_delay)) as relay:
+                yield relay
+
+
+class Trial:
+    def __init__(
+        self, lab: Lab, case: Case, contender: Contender, relay: servers.Relay | None
+    ) -> None:
+        self.lab, self.case, self.contender, self.relay = lab, case, contender, relay
+        self.jobs = (case.jobs if contender.ours else case.peer_jobs) or contender.jobs
+        if self.jobs > MARKS_PER_TRIAL:  # a whole number of marks, chains and groups
+            self.jobs = max(1, round(self.jobs * lab.scale / MARKS_PER_TRIAL)) * MARKS_PER_TRIAL
+        self.stride = max(1, self.jobs // MARKS_PER_TRIAL)
+        self._marks = lab.folder / "marks"
+        self._marks.write_bytes(b"")
+
+    def send(self, action: str, *, direct: bool = False, worker: Process | None = None) -> Figures:
+        """Run an action of apps/sender.py to its end. `direct` goes round the relay."""
+        with self._start("sender", f"python sender.py {action}", direct=direct) as sender:
+            (worker or sender).wait_until(lambda: sender.poll() is not None)
+            if sender.returncode:
+                raise sender.failure("failed")
+        return json.loads(sender.log.read_text().splitlines()[-1]) or {}
+
+    def worker(self) -> AbstractContextManager[Process]:
+        case, contender = self.case, self.contender
+        command = contender.worker.format(
+            threads=case.threads or contender.threads, processes=case.processes, url=self._url()
+        )
+        return self._start("worker", f"{command} {contender.quiet if case.quiet else ''}")
+
+    def marks(self, worker: Process, count: int) -> list[int]:
+        """Wait for this many marks. Each stands for `stride` finished jobs."""
+        worker.wait_until(lambda: self._marks.read_bytes().count(b"\n") >= count)
+        return [int(line) for line in self._marks.read_bytes().split()[:count]]
+
+    def _url(self, direct: bool = False) -> str:
+        port = self.relay.port if self.relay and not direct else self.lab.port
+        return f"redis://{servers.HOST}:{port}/0"
+
+    def _start(
+        self, role: str, command: str, direct: bool = False
+    ) -> AbstractContextManager[Process]:
+        contender = self.contender
+        settings = {
+            "app": f"{contender.library}_app",
+            "ours": contender.ours,
+            "framework": contender.framework,
+            "url": self._url(direct),
+            "marks": str(self._marks),
+            "jobs": self.jobs,
+            "stride": self.stride,
+            "body": self.case.body,
+            "feature": self.case.feature,
+            "payload": self.case.payload,
+        }
+        # The caller's PYTHONUNBUFFERED or PYTHONDONTWRITEBYTECODE would change the figures.
+        env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "DJANGO"))}
+        if contender.framework == "django":
+            settings["database"] = self.lab.database
+            env["DJANGO_SETTINGS_MODULE"] = "django_site"
+        env |= contender.env | {
+            "BENCH_CASE": json.dumps(settings),
+            "PYTHONPATH": str(HERE / "apps"),
+            "REDIS_TASKS_URL": self._url(direct),
+        }
+        program, *arguments = shlex.split(command)
+        return running(
+            [contender.python.with_name(program), *arguments],
+            self.lab.folder / f"{role}.log",
+            signal.SIGTERM if contender.ours else signal.SIGKILL,  # some peers take seconds to stop
+            cwd=HERE / "apps",
+            env=env,
+        )
