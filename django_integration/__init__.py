@@ -1,0 +1,9 @@
+"""Django support. Add "django_integration" to INSTALLED_APPS."""
+
+from django_integration.integration import integration
+from redis_tasks import task
+from redis_tasks.integration import activate
+
+activate(integration)
+
+__all__ = ["task"]

@@ -1,0 +1,28 @@
+"""`flask worker` and `flask tasks`, which hand their arguments to the shared parser."""
+
+from argparse import ArgumentParser
+
+import click
+from flask import Flask
+
+from redis_tasks.integration import Integration
+
+_PASS_THROUGH = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
+
+
+def add_commands(app: Flask, integration: Integration) -> None:
+    def run(context: click.Context, /) -> None:
+        from redis_tasks import cli  # a web process has no use for it
+
+        parser = ArgumentParser(prog=context.command_path, description=context.command.help)
+        if context.command.name == "worker":
+            cli.add_worker_flags(parser)
+            parser.set_defaults(verb="worker")
+        else:
+            cli.add_verbs(parser)
+        context.exit(cli.execute(lambda: integration, vars(parser.parse_args(context.args))))
+
+    summaries = {"worker": "Run background jobs.", "tasks": "Inspect and repair background jobs."}
+    for name, summary in summaries.items():
+        callback = click.pass_context(run)
+        app.cli.add_command(click.Command(name, _PASS_THROUGH, callback, help=summary))

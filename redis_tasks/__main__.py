@@ -1,0 +1,3 @@
+from redis_tasks.cli import main
+
+main()

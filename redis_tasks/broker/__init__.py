@@ -1,0 +1,33 @@
+"""The only code that speaks to Redis. `keys` describes what is stored; lua/ changes it."""
+
+from redis_tasks.broker import leases
+from redis_tasks.broker.inventory import Inventory
+from redis_tasks.broker.keys import Keys, queue_keys
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.pool import Pool
+from redis_tasks.broker.producer import Producer
+from redis_tasks.broker.topology import topology_for
+from redis_tasks.settings import Settings
+
+
+class Broker:
+    """One process's way to one Redis. It connects on first use."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.topology = topology_for(settings.url)
+        self.pool = Pool(self.topology, settings.send_timeout)
+        self.producer = Producer(settings, self.topology, self.pool)
+
+    def keys(self, queue: str) -> Keys:
+        return queue_keys(self.settings.prefix, queue)
+
+    def link(self) -> Link:
+        """A link of its own for one of a worker's threads."""
+        return Link(self.topology, self.settings.socket_timeout)
+
+    def inventory(self, queue: str) -> Inventory:
+        return Inventory(self.pool, self.keys(queue))
+
+    def known_queues(self) -> set[str]:
+        return self.pool.attempt(leases.known_queues, self.settings.prefix)

@@ -1,0 +1,141 @@
+"""One process's hold on one queue: a mirror of its processing list, and the exchange.
+
+The list has a version, and a script changes it only if the caller names that version. So jobs
+can be settled by position, and a repeated or late command, a sweep or a failover all end the
+same way: nothing changes, the reply shows the real list, and `_reconcile` adopts it.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+from msgspec.json import encode
+
+from redis_tasks.broker.keys import Keys
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.messages import DONE, MOST_BYTES, MOST_JOBS, Verdict, microseconds
+from redis_tasks.broker.scripts import script
+
+_UNKNOWN = -1
+
+
+class Claim(Struct, eq=False):
+    """A job in a processing list. It leaves with the first exchange after it has a verdict."""
+
+    body: bytes
+    verdict: Verdict | None = None
+    # False if other jobs may have these very bytes, as those without an id may.
+    distinct: bool = True
+
+
+C = TypeVar("C", bound=Claim)
+
+
+class Exchange(NamedTuple, Generic[C]):
+    claimed: list[C]
+    settled: list[C]
+    lost: list[C]  # no longer ours: someone took this process for dead
+    now: int = 0  # Redis's clock, in microseconds
+    in_step: bool = False  # if not, nothing was done, and the verdicts must be sent again
+    more: bool = True  # whether another exchange might find a job
+    next_due: float | None = None  # seconds until the next scheduled job
+
+
+class Consumer(Generic[C]):
+    def __init__(
+        self, link: Link, keys: Keys, name: str, lease: float, claim: Callable[[bytes], C]
+    ) -> None:
+        self.held: list[C] = []
+        self._link, self._keys, self._name, self._claim = link, keys, name, claim
+        self._lease = microseconds(lease)
+        self._version = 0
+        self._exchange = script("exchange")
+
+    def exchange(self, want: int, source: str = "ready") -> Exchange[C]:
+        """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
+        leaving, staying, settlement = self._settlement()
+        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), source)
+        in_step, self._version, now, bodies, *state = self._link.run(
+            self._exchange, self._keys, *head, *settlement
+        )
+        if not in_step:
+            return self._reconcile(bodies, now)
+        claimed = list(map(self._claim, bodies))
+        self.held = staying + claimed
+        more, next_due = state
+        due_in = None if next_due < 0 else next_due / 1_000_000
+        return Exchange(claimed, leaving, [], now, True, bool(more), due_in)
+
+    def sweep(self, judge: Callable[[list[C]], None], even_if_leased: bool) -> list[C]:
+        """Empty a dead process's list. `judge` gives verdicts; returns the jobs that were moved."""
+        self._version = _UNKNOWN
+        moved: list[C] = []
+        while True:
+            leaving, staying, settlement = self._settlement()
+            head = (self._name, self._version, int(even_if_leased))
+            reply = self._link.run(script("sweep"), self._keys, *head, *settlement)
+            if reply is None:
+                return moved  # it is alive after all
+            in_step, self._version, now, bodies = reply
+            if not in_step:
+                judge(self._reconcile(bodies, now).claimed)
+                continue
+            moved += leaving
+            self.held = staying
+            if not staying:
+                return moved
+
+    def _settlement(self) -> tuple[list[C], list[C], list[Any]]:
+        """What leaves now, what stays, and the arguments that tell lib/settle.lua so."""
+        held = self.held
+        start, end = 0, len(held)
+        while start < end and held[start].verdict is DONE:
+            start += 1
+        while start < end and held[end - 1].verdict is DONE:
+            end -= 1
+        holes: list[int] = []
+        to_back: list[tuple[int, Verdict]] = []
+        to_front: list[tuple[int, Verdict]] = []
+        for position in range(end - start):
+            if (verdict := held[start + position].verdict) is DONE:
+                holes.append(position)
+            elif verdict is not None:
+                front = verdict.step.place and verdict.step.place.front
+                (to_front if front else to_back).append((position, verdict))
+        steps: list[Any] = []
+        gone, size = set(holes), 0
+        # The oldest goes to the front last, and so is first in line again.
+        for position, verdict in (*to_back, *reversed(to_front))[:MOST_JOBS]:
+            if size < MOST_BYTES:
+                size += len(held[start + position].body)
+                steps += position, encode(verdict.step), verdict.body
+                gone.add(position)
+        middle = held[start:end]
+        leaving = held[:start] + held[end:] + [middle[position] for position in gone]
+        staying = [claim for position, claim in enumerate(middle) if position not in gone]
+        return leaving, staying, [start, len(held) - end, len(holes), *holes, *steps]
+
+    def _reconcile(self, bodies: list[bytes], now: int) -> Exchange[C]:
+        mine: defaultdict[bytes, deque[C]] = defaultdict(deque)
+        for claim in sorted(self.held, key=lambda claim: claim.verdict is not None):
+            if claim.distinct:
+                mine[claim.body].append(claim)
+        held, adopted = [], []
+        for body in bodies:
+            if known := mine.get(body):
+                held.append(known.popleft())
+            else:
+                adopted.append(self._claim(body))
+                held.append(adopted[-1])
+        kept = set(map(id, held))
+        gone = [claim for claim in self.held if id(claim) not in kept]
+        self.held = held
+        settled = [claim for claim in gone if claim.verdict is not None]
+        return Exchange(adopted, settled, [claim for claim in gone if claim.verdict is None], now)
+
+
+def wait_for_job(link: Link, keys: Keys, consumer: str, block: float) -> bool:
+    """Block until one job lands in the consumer's inbox. Its next exchange takes it from there."""
+    command = (b"BLMOVE", keys.ready, keys(f"inbox:{consumer}"), b"RIGHT", b"LEFT", f"{block:.3f}")
+    return link.call(keys.base, command) is not None

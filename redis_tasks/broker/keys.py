@@ -1,0 +1,53 @@
+"""Every key in Redis.
+
+A queue's keys share the hash tag `{prefix:queue}`, and a script touches one queue.
+
+    ready                  list    LPUSH in, taken from the right
+    inbox:<consumer>       list    where a blocked wait lands a job
+    processing:<consumer>  list    what one process holds, oldest first
+    versions               hash    consumer -> the version of its processing list
+    leases                 zset    consumer -> deadline
+    renewed                string  when a lease was last renewed
+    departed               zset    consumer -> when it left or was swept
+    workers                hash    consumer -> a description of its process
+    parked                 hash    id -> a job that is waiting, but not in `ready`
+    routes                 hash    id -> where a parked job goes next, if not just to `ready`
+    scheduled              zset    id -> when it is due
+    suspect                list    jobs that were held in two crashes
+    dead                   zset    id -> time of death
+    dead:jobs, dead:errors hash    id -> the job; id -> why it died
+    dead:kind              hash    id -> its kind of failure: task and type of error
+    dead:kinds             set     the kinds that have dead jobs
+    dead:of:<kind>         zset    id -> time of death
+    sent:<producer>        string  the producer's last sequence number; expires
+    once                   zset    id -> until when a repeated send is ignored
+
+`{prefix}:queues` is the set of queues that have been used. Times are Redis's, in microseconds.
+"""
+
+from typing import NamedTuple
+
+WAKE = b'{"wake":true}'  # wakes a blocked worker; lib/base.lua has it too
+
+
+class Keys(NamedTuple):
+    """Scripts get `base` and `ready` as KEYS, and derive the rest from `base`.
+
+    No key is named `base`. Redis Cluster refuses a command with a missing key while its slot
+    moves, so a script never runs with half of a queue on each shard.
+    """
+
+    base: bytes
+    ready: bytes
+
+    def __call__(self, name: str) -> bytes:
+        return self.base + name.encode()
+
+
+def queue_keys(prefix: str, queue: str) -> Keys:
+    base = f"{{{prefix}:{queue}}}:".encode()
+    return Keys(base, base + b"ready")
+
+
+def registry_key(prefix: str) -> bytes:
+    return f"{{{prefix}}}:queues".encode()

@@ -1,0 +1,60 @@
+"""The supervisor's calls: keeping its children's leases, and asking what is left to do."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from redis.exceptions import ResponseError
+
+from redis_tasks.broker.keys import Keys, registry_key
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.messages import microseconds
+from redis_tasks.broker.scripts import script
+from redis_tasks.settings import Settings
+
+
+class Renewal(NamedTuple):
+    expired: list[str]
+    suspects: int
+
+
+class Backlog(NamedTuple):
+    waiting: int
+    holding: dict[str, int]  # consumers with jobs -> their lease's deadline
+    versions: dict[str, bytes]
+
+
+def renew(link: Link, keys: Keys, settings: Settings, consumers: Mapping[str, bytes]) -> Renewal:
+    """Renew these consumers' leases, publish their descriptions, and do the queue's upkeep."""
+    pairs = [part for pair in consumers.items() for part in pair]
+    limits = microseconds(settings.lease), microseconds(settings.dead_ttl or 0)
+    expired, suspects = link.run(script("renew"), keys, *limits, *pairs)
+    return Renewal([name.decode() for name in expired], suspects)
+
+
+def backlog(link: Link, keys: Keys) -> Backlog:
+    waiting, consumers = link.run(script("backlog"), keys)
+    holding = {name.decode(): deadline for name, deadline, held, _ in consumers if held}
+    return Backlog(waiting, holding, {name.decode(): version for name, *_, version in consumers})
+
+
+def known_queues(link: Link, prefix: str) -> set[str]:
+    registry = registry_key(prefix)
+    return {name.decode(errors="replace") for name in link.call(registry, (b"SMEMBERS", registry))}
+
+
+def register_queue(link: Link, prefix: str, queue: str) -> None:
+    """Best effort: a full Redis refuses this, and must still be drained."""
+    registry = registry_key(prefix)
+    try:
+        link.call(registry, (b"SADD", registry, queue))
+    except ResponseError:
+        return
+
+
+def server_facts(link: Link, key: bytes) -> dict[str, str]:
+    """INFO of the server that holds `key`; empty where that command is denied."""
+    try:
+        lines = link.call(key, (b"INFO",)).decode(errors="replace").splitlines()
+    except ResponseError:
+        return {}
+    return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -1,0 +1,110 @@
+"""One thread's connections. A link never resends: only its caller knows if that is safe."""
+
+import random
+from typing import Any
+
+import hiredis
+from redis.connection import Connection
+from redis.exceptions import (
+    AskError,
+    ClusterDownError,
+    ConnectionError,
+    NoScriptError,
+    ReadOnlyError,
+    RedisError,
+    ResponseError,
+    TryAgainError,
+)
+
+from redis_tasks.broker.keys import Keys
+from redis_tasks.broker.scripts import Script
+from redis_tasks.broker.topology import Topology
+from redis_tasks.url import Address
+
+# redis-py 5 leaves these codes in the message, where later versions have classes.
+_REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
+_FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
+
+
+class NotSent(ConnectionError):
+    """No connection could be made, so the command certainly didn't run. See `__cause__`."""
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same command may well succeed a moment later."""
+    if not isinstance(error, ResponseError):
+        return isinstance(error, RedisError)
+    failing_over = isinstance(error, ReadOnlyError | ClusterDownError)
+    return failing_over or str(error).startswith(_FAILOVER_CODES) or is_redirect(error)
+
+
+def is_redirect(error: BaseException | None) -> bool:
+    return isinstance(error, AskError | TryAgainError) or str(error).startswith(_REDIRECT_CODES)
+
+
+def backoff(failures: int, longest: float) -> float:
+    return min(longest, 0.02 * 2.0 ** min(failures, 16)) * random.uniform(0.5, 1)
+
+
+class Link:
+    def __init__(self, topology: Topology, timeout: float) -> None:
+        self._topology = topology
+        self._timeout = timeout
+        self._epoch = topology.epoch
+        self._by_address: dict[Address, Connection] = {}
+        self._by_key: dict[bytes, Connection] = {}
+        self._lost: set[bytes] = set()  # keys whose server must be looked up again
+
+    def run(self, script: Script, keys: Keys, *args: Any) -> Any:
+        try:
+            return self.call(keys.base, (b"EVALSHA", script.sha, b"2", *keys, *args))
+        except NoScriptError:
+            return self.call(keys.base, (b"EVAL", script.source, b"2", *keys, *args))
+
+    def call(self, key: bytes, command: tuple[Any, ...], follow_up: bool = False) -> Any:
+        """Run a command on the server that holds `key`.
+
+        A `follow_up` is about the command before it, and so must use the same connection.
+        """
+        connection = self._by_key.get(key)
+        if connection is None or (self._epoch != self._topology.epoch and not follow_up):
+            connection = self._connect(key)
+        try:
+            connection.send_packed_command((hiredis.pack_command(command),), False)
+            return connection.read_response()
+        except BaseException as error:
+            if is_passing(error) or not isinstance(error, ResponseError):
+                self._lost.add(key)
+                self.close()
+                if isinstance(error, RedisError) and not isinstance(error, ResponseError):
+                    self._topology.epoch += 1  # what cut this connection has cut the others
+            raise
+
+    def address(self, key: bytes) -> Address:
+        """Where the last command for `key` ran."""
+        return next(a for a, c in self._by_address.items() if c is self._by_key[key])
+
+    def close(self) -> None:
+        connections, self._by_address, self._by_key = self._by_address, {}, {}
+        for connection in connections.values():
+            connection.disconnect()
+
+    def _connect(self, key: bytes) -> Connection:
+        topology = self._topology
+        try:
+            if key in self._lost:
+                topology.refresh()
+                self._lost.discard(key)
+            if self._epoch != topology.epoch:
+                self._epoch = topology.epoch
+                self.close()
+            address = topology.locate(key)
+            if address not in self._by_address:
+                connection = topology.connection(address, self._timeout)
+                connection.connect()
+                self._by_address[address] = connection
+        except (RedisError, OSError) as error:
+            self._lost.add(key)
+            raise NotSent(str(error)) from error
+        self._by_key[key] = self._by_address[address]
+        return self._by_key[key]

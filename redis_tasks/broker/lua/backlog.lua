@@ -1,0 +1,13 @@
+-- Tells a worker in burst mode what is left to do. Changes nothing.
+-- KEYS: base, ready.
+-- Reply: {jobs that are ready or due, {{consumer, deadline, jobs held, version}, ...}}.
+-- needs: waiting
+
+local consumers = {}
+local leased = call('ZRANGE', base .. 'leases', 0, -1, 'WITHSCORES')
+for i = 1, #leased, 2 do
+  local name = leased[i]
+  local version = call('HGET', base .. 'versions', name) or ''
+  consumers[#consumers + 1] = { name, tonumber(leased[i + 1]), held_by(name), version }
+end
+return { waiting() + call('ZCOUNT', base .. 'scheduled', '-inf', now), consumers }

@@ -1,0 +1,49 @@
+-- Renews the leases of one worker's processes, and does the queue's upkeep.
+-- KEYS: base, ready. ARGV: lease, how long dead jobs stay (0: for ever), then
+-- (consumer, description) for each process.
+-- Reply: {consumers whose lease has run out, number of suspect jobs}.
+-- needs: place, dead, lease
+
+local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
+local departed = base .. 'departed'
+
+local function older_than(key, time, most)
+  return call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', 0, most)
+end
+
+run_even_when_full()
+forgive_outage(lease)
+for i = 3, #ARGV, 2 do
+  renew(ARGV[i], lease)
+  call('HSET', base .. 'workers', ARGV[i], ARGV[i + 1])
+end
+
+-- A wait can land a job after its reply was lost, or while its process can't run.
+for i = 3, #ARGV, 2 do
+  empty_inbox(ARGV[i])
+end
+for _, consumer in ipairs(call('ZREVRANGE', departed, 0, 99)) do
+  empty_inbox(consumer)
+end
+for _, consumer in ipairs(older_than(departed, now - 3600 * SECOND, 100)) do
+  empty_inbox(consumer)
+  if not call('ZSCORE', leases, consumer) then
+    call('HDEL', base .. 'versions', consumer)
+  end
+  call('ZREM', departed, consumer)
+end
+
+if (promote() or math.huge) < now + HORIZON then
+  wake()
+end
+
+local lapsed = call('ZCOUNT', base .. 'once', '-inf', now)
+if lapsed > 0 then
+  call('ZREMRANGEBYRANK', base .. 'once', 0, math.min(lapsed, 10000) - 1)
+end
+if dead_ttl > 0 then
+  for _, id in ipairs(older_than(dead, now - dead_ttl, MOST_JOBS)) do
+    exhume(id)
+  end
+end
+return { older_than(leases, now, 100), call('LLEN', base .. 'suspect') }

@@ -1,0 +1,26 @@
+-- Settles the jobs of a consumer that is gone, and retires it once it holds none.
+-- KEYS: base, ready. ARGV: consumer, version, 1 if its process is known to have ended, then the
+-- settlement (lib/settle.lua).
+-- Reply: nil if its lease is good; {1, version, now, {}}; or {0, version, now, the processing
+-- list} if nothing was done.
+-- needs: settle, lease
+
+run_even_when_full()
+if ARGV[3] ~= '1' and (tonumber(call('ZSCORE', leases, consumer)) or 0) > now then
+  return nil
+end
+local corrected = correction()
+if corrected then
+  return corrected
+end
+
+settle(4)
+if call('EXISTS', processing) == 0 then
+  call('ZADD', base .. 'departed', now, consumer)
+  call('ZREM', leases, consumer)
+  call('HDEL', base .. 'workers', consumer)
+  if (earliest(scheduled) or math.huge) < now + HORIZON then
+    wake() -- it may have been the only one that was watching the time
+  end
+end
+return { 1, version, now, {} }

@@ -1,0 +1,113 @@
+"""Lends links to the threads of a web process, and retries what is safe to repeat."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from redis.exceptions import (
+    AuthenticationError,
+    ConnectionError,
+    OutOfMemoryError,
+    RedisError,
+    ResponseError,
+    TimeoutError,
+)
+
+from redis_tasks.broker.link import Link, NotSent, backoff, is_passing, is_redirect
+from redis_tasks.broker.topology import Topology
+from redis_tasks.envelope import random_token
+from redis_tasks.errors import BrokerUnavailable
+
+T = TypeVar("T")
+
+MOST_LINKS = 16
+_REFUSAL_PATIENCE = 0.4
+
+
+class Unconfirmed(RedisError):
+    """Redis has the write, but its replicas haven't said so."""
+
+
+class Slot(Link):
+    """A link with a producer id. It has one send in flight, and outlives its connections."""
+
+    def __init__(self, topology: Topology, timeout: float) -> None:
+        super().__init__(topology, timeout)
+        self.producer = random_token().encode()
+        self.sequence = 0
+
+
+class Pool:
+    def __init__(self, topology: Topology, send_timeout: float) -> None:
+        self._topology = topology
+        self._send_timeout = send_timeout
+        self._try_timeout = send_timeout * 0.45  # leaves room for one more try after silence
+        self._idle: list[Slot] = []
+        self._made = 0
+        self._waiting = 0
+        self._returned = threading.Condition()
+
+    def attempt(self, action: Callable[..., T], *args: Any, doubt: str = "") -> T:
+        """Call `action(slot, *args)` until it works. `doubt` is said if a failed try may have."""
+        started = time.monotonic()
+        try:
+            slot = self._idle.pop()
+        except IndexError:
+            slot = self._wait_for_slot()
+        slot.sequence += 1
+        try:
+            return action(slot, *args)
+        except RedisError as error:
+            return self._persist(lambda: action(slot, *args), error, started, doubt)
+        finally:
+            self._idle.append(slot)
+            if self._waiting:
+                with self._returned:
+                    self._returned.notify()
+
+    def close(self) -> None:
+        for slot in self._idle:
+            slot.close()
+
+    def _wait_for_slot(self) -> Slot:
+        deadline = time.monotonic() + self._send_timeout - self._try_timeout
+        with self._returned:
+            if self._made < MOST_LINKS:
+                self._made += 1
+                return Slot(self._topology, self._try_timeout)
+            self._waiting += 1
+            try:
+                while True:
+                    try:
+                        return self._idle.pop()
+                    except IndexError:
+                        if not self._returned.wait(deadline - time.monotonic()):
+                            raise self._unavailable("every connection is busy", "") from None
+            finally:
+                self._waiting -= 1
+
+    def _persist(self, action: Callable[[], T], error: RedisError, started: float, doubt: str) -> T:
+        deadline = started + self._send_timeout
+        failures, in_doubt = 0, False
+        while True:
+            cause = error.__cause__ if isinstance(error, NotSent) else error
+            in_doubt |= not isinstance(error, NotSent | ResponseError)
+            refused = isinstance(error, ConnectionError | ResponseError)
+            if refused and not (isinstance(cause, TimeoutError) or is_redirect(cause)):
+                deadline = min(deadline, time.monotonic() + self._try_timeout + _REFUSAL_PATIENCE)
+            pause = backoff(failures, 0.1) if failures else 0
+            hopeless = isinstance(cause, AuthenticationError) or not is_passing(error)
+            if hopeless or time.monotonic() + pause + self._try_timeout > deadline:
+                full = "it is out of memory (maxmemory). " * isinstance(error, OutOfMemoryError)
+                raise self._unavailable(f"{full}{error}", doubt * in_doubt) from error
+            time.sleep(pause)
+            failures += 1
+            try:
+                return action()
+            except RedisError as again:
+                error = again
+
+    def _unavailable(self, reason: str, doubt: str) -> BrokerUnavailable:
+        where = self._topology.location
+        return BrokerUnavailable(f"Redis at {where}: {reason.rstrip('.')}. {doubt}".rstrip())

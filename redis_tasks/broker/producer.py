@@ -1,0 +1,81 @@
+"""Sends jobs, so that a resend after a lost reply adds nothing."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.json import encode
+
+from redis_tasks.broker.keys import Keys, queue_keys, registry_key
+from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Parcel
+from redis_tasks.broker.pool import Pool, Slot
+from redis_tasks.broker.replicas import Replicas
+from redis_tasks.broker.scripts import script
+from redis_tasks.broker.topology import Topology
+from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.settings import Settings
+
+_DOUBT = "The job may have been sent."
+_REGISTER_EVERY = 60  # in case Redis has lost its data
+
+
+class Producer:
+    def __init__(self, settings: Settings, topology: Topology, pool: Pool) -> None:
+        self._prefix = settings.prefix
+        self._pool = pool
+        self._memory = b"%d" % max(600, 2 * settings.send_timeout)
+        self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
+        self._registered: dict[str, tuple[Keys, float]] = {}
+        self._plain, self._routed = script("send"), script("send_routed")
+
+    def send(self, parcels: Sequence[Parcel]) -> None:
+        """Each queue gets its jobs in order. Raises BrokerUnavailable, and buffers nothing."""
+        if len(parcels) == 1:
+            return self._pool.attempt(self._push, parcels, doubt=_DOUBT)
+        sent = 0
+        for batch in batches(parcels):
+            try:
+                self._pool.attempt(self._push, batch, doubt=f"{len(batch)} may have been sent.")
+            except BrokerUnavailable as error:
+                progress = f"{sent} of {len(parcels)} jobs were sent before that."
+                raise BrokerUnavailable(f"{error} {progress}") from error
+            sent += len(batch)
+
+    def release(self, parcels: Sequence[Parcel]) -> None:
+        """These were sent with `once` and are now gone from their source: let the markers lapse."""
+        for batch in batches(parcels):
+            keys, ids = queue_keys(self._prefix, batch[0].queue), [parcel.id for parcel in batch]
+            self._pool.attempt(Slot.run, script("release"), keys, *ids)
+
+    def _push(self, slot: Slot, batch: Sequence[Parcel]) -> None:
+        keys, until = self._registered.get(batch[0].queue) or (None, 0)
+        if keys is None or until < time.monotonic():
+            keys = self._register(slot, batch[0].queue)
+        bodies = [parcel.body for parcel in batch if parcel.route is None]
+        if len(bodies) == len(batch):
+            slot.run(self._plain, keys, slot.producer, slot.sequence, self._memory, *bodies)
+        else:
+            pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
+            slot.run(self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs)
+        if self._replicas:
+            self._replicas.confirm(slot, keys.base)
+
+    def _register(self, slot: Slot, queue: str) -> Keys:
+        registry, keys = registry_key(self._prefix), queue_keys(self._prefix, queue)
+        slot.call(registry, (b"SADD", registry, queue))
+        self._registered[queue] = keys, time.monotonic() + _REGISTER_EVERY
+        return keys
+
+
+def batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
+    """Split by queue, into pieces that one script may move."""
+    by_queue: dict[str, list[Parcel]] = {queue: [] for queue in {p.queue: 0 for p in parcels}}
+    for parcel in parcels:
+        by_queue[parcel.queue].append(parcel)
+    for line in by_queue.values():
+        start = 0
+        while start < len(line):
+            batch = line[start : start + MOST_JOBS]
+            while len(batch) > 1 and sum([len(parcel.body) for parcel in batch]) > MOST_BYTES:
+                del batch[len(batch) // 2 :]
+            yield batch
+            start += len(batch)

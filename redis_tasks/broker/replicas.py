@@ -1,0 +1,48 @@
+"""Confirms that a send has reached a replica, since a failover forgets whatever hasn't."""
+
+import logging
+import time
+
+from redis.exceptions import ResponseError
+
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.pool import Unconfirmed
+from redis_tasks.broker.topology import Topology
+from redis_tasks.url import Address
+
+log = logging.getLogger("redis_tasks")
+_WAIT_MS = 200
+_RECOUNT_AFTER = 1.0
+
+
+class Replicas:
+    def __init__(self, topology: Topology, wanted: int) -> None:
+        self._topology = topology
+        self._wanted = wanted
+        self._counts: dict[Address, tuple[int, float]] = {}  # how many to wait for, and since when
+
+    def confirm(self, link: Link, key: bytes) -> None:
+        """Wait for the write that `link` has just made, or raise so that it is made again."""
+        address = link.address(key)
+        count, counted = self._counts.get(address, (0, -_RECOUNT_AFTER))
+        if count < self._wanted and time.monotonic() - counted >= _RECOUNT_AFTER:
+            count = self._recount(link, key, address)
+        if count and link.call(key, (b"WAIT", count, _WAIT_MS), follow_up=True) < count:
+            self._topology.refresh()
+            self._recount(link, key, address)
+            raise Unconfirmed("no replica confirmed the job")
+
+    def _recount(self, link: Link, key: bytes, address: Address) -> int:
+        try:
+            report = link.call(key, (b"INFO", b"replication"), follow_up=True)
+            online = report.count(b"state=online")
+        except ResponseError:  # an ACL may deny INFO
+            online = self._wanted * self._topology.lists_replica(key)
+        count = min(online, self._wanted)
+        if count < self._wanted and self._topology.failing_over(key, address):
+            count = self._wanted  # the missing replica is the new primary
+        if count < self._counts.get(address, (self._wanted,))[0]:
+            message = "Redis at %s:%s has %s replicas, not %s: a failover may lose jobs"
+            log.warning(message, *address, count, self._wanted)
+        self._counts[address] = count, time.monotonic()
+        return int(count)

@@ -1,0 +1,37 @@
+"""Tables for people and JSON for scripts. Text from jobs can't steer the terminal."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from redis_tasks.verdicts import one_line
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's types, however odd it is."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (TypeError, ValueError, OverflowError):
+        if isinstance(value, dict):
+            return {
+                key if isinstance(key, str) else repr(key): plain(v) for key, v in value.items()
+            }
+        return [plain(item) for item in value] if isinstance(value, list | tuple) else "(too large)"
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(plain(value)))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = [header, *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    text = one_line("" if value is None else str(value)[:101])
+    return text if len(text) <= 100 else f"{text[:99]}…"

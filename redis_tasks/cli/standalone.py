@@ -1,0 +1,44 @@
+"""The `redis-tasks` command, for an app with no framework."""
+
+import importlib
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Mapping
+from typing import Any
+
+from redis_tasks.cli.verbs import add_verbs, execute
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.integration import Integration, current
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="redis-tasks", description="Run and inspect background jobs.")
+    for name, verb in add_verbs(parser).items():
+        if name == "worker":
+            verb.add_argument("modules", nargs="+", metavar="MODULE", help="modules with tasks")
+        else:
+            about = "a module to import first, for its tasks and its configure()"
+            verb.add_argument(
+                "-A", "--app", dest="modules", action="append", default=[], help=about
+            )
+        verb.add_argument("--url", help="overrides configure() and $REDIS_TASKS_URL")
+        verb.add_argument("--prefix", help="overrides configure()")
+    options = vars(parser.parse_args())
+    sys.exit(execute(lambda: _load(options), options))
+
+
+def _load(options: Mapping[str, Any]) -> Integration:
+    sys.path.insert(0, os.getcwd())
+    for given in options["modules"]:
+        module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise  # the module exists, and its own import failed
+            raise ConfigurationError(f"there is no module {module!r} in {os.getcwd()}") from None
+    flags = {name: options[name] for name in ("url", "prefix") if options[name]}
+    if not flags:
+        return current()
+    return Integration({key.lower(): value for key, value in current().config().items()} | flags)

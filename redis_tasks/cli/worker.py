@@ -1,0 +1,70 @@
+"""The `worker` verb."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from redis_tasks import values
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.integration import Integration
+from redis_tasks.worker.flags import Flags
+
+HELP = "Run jobs until told to stop."
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+
+
+def _queues(given: Any) -> tuple[str, ...]:
+    names = values.several(values.key_part)(given if isinstance(given, str) else ",".join(given))
+    if not names:
+        raise ValueError("expected the name of a queue")
+    return names
+
+
+def _level(given: Any) -> str:
+    level = values.text(given).lower()
+    if (level := "warning" if level == "warn" else level) not in _LEVELS:
+        raise ValueError(f"expected one of {', '.join(_LEVELS)}, got {given!r}")
+    return level
+
+
+_READERS: dict[str, values.Reader[Any]] = {
+    "queues": _queues,
+    "strict": values.switch,
+    "processes": values.integer(1, 256),
+    "threads": values.integer(1, 2000),
+    "coroutines": values.integer(1, 20000),
+    "grace": values.seconds(0),
+    "burst": values.switch,
+    "max_jobs": values.integer(1),
+    "max_memory": values.integer(1),
+    "log_level": _level,
+}
+
+
+def add_worker_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-Q", "--queues", action="append", metavar="A,B", help="the queues to serve (default: all)")
+    add("--strict", action="store_true", help="serve the queues in order, not in turns")
+    add("-p", "--processes", metavar="N", help="processes that run jobs (default: 1)")
+    add("-t", "--threads", metavar="N", help="per process (default: 8); 1 uses the main thread")
+    add("--coroutines", metavar="N", help="async jobs at once, per process (default: 100)")
+    add("--grace", metavar="SECONDS", help="time for running jobs after SIGTERM (default: 25)")
+    add("--burst", action="store_true", help="exit once nothing is ready or running")
+    add("--max-jobs", metavar="N", help="replace a process after this many jobs")
+    add("--max-memory", metavar="MB", help="replace a process that has grown past this")
+    add("-l", "--log-level", metavar="LEVEL", help=f"{', '.join(_LEVELS)} (default: info)")
+
+
+def run(load: Callable[[], Integration], options: Mapping[str, Any]) -> int:
+    from redis_tasks.worker.launch import run_worker
+
+    clean = {}
+    for name, read in _READERS.items():
+        try:
+            if options.get(name) is not None:
+                clean[name] = read(options[name])
+        except ValueError as error:
+            raise ConfigurationError(f"--{name.replace('_', '-')}: {error}") from None
+    if clean.get("strict") and "queues" not in clean:
+        raise ConfigurationError("--strict needs --queues, to give the order")
+    return run_worker(load, Flags(**clean), list(options.get("modules", ())))

@@ -1,0 +1,7 @@
+"""Turns values into JSON's types and back, so that they arrive unchanged or not at all."""
+
+from redis_tasks.codec.classes import resolve
+from redis_tasks.codec.plain import Budget, Codec, Refused, pack, unpack
+from redis_tasks.codec.typed import codec_for, is_json_shaped
+
+__all__ = ["Budget", "Codec", "Refused", "codec_for", "is_json_shaped", "pack", "resolve", "unpack"]

@@ -1,0 +1,226 @@
+"""Values that travel without an annotation.
+
+What JSON lacks is tagged, as in `{"$uuid": "..."}`. A tag selects one of the readers below,
+never an import.
+"""
+
+import base64
+import math
+from collections.abc import Callable, Collection
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+MAX_DEPTH = 100
+_LARGEST_BARE = 10**4000  # Python refuses to write or read much longer decimals
+
+Clock = TypeVar("Clock", datetime, time)
+
+# Frameworks add to these: classes that stand for a string, and advice on what is refused.
+TEXT_CLASSES: list[type] = [str]
+ADVICE: list[Callable[[Any], str | None]] = []
+
+
+class Refused(Exception):
+    """A value that can't make the trip. `path` locates it inside the argument."""
+
+    path = ""
+
+    def under(self, step: str) -> "Refused":
+        self.path = step + self.path
+        return self
+
+
+class OverLimit(Refused):
+    """No other reading of the value can help."""
+
+
+class Budget:
+    """Stops a walk over a value that is cyclic, or too large to be worth finishing."""
+
+    __slots__ = ("depth", "items", "limit", "simplify")
+
+    def __init__(self, max_payload: int) -> None:
+        self.limit = self.items = max_payload
+        self.depth = 0
+        self.simplify: Callable[[Any], Any] | None = None  # set inside a pydantic model
+
+    def spend(self, size: int) -> None:
+        self.items -= size
+        if self.items < 0:
+            raise OverLimit(f"larger than MAX_PAYLOAD ({self.limit} bytes). Pass a reference")
+
+    def enter(self, length: int) -> None:
+        self.spend(2 * length + 1)
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise OverLimit(f"nested deeper than {MAX_DEPTH}, or contains itself")
+
+
+Dump = Callable[[Any, Budget], Any]
+
+
+class Codec(NamedTuple):
+    label: str
+    dump: Dump
+    load: Callable[[Any], Any]
+
+
+def construct(label: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call code that isn't ours. Its message is left out, as it may repeat the value."""
+    try:
+        return build(*args, **kwargs)
+    except Refused:
+        raise
+    except Exception as error:
+        raise Refused(f"expected a valid {label} ({type(error).__name__})") from error
+
+
+def mismatch(expected: str, value: Any, advice: str = "") -> Refused:
+    advice = next(filter(None, (advise(value) for advise in ADVICE)), advice)
+    got = "None" if value is None else type(value).__name__
+    return Refused(f"expected {expected}, got {got}" + (f". {advice}" if advice else ""))
+
+
+def as_text(value: Any) -> str | None:
+    if isinstance(value, str):
+        return str.__str__(value)  # a true str: `str()` would ask the subclass
+    return as_text(str(value)) if isinstance(value, tuple(TEXT_CLASSES)) else None
+
+
+def dump_items(items: Collection[Any], dump: Dump, budget: Budget) -> list[Any]:
+    budget.enter(len(items))
+    dumped: list[Any] = []
+    try:
+        for item in items:
+            dumped.append(dump(item, budget))
+    except Refused as refused:
+        raise refused.under(f"[{len(dumped)}]") from None
+    finally:
+        budget.depth -= 1
+    return dumped
+
+
+def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, budget: Budget) -> Any:
+    budget.enter(len(mapping))
+    pairs = []
+    bare_keys = True
+    try:
+        for key, value in mapping.items():
+            key = dump_key(key, budget)
+            bare_keys = bare_keys and type(key) is str and key[:1] != "$"
+            pairs.append((key, dump_value(value, budget)))
+    except Refused as refused:
+        raise refused.under(f"[{key!r:.40}]") from None
+    finally:
+        budget.depth -= 1
+    return dict(pairs) if bare_keys else {"$dict": [list(pair) for pair in pairs]}
+
+
+def pack(value: Any, budget: Budget) -> Any:
+    kind = type(value)
+    if kind is str:
+        budget.spend(len(value))
+        return value
+    if kind is int:
+        return value if abs(value) < _LARGEST_BARE else {"$int": hex(value)}
+    if kind is bool or value is None:
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else {"$float": repr(value)}
+    if kind is dict:
+        return dump_mapping(value, pack, pack, budget)
+    if kind is list:
+        return dump_items(value, pack, budget)
+    if kind in (tuple, set, frozenset):
+        return tag_collection(kind, dump_items(value, pack, budget))
+    if kind in _WRITERS:
+        budget.spend(len(value) if kind is bytes else 10)
+        return {f"${kind.__name__.lower()}": _WRITERS[kind](value)}
+    if not isinstance(value, Enum) and (text := as_text(value)) is not None:
+        return pack(text, budget)
+    if budget.simplify:
+        return pack(budget.simplify(value), budget)
+    advice = "Annotate the parameter with its class, or pass plain values"
+    raise mismatch("JSON's types, a date or time, Decimal, UUID or bytes", value, advice)
+
+
+def tag_collection(kind: type, items: list[Any]) -> Any:
+    if kind is list:
+        return items
+    if kind is not tuple:
+        items.sort(key=repr)  # equal sets must give equal bytes, for `unique`
+    return {f"${kind.__name__}": items}
+
+
+def split_tag(wire: Any) -> tuple[str | None, Any]:
+    """The tag and what it holds; for an untagged value, None and the value."""
+    if type(wire) is dict and len(wire) == 1:
+        ((tag, content),) = wire.items()
+        if tag in _READERS:
+            return tag, content
+    return None, wire
+
+
+def unpack(wire: Any) -> Any:
+    if type(wire) is list:
+        return [unpack(item) for item in wire]
+    if type(wire) is not dict:
+        return wire
+    tag, content = split_tag(wire)
+    if tag is None:
+        return {key: unpack(value) for key, value in wire.items()}
+    try:
+        return _READERS[tag](unpack(content))
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError):
+        raise Refused(f"holds a malformed {tag}") from None
+
+
+def _write_clock(value: datetime | time) -> str:
+    """ISO 8601, then what that loses: a zone's name in brackets, and * for a second pass."""
+    zone = value.tzinfo
+    if type(zone) is ZoneInfo and zone.key:
+        name = f"[{zone.key}]"
+    elif zone is None or (type(zone) is timezone and not zone.utcoffset(None).microseconds):
+        name = ""
+    else:
+        advice = "Use zoneinfo.ZoneInfo or datetime.timezone"
+        raise Refused(f"expected a standard time zone, got {type(zone).__name__}. {advice}")
+    return value.isoformat() + name + "*" * value.fold
+
+
+def _read_clock(kind: type[Clock], text: str) -> Clock:
+    stamp, _, zone = text.removesuffix("*").removesuffix("]").partition("[")
+    value = kind.fromisoformat(stamp).replace(fold=int(text.endswith("*")))
+    return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
+
+
+_WRITERS: dict[type, Callable[[Any], Any]] = {
+    datetime: _write_clock,
+    time: _write_clock,
+    date: date.isoformat,
+    timedelta: lambda value: [value.days, value.seconds, value.microseconds],
+    Decimal: str,
+    UUID: str,
+    bytes: lambda value: base64.b64encode(value).decode(),
+}
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "$datetime": lambda text: _read_clock(datetime, text),
+    "$time": lambda text: _read_clock(time, text),
+    "$date": date.fromisoformat,
+    "$timedelta": lambda parts: timedelta(*parts),
+    "$decimal": Decimal,
+    "$uuid": UUID,
+    "$bytes": base64.b64decode,
+    "$int": lambda text: int(text, 16),
+    "$float": float,
+    "$tuple": tuple,
+    "$set": set,
+    "$frozenset": frozenset,
+    "$dict": dict,
+    "$as": lambda pair: pair[1],  # a union's member by name, which only an annotation can use
+}
+TAGGED = frozenset(_WRITERS)

@@ -1,0 +1,289 @@
+"""Builds, once per annotation, the pair of functions that check and carry its values.
+
+`dump` is strict about types. `load` also takes the plain JSON that another language would
+send: an ISO string for a datetime, a list for a tuple.
+"""
+
+import collections.abc as abc
+import operator
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import msgspec
+
+from redis_tasks.codec.classes import codec_for_class
+from redis_tasks.codec.plain import (
+    TAGGED,
+    Budget,
+    Codec,
+    OverLimit,
+    Refused,
+    as_text,
+    construct,
+    dump_items,
+    dump_mapping,
+    mismatch,
+    pack,
+    split_tag,
+    tag_collection,
+    unpack,
+)
+from redis_tasks.codec.same import same
+
+Built = dict[Any, Codec]  # what is being built, so that a recursive type ends
+
+NoneType = type(None)
+UNIONS = (typing.Union, types.UnionType)
+_COLLECTIONS: dict[str | None, type] = {None: list, "$tuple": tuple, "$set": set}
+_COLLECTIONS["$frozenset"] = frozenset
+_MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
+
+
+ANY = Codec("anything", pack, unpack)
+
+
+def is_json_shaped(annotation: Any) -> bool:
+    """Whether msgspec alone reads this annotation's untagged values as `load` would."""
+    origin, inner = get_origin(annotation) or annotation, get_args(annotation)
+    if origin in UNIONS:
+        return len(inner) == 2 and NoneType in inner and all(map(is_json_shaped, inner))
+    if origin is dict and inner and inner[0] is not str:
+        return False
+    simple = origin in (Any, NoneType, bool, int, float, str, list, dict)
+    return simple and all(map(is_json_shaped, inner))
+
+
+def codec_for(annotation: Any, built: Built | None = None) -> Codec:
+    built = {} if built is None else built
+    origin, inner = get_origin(annotation) or annotation, get_args(annotation)
+    child = partial(codec_for, built=built)
+    if origin is Annotated:
+        return _constrained(child(inner[0]), inner[1:])
+    if origin in UNIONS:
+        return _union([child(member) for member in inner])
+    if origin is Literal:
+        return _literal(inner)
+    if type(origin).__name__ == "_SpecialForm" and inner:  # Required, Final and the like
+        return child(inner[0])
+    if isinstance(origin, typing.NewType):
+        return child(origin.__supertype__)
+    if type(origin).__name__ == "TypeAliasType":
+        return _recursive(origin, built, lambda: child(_alias_value(origin)))
+    if annotation is None:
+        return _scalar(NoneType)
+    if not isinstance(origin, type) or origin in (Any, object):
+        return ANY
+    if origin in (NoneType, bool, int, float, str) or origin in TAGGED:
+        return _scalar(origin)
+    if origin in _MAPPINGS:
+        return _mapping(origin, *map(child, inner or (Any, Any)))
+    if origin is tuple and hasattr(annotation, "__args__") and inner[-1:] != (...,):
+        return _fixed_tuple([child(item) for item in inner])
+    if origin in _COLLECTIONS.values() or origin.__module__ == "collections.abc":
+        return _collection(origin, child(inner[0]) if inner else ANY)
+    return _recursive(origin, built, lambda: codec_for_class(origin, child))
+
+
+def _alias_value(alias: Any) -> Any:
+    try:
+        return alias.__value__
+    except NameError:
+        return Any
+
+
+def _recursive(key: Any, built: Built, build: Callable[[], Codec]) -> Codec:
+    if key not in built:
+        built[key] = Codec(
+            key.__name__,
+            lambda value, budget: built[key].dump(value, budget),
+            lambda wire: built[key].load(wire),
+        )
+        built[key] = build()
+    return built[key]
+
+
+def _scalar(kind: type) -> Codec:
+    label = "None" if kind is NoneType else kind.__name__
+
+    def dump(value: Any, budget: Budget) -> Any:
+        if type(value) is kind:
+            return pack(value, budget)
+        if kind is str and (text := as_text(value)) is not None:
+            return pack(text, budget)
+        if kind in (int, float) and isinstance(value, int) and type(value) is not bool:
+            if kind is int or (abs(value) <= sys.float_info.max and float(value) == value):
+                return pack(kind(value), budget)
+            raise Refused("expected float, got an int that no float equals")
+        raise mismatch(label, value)
+
+    def load(wire: Any) -> Any:
+        if type(wire) is kind:
+            return wire
+        value = unpack(wire)
+        try:
+            return value if type(value) is kind else msgspec.convert(wire, kind)
+        except (msgspec.ValidationError, OverflowError):
+            raise mismatch(label, value) from None
+
+    return Codec(label, dump, load)
+
+
+def _collection(origin: type, item: Codec) -> Codec:
+    """A list, tuple or set. Under `Sequence` or `Iterable` it keeps its own type."""
+    label = f"{origin.__name__}[{item.label}]"
+    kinds = [kind for kind in _COLLECTIONS.values() if issubclass(kind, origin)]
+
+    def dump(value: Any, budget: Budget) -> Any:
+        if type(value) in kinds:
+            return tag_collection(type(value), dump_items(value, item.dump, budget))
+        raise mismatch(label, value, "Pass a list" if list in kinds else "")
+
+    def load(wire: Any) -> Any:
+        tag, content = split_tag(wire)
+        if type(content) is not list or tag not in _COLLECTIONS or not kinds:
+            raise mismatch(label, unpack(wire))
+        kind = _COLLECTIONS[tag] if _COLLECTIONS[tag] in kinds else kinds[0]
+        return construct(label, kind, [item.load(part) for part in content])
+
+    return Codec(label, dump, load)
+
+
+def _fixed_tuple(items: list[Codec]) -> Codec:
+    label = f"tuple[{', '.join(item.label for item in items)}]"
+
+    def dump(value: Any, budget: Budget) -> Any:
+        if type(value) is not tuple or len(value) != len(items):
+            raise mismatch(label, value)
+        pairs = list(zip(items, value, strict=True))
+        return {"$tuple": dump_items(pairs, lambda pair, b: pair[0].dump(pair[1], b), budget)}
+
+    def load(wire: Any) -> Any:
+        tag, content = split_tag(wire)
+        if tag not in (None, "$tuple") or type(content) is not list or len(content) != len(items):
+            raise mismatch(label, unpack(wire))
+        return tuple(item.load(part) for item, part in zip(items, content, strict=True))
+
+    return Codec(label, dump, load)
+
+
+def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
+    label = f"{origin.__name__}[{key.label}, {item.label}]"
+
+    def dump(value: Any, budget: Budget) -> Any:
+        # A defaultdict is a dict, and equal to one. A QueryDict is neither, in effect.
+        if type(value) is dict or (isinstance(value, origin) and dict(value.items()) == value):  # type: ignore[attr-defined]
+            return dump_mapping(value, key.dump, item.dump, budget)
+        raise mismatch(label, value)
+
+    def load_key(text: str) -> Any:
+        try:
+            return key.load(text)
+        except Refused:  # JSON's keys are all strings
+            return key.load(construct(key.label, int, text))
+
+    def load(wire: Any) -> Any:
+        tag, content = split_tag(wire)
+        if tag == "$dict":
+            return construct(label, dict, ((key.load(k), item.load(v)) for k, v in content))
+        if tag or type(wire) is not dict:
+            raise mismatch(label, unpack(wire))
+        return {load_key(name): item.load(value) for name, value in wire.items()}
+
+    return Codec(label, dump, load)
+
+
+def _union(members: list[Codec]) -> Codec:
+    label = " | ".join(member.label for member in members)
+    by_label = {member.label: member for member in members}
+    rivals = [member for member in members if member.label != "None"]
+
+    def readings(wire: Any, attempt: Callable[[Codec], Any]) -> list[Any]:
+        found, refusals = [], []
+        for member in members:
+            try:
+                found.append(attempt(member))
+            except OverLimit:
+                raise
+            except Refused as refused:
+                refusals.append(refused)
+        if not found:
+            raise next((r for r in refusals if r.path), None) or mismatch(label, wire)
+        return found
+
+    def load(wire: Any) -> Any:
+        tag, content = split_tag(wire)
+        if tag == "$as" and content[0] in by_label:
+            return by_label[content[0]].load(content[1])
+        found = readings(wire, lambda member: member.load(wire))
+        return next((value for value in found if type(value) is type(wire)), found[0])
+
+    def dump(value: Any, budget: Budget) -> Any:
+        options = readings(value, lambda member: (member, member.dump(value, budget)))
+        if len(rivals) == 1 and options[0][1] is not None:
+            return options[0][1]
+        exact = (option for option in options if type(option[0].load(option[1])) is type(value))
+        member, wire = next(exact, options[0])
+        meant = member.load(wire)
+        for candidate in (wire, {"$as": [member.label, wire]}):
+            if same(meant, arrived := load(candidate)) and same(arrived, meant):
+                return candidate
+        raise Refused(f"the members of {label} can't be told apart")
+
+    return Codec(label, dump, load)
+
+
+def _literal(choices: tuple[Any, ...]) -> Codec:
+    label = f"one of {', '.join(map(repr, choices))}"
+    base = _union([codec_for(kind) for kind in dict.fromkeys(map(type, choices))])
+
+    def check(value: Any) -> None:
+        if not any(same(value, choice) for choice in choices):
+            raise Refused(f"expected {label}, got another {type(value).__name__}")
+
+    return _checked(base._replace(label=label), check)
+
+
+def _constrained(base: Codec, extras: tuple[Any, ...]) -> Codec:
+    """msgspec's `Meta`, and the annotated-types and pydantic constraints that match it."""
+    rules: dict[str, Any] = {}
+    for extra in extras:
+        for rule in (extra, *getattr(extra, "metadata", ())):
+            rules |= {n: v for n in _RULES if (v := getattr(rule, n, None)) is not None}
+
+    def check(value: Any) -> None:
+        for name, bound in rules.items():
+            if value is not None and not construct(base.label, _RULES[name], value, bound):
+                got = f"got a {type(value).__name__} that isn't"
+                raise Refused(f"expected {base.label} with {name}={bound!r}, {got}")
+
+    return _checked(base, check) if rules else base
+
+
+_RULES: dict[str, Callable[[Any, Any], Any]] = {
+    "gt": operator.gt,
+    "ge": operator.ge,
+    "lt": operator.lt,
+    "le": operator.le,
+    "multiple_of": lambda value, step: value % step == 0,
+    "pattern": lambda value, pattern: re.search(pattern, value),
+    "min_length": lambda value, least: len(value) >= least,
+    "max_length": lambda value, most: len(value) <= most,
+    "tz": lambda value, aware: (value.tzinfo is not None) == bool(aware),
+}
+
+
+def _checked(base: Codec, check: Callable[[Any], None]) -> Codec:
+    def load(wire: Any) -> Any:
+        check(value := base.load(wire))
+        return value
+
+    def dump(value: Any, budget: Budget) -> Any:
+        load(wire := base.dump(value, budget))
+        return wire
+
+    return Codec(base.label, dump, load)

@@ -1,0 +1,49 @@
+"""Every exception that the library raises, and those that a task raises to steer its job."""
+
+from datetime import timedelta
+
+from redis_tasks import values
+
+
+class ConfigurationError(ValueError):
+    """A setting, task option or flag is wrong."""
+
+
+class InvalidArguments(TypeError):
+    """The arguments don't fit the task, or wouldn't arrive as they were passed."""
+
+
+class BrokerUnavailable(ConnectionError):
+    """Redis can't be reached, or refuses the work."""
+
+
+class Retry(Exception):
+    """Raise in a task to run it again. Spends an attempt; without `countdown`, backs off."""
+
+    def __init__(self, countdown: float | timedelta | None = None) -> None:
+        super().__init__("the task asked to be retried")
+        self.countdown = None if countdown is None else values.wait(countdown)
+
+
+class Snooze(Exception):
+    """Raise in a task to run it again later. Spends no attempt."""
+
+    def __init__(self, countdown: float | timedelta) -> None:
+        super().__init__("the task asked to be run later")
+        self.countdown = values.wait(countdown)
+
+
+class Interrupt(BaseException):
+    """Raised in a running job by the worker. Not an `Exception`, so that it isn't swallowed."""
+
+
+class JobTimeout(Interrupt):
+    """The attempt has outlasted its `timeout`."""
+
+
+class Cancelled(Interrupt):
+    """Someone cancelled the job."""
+
+
+class HandBack(Interrupt):
+    """The worker is stopping, and the job goes on elsewhere."""

@@ -1,0 +1,71 @@
+"""The `REDIS_TASKS` dict, read and checked."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from redis_tasks import values
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.options import DEFAULT_READERS
+from redis_tasks.url import Location, parse_location
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    url: Location
+    wait_replicas: int
+    prefix: str = "rt"
+    send_timeout: float = 5.0
+    lease: float = 10.0
+    max_payload: int = 8 * 1024 * 1024
+    dead_ttl: float | None = None
+    allow_eviction: bool = False
+    task_defaults: dict[str, Any] = field(default_factory=dict)
+    imports: tuple[str, ...] = ()
+    eager: bool = False
+    outbox: bool = True
+
+    @property
+    def socket_timeout(self) -> float:
+        """A worker's: under half the lease, so that a second try still renews in time."""
+        return min(3.0, self.lease * 0.45)
+
+    @property
+    def block(self) -> float:
+        """How long a wait for jobs blocks. Redis may answer 100 ms late."""
+        return self.socket_timeout * 2 / 3
+
+    @property
+    def renewal_interval(self) -> float:
+        return min(2.0, self.lease / 5)
+
+
+_READERS: dict[str, values.Reader[Any]] = {
+    "url": values.optional(parse_location),
+    "prefix": values.key_part,
+    "send_timeout": values.seconds(0.1),
+    "lease": values.seconds(1),
+    "wait_replicas": values.integer(),
+    "max_payload": values.integer(256, 512 * 1024 * 1024),
+    "dead_ttl": values.optional(values.seconds()),
+    "allow_eviction": values.switch,
+    "task_defaults": lambda given: values.read_all(given, DEFAULT_READERS),
+    "imports": values.several(values.text),
+    "eager": values.switch,
+    "outbox": values.switch,
+}
+
+
+def read_settings(given: Any) -> Settings:
+    source = "REDIS_TASKS"
+    try:
+        clean = values.read_all(given, _READERS)
+        if not clean.get("url"):
+            source = "REDIS_TASKS_URL"
+            clean["url"] = parse_location(os.environ.get(source, "").strip() or DEFAULT_URL)
+    except ValueError as error:
+        raise ConfigurationError(f"{source}: {error}") from None
+    clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else 1)
+    return Settings(**clean)

@@ -1,0 +1,165 @@
+"""`@task`, and the registry through which a worker finds a task by its name."""
+
+import copy
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+
+from redis_tasks import values
+from redis_tasks.arguments import Signature
+from redis_tasks.errors import ConfigurationError, InvalidArguments
+from redis_tasks.integration import current
+from redis_tasks.job import Job
+from redis_tasks.options import (
+    SEND_READERS,
+    TASK_READERS,
+    SendOptions,
+    TaskOptions,
+    combine,
+    read_options,
+)
+from redis_tasks.sending import Call, Plan, encode_plain
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Returned = TypeVar("Returned")
+
+registry: dict[str, "Task[..., Any, Any]"] = {}
+
+
+class Task(Generic[P, Returned, R]):
+    """A function that a worker can run. A plain call gives `Returned`, and a job gives `R`."""
+
+    def __init__(self, function: Callable[P, Returned], options: Mapping[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.name: str = options["name"]
+        self._declared = options
+        self._using: dict[str, Any] = {}
+        self._plan: Plan | None = None
+        self._signatures: dict[bool, Signature] = {}  # shared with the copies that `using` makes
+        self.signature: Signature  # set with the plan
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Check the arguments and send the job."""
+        plan = self.plan()
+        return plan.send(self.signature.encode(args, kwargs, plan.room))
+
+    async def adelay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return await self.prepare(*args, **kwargs).adelay()
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
+        """Check the arguments now, to send the job later."""
+        plan = self.plan()
+        return Call(plan, self.signature.encode(args, kwargs, plan.room))
+
+    def prepare_named(self, args: Mapping[str, Any]) -> Call[R]:
+        plan = self.plan()
+        return Call(plan, self.signature.encode_named(args, plan.room))
+
+    def using(self, **options: Unpack[SendOptions]) -> Self:
+        """A copy of the task that sends with these options."""
+        variant = copy.copy(self)
+        variant._using = self._using | read_options(self.name, options, SEND_READERS)
+        variant._plan = None
+        for method in ("delay", "adelay"):  # the original may be patched by a test
+            vars(variant).pop(method, None)
+        combine(self.name, {**self._declared, **variant._using})
+        return variant
+
+    def plan(self) -> Plan:
+        """Made on first use: at decoration, the settings and annotated classes may not exist."""
+        integration, plan = current(), self._plan
+        if plan is None or plan.settings is not integration.settings:
+            plan = Plan(integration, self.name, self._declared, self._using)
+            if (validate := plan.options.validate) not in self._signatures:
+                self._signatures[validate] = Signature(self.name, self.function, validate)
+            self.signature, self._plan = self._signatures[validate], plan
+        return plan
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Task[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R, R]: ...
+
+
+@overload
+def task(
+    function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
+) -> Task[P, Coroutine[Any, Any, R], R]: ...
+@overload
+def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R, R]: ...
+@overload
+def task(**options: Unpack[TaskOptions]) -> _Decorator: ...
+def task(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a task. Works bare, or with options."""
+    if function is None:
+        return functools.partial(task, **options)
+    if not callable(function) or not hasattr(function, "__name__"):
+        raise ConfigurationError(f"@task takes a function and keyword options, not {function!r}")
+    name = f"{_module_name(function)}.{function.__name__}"
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigurationError(f"{name}: a generator can't be a task: calling it runs nothing")
+    declared = {"name": name} | read_options(name, options, TASK_READERS)
+    checked = combine(name, declared)
+    if checked.retry_on and not (checked.retries or _retries_by_default(declared)):
+        raise ConfigurationError(f"{name}: retry_on has no effect without retries")
+    made: Task[..., Any, Any] = Task(function, declared)
+    _register(made, (checked.name, *checked.aliases))
+    return made
+
+
+def send(
+    name: str, args: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
+) -> Job[Any]:
+    """Send a job by its task's name, with `using()`'s options. The task may live elsewhere."""
+    try:
+        name, args = values.text(name), values.mapping({} if args is None else args)
+    except ValueError as error:
+        raise InvalidArguments(f"send({name!r:.80}): {error}.") from None
+    if known := registry.get(name):
+        return known.using(**options).prepare_named(args).delay()
+    plan = Plan(current(), name, {}, read_options(name, options, SEND_READERS))
+    return plan.send(encode_plain(name, args, plan.room))
+
+
+def _retries_by_default(declared: Mapping[str, Any]) -> bool:
+    return "retries" not in declared and bool(current().settings.task_defaults.get("retries"))
+
+
+def _module_name(function: Any) -> str:
+    """A script's tasks get the name under which a worker will import it."""
+    module = sys.modules.get(function.__module__)
+    if function.__module__ not in ("__main__", "__mp_main__") or not hasattr(module, "__file__"):
+        return str(function.__module__)
+    spec = getattr(module, "__spec__", None)
+    return str(spec.name if spec else Path(vars(module)["__file__"]).stem)
+
+
+def _register(new: Task[..., Any, Any], names: tuple[str, ...]) -> None:
+    for name in names:
+        # The same source line again is a module imported twice, or an app factory called twice.
+        if name in registry and _origin(registry[name]) != _origin(new):
+            places = f"{_origin(registry[name])} and {_origin(new)}"
+            raise ConfigurationError(f"two tasks are named {name}: {places}. Give one a name=")
+    registry.update(dict.fromkeys(names, new))
+
+
+def _origin(known: Task[..., Any, Any]) -> str:
+    function = inspect.unwrap(known.function)
+    code = getattr(function, "__code__", None)
+    return f"{Path(code.co_filename).resolve()}:{code.co_firstlineno}" if code else repr(function)

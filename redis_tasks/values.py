@@ -1,0 +1,120 @@
+"""Readers for values that people type: settings, task options and flags.
+
+Each returns the clean value, or raises a ValueError that says what it expected.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Reader = Callable[[Any], T]
+
+_LONGEST = 100 * 365 * 86400  # keeps every deadline exact in Lua's doubles
+_SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
+_SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
+_KEY_PART = re.compile(r"\w[\w.:/@+-]{0,63}")
+
+
+def wait(value: Any) -> float:
+    """Seconds to wait. A moment that has already passed means now."""
+    try:
+        seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
+        if not isinstance(value, bool) and abs(seconds) <= _LONGEST:
+            return max(seconds, 0.0)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"expected seconds or a timedelta of at most 100 years, got {value!r}")
+
+
+def seconds(least: float = 0.001) -> Reader[float]:
+    def read(value: Any) -> float:
+        clean = wait(value)
+        if clean < least or str(value).strip().startswith("-"):
+            raise ValueError(f"expected at least {least:g} seconds, got {value!r}")
+        return clean
+
+    return read
+
+
+def integer(least: int = 0, most: int = 2**53) -> Reader[int]:
+    def read(value: Any) -> int:
+        if not re.fullmatch(r"\s*[+-]?\d[\d_]*(\.0*)?\s*", str(value)):
+            raise ValueError(f"expected a whole number, got {value!r}")
+        clean = int(float(value))
+        if not least <= clean <= most:
+            span = f"at least {least}" if most == 2**53 else f"{least} to {most}"
+            raise ValueError(f"expected {span}, got {value!r}")
+        return clean
+
+    return read
+
+
+def switch(value: Any) -> bool:
+    if (clean := _SWITCHES.get(str(value).strip().lower())) is None:
+        raise ValueError(f"expected True or False, got {value!r}")
+    return clean
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"expected some text, got {value!r}")
+    return value.strip()
+
+
+def key_part(value: Any) -> str:
+    """A queue's name or the prefix: both become part of Redis keys."""
+    if not _KEY_PART.fullmatch(clean := text(value)):
+        raise ValueError(f"expected up to 64 letters, digits or _ . : / @ + -, got {value!r}")
+    return clean
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise ValueError(f"expected a dict with string keys, got {type(value).__name__}")
+    return dict(value)
+
+
+def several(item: Reader[T]) -> Reader[tuple[T, ...]]:
+    """A list, a single item, or text with commas."""
+
+    def read(value: Any) -> tuple[T, ...]:
+        if isinstance(value, str):
+            value = [part for part in value.split(",") if part.strip()]
+        items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        return tuple(dict.fromkeys(map(item, items)))
+
+    return read
+
+
+def optional(reader: Reader[T]) -> Reader[T | None]:
+    def read(value: Any) -> T | None:
+        blank = value is None or (isinstance(value, str) and value.strip().lower() in ("", "none"))
+        return None if blank else reader(value)
+
+    return read
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def read_all(given: Any, readers: Mapping[str, Reader[Any]]) -> dict[str, Any]:
+    """Read a dict whose keys, in any letter case, name `readers`."""
+    clean: dict[str, Any] = {}
+    for key, value in mapping(given).items():
+        name = key.strip().lower()
+        if name not in readers:
+            known = map(str.upper, readers) if key.isupper() else readers
+            word = key if key.isupper() else name
+            raise ValueError(f"unknown key {key!r}.{suggestion(word, known)}")
+        if name in clean:
+            raise ValueError(f"{key} is given twice")
+        try:
+            clean[name] = readers[name](value)
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+    return clean

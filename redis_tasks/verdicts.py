@@ -1,0 +1,195 @@
+"""Decides what becomes of a job: every way out of a processing list. No I/O but the log."""
+
+import logging
+import random
+import traceback
+from typing import Any
+
+from msgspec.structs import replace
+
+from redis_tasks import envelope, values
+from redis_tasks.broker.messages import DONE, Grave, Route, Step, Verdict, microseconds
+from redis_tasks.envelope import FORMAT_VERSION, Error, Past, amend, encode, new_id, now_ms
+from redis_tasks.errors import HandBack, Interrupt, JobTimeout, Retry, Snooze
+from redis_tasks.run import BLANK, Misfit, Run
+from redis_tasks.task import registry
+
+log = logging.getLogger("redis_tasks")
+
+LONGEST_BACKOFF = 3600
+MISFIT_PATIENCE = 15 * 60  # about as long as a rolling deploy may take
+CRASHES_TO_SUSPECT, KILLS_TO_DIE, CRASHES_TO_DIE = 2, 2, 5
+_ERRORS_KEPT = 10
+
+
+def recognize(run: Run) -> bool:
+    """Read a claimed job and find its task. If it isn't a job at all, it is dead at once."""
+    try:
+        run.job = envelope.decode(run.body)
+    except envelope.Unreadable as error:
+        run.distinct = False
+        run.verdict = _dead(run, _error("Unreadable", str(error)))
+        return False
+    run.distinct = bool(run.job.id)
+    if run.job.v <= FORMAT_VERSION and (task := registry.get(run.job.task)):
+        run.task, run.options = task, task.plan().options
+    return True
+
+
+def before_start(run: Run, now: int) -> Verdict | None:
+    """The verdict for a job that mustn't start. `now` is Redis's, in milliseconds."""
+    job = run.job
+    if not job.id:
+        return hand_back(run)  # it returns with one
+    if job.expires and job.expires <= now:
+        return _dead(run, _error("Expired", "no worker started the job before it expired"))
+    if job.v > FORMAT_VERSION:
+        return _put_off(run, "NewerFormat", f"this worker can't read format version {job.v}", now)
+    if run.task is None:
+        reason = f"no task is named {job.task!r:.200} here. Is its module imported?"
+        return _put_off(
+            run, "UnknownTask", reason + values.suggestion(job.task[:200], registry), now
+        )
+    return None
+
+
+def after_success(run: Run) -> Verdict:
+    run.succeeded = True
+    return DONE
+
+
+def after_error(run: Run, error: BaseException, now: int) -> Verdict:
+    if isinstance(error, Interrupt) and run.returned:
+        return after_success(run)  # it came too late, during the framework's clean-up
+    if isinstance(error, HandBack):
+        note(logging.WARNING, run, "handed back: the worker is stopping")
+        return hand_back(run, started=True)
+    if isinstance(error, Misfit):
+        return _put_off(run, "InvalidArguments", str(error), now)
+    if isinstance(error, Snooze):
+        note(logging.INFO, run, f"snoozed for {error.countdown:g} s")
+        return _later(run, error.countdown, _begun(run))
+    if isinstance(error, JobTimeout) and not error.args:
+        error.args = (f"the job ran for longer than its timeout of {run.timeout:g} s",)
+    failure = describe(error)
+    if isinstance(error, run.options.throws):
+        note(logging.INFO, run, f"failed as expected with {failure.type}")
+        return DONE
+    retry_on = run.options.retry_on or (Exception, JobTimeout)
+    if run.past.attempt > run.retries or not isinstance(error, (Retry, *retry_on)):
+        return _dead(run, failure, error)
+    asked = isinstance(error, Retry)
+    wait = error.countdown if isinstance(error, Retry) else None
+    wait = _backoff(run) if wait is None else wait
+    outcome = f"attempt {run.past.attempt} of {run.retries + 1} failed, retrying in {wait:.1f} s"
+    note(logging.WARNING, run, f"{outcome}: {_summary(failure)}", None if asked else error)
+    brief = Error(failure.type, failure.message[:200], failure.at)
+    errors = (*run.past.errors, brief)[-_ERRORS_KEPT:]
+    return _later(run, wait, Past(run.past.attempt + 1, started=True, errors=errors))
+
+
+def after_crash(run: Run, cause: str, alone: bool = False) -> Verdict:
+    """Its process died. `alone` means that the process was running nothing else."""
+    past = replace(run.past, crashes=run.past.crashes + 1, kills=run.past.kills + alone)
+    if past.kills >= KILLS_TO_DIE or past.crashes >= CRASHES_TO_DIE:
+        reason = f"{past.crashes} processes died while they held this job; the last {cause}"
+        return _dead(run, _error("Crash", reason))
+    note(logging.WARNING, run, f"will run again: its process {cause}")
+    return _first_in_line(run, past)
+
+
+def hand_back(run: Run, started: bool = False) -> Verdict:
+    """Back to the front, free of charge."""
+    return _first_in_line(run, _begun(run) if started else run.past)
+
+
+def describe(error: BaseException) -> Error:
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(the exception can't be printed)"
+    try:
+        lines = traceback.format_exception(error, limit=-40)
+    except BaseException:
+        lines = traceback.format_tb(error.__traceback__, limit=-40)
+    trace = "".join(line if len(line) < 500 else f"{line[:500]}…\n" for line in lines)
+    return _error(type(error).__name__, message, trace[-6000:])
+
+
+def note(level: int, run: Run, what: str, error: BaseException | None = None) -> None:
+    """Log a line about a job: never its arguments."""
+    if log.isEnabledFor(level):
+        name = run.task.name if run.task else run.job.task or "(no task)"
+        extra = {"job_id": run.job.id, "task": name, "queue": run.queue}
+        parts = map(one_line, (name[:200], run.job.id[:200], what))
+        try:
+            log.log(level, "%s %s %s", *parts, exc_info=error, extra=extra)
+        except Exception:  # a filter of the app's, or an exception that can't be printed
+            traceback.print_exc()
+
+
+def one_line(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+def _error(kind: str, message: str, trace: str = "") -> Error:
+    message = message if len(message) <= 1000 else f"{message[:1000]}…"
+    kind, message, trace = (t.encode(errors="replace").decode() for t in (kind, message, trace))
+    return Error(kind[:100], message, now_ms(), trace)
+
+
+def _summary(error: Error) -> str:
+    return f"{error.type}: {error.message[:200]}" if error.message else error.type
+
+
+def _begun(run: Run) -> Past:
+    return replace(run.past, started=True, refused=None)
+
+
+def _backoff(run: Run) -> float:
+    backoff, attempt = run.options.backoff, run.past.attempt
+    if callable(backoff):
+        try:
+            return values.wait(backoff(attempt))
+        except Exception as error:
+            note(logging.ERROR, run, "has a backoff function that failed", error)
+            backoff = 2.0
+    doubled = backoff * 2.0 ** min(attempt - 1, 64) * random.uniform(1, 1.25)
+    return min(doubled, max(backoff, LONGEST_BACKOFF))
+
+
+def _put_off(run: Run, kind: str, reason: str, now: int) -> Verdict:
+    first = run.past.refused or now
+    if now - first >= MISFIT_PATIENCE * 1000 or not bytes(run.job.args).startswith(b"{"):
+        return _dead(run, _error(kind, reason))
+    level = logging.DEBUG if run.past.refused else logging.WARNING
+    note(level, run, f"put off for a worker that can run it: {reason}")
+    return _later(run, random.uniform(2, 4), replace(run.past, refused=first))
+
+
+def _rewritten(run: Run, past: Past, **changes: Any) -> tuple[str, bytes]:
+    """The job's id and new bytes; no bytes if nothing has changed."""
+    job_id = run.job.id or changes.setdefault("id", new_id(run.queue))
+    if past != run.past:
+        changes["past"] = past
+    if past.started and run.job.expires:
+        changes["expires"] = None
+    return job_id, amend(run.body, **changes) if changes else b""
+
+
+def _first_in_line(run: Run, past: Past) -> Verdict:
+    job_id, body = _rewritten(run, past)
+    suspect = past.crashes >= CRASHES_TO_SUSPECT
+    return Verdict(Step(place=Route(job_id, front=True, suspect=suspect)), body)
+
+
+def _later(run: Run, wait: float, past: Past) -> Verdict:
+    job_id, body = _rewritten(run, past, at=now_ms() + round(wait * 1000))
+    return Verdict(Step(place=Route(job_id, delay=microseconds(wait))), body)
+
+
+def _dead(run: Run, error: Error, cause: BaseException | None = None) -> Verdict:
+    note(logging.ERROR, run, f"failed and is kept as dead: {_summary(error)}", cause)
+    job_id, body = (new_id(run.queue), b"") if run.job is BLANK else _rewritten(run, run.past)
+    kind = encode([run.task.name if run.task else run.job.task[:200], error.type]).decode()
+    return Verdict(Step(bury=Grave(job_id, kind, encode(error).decode())), body)

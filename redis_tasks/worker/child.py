@@ -1,0 +1,130 @@
+"""The life of a child process: it runs jobs until its supervisor says stop."""
+
+import atexit
+import ctypes
+import gc
+import os
+import resource
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+from redis_tasks.errors import HandBack, JobTimeout
+from redis_tasks.integration import Integration
+from redis_tasks.task import registry
+from redis_tasks.verdicts import log
+from redis_tasks.worker import channel
+from redis_tasks.worker.board import Board
+from redis_tasks.worker.feeder import Feeder
+from redis_tasks.worker.flags import Assignment
+from redis_tasks.worker.threads import NUDGE
+
+_PR_SET_PDEATHSIG = 1
+_WATCH_EVERY = 0.05
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
+
+
+class Child:
+    def __init__(self, integration: Integration, assignment: Assignment) -> None:
+        self._assignment, self._flags = assignment, assignment.flags
+        for fd in (assignment.board_fd, assignment.channel_fd):
+            os.set_inheritable(fd, False)
+        self._channel = channel.Channel(socket.socket(fileno=assignment.channel_fd))
+        board = Board(assignment.board_fd, self._flags.threads + self._flags.coroutines)
+        self._feeder = Feeder(integration, assignment, board, self._worn_out)
+        self._aborting = False
+        board.stamp(time.monotonic(), 0)
+
+    def run(self) -> NoReturn:
+        _die_with(self._assignment.supervisor)
+        self._handle_signals()
+        for task in list(registry.values()):
+            task.plan()  # so that no job pays for it
+        gc.freeze()
+        threads = self._feeder.threads
+        self._channel.say(channel.READY)
+        if select.select([self._channel.socket], [], [], 0)[0]:
+            self._obey()  # it may have been stopped while it started
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        if len(threads.slots) == 1:
+            threading.Thread(target=self._feed, name="feeder", daemon=True).start()
+            threads.serve(threads.slots[0])
+        for number, slot in enumerate(threads.slots):
+            name = f"job:{number}"
+            threading.Thread(target=threads.serve, args=[slot], name=name, daemon=True).start()
+        self._feed()
+
+    def _handle_signals(self) -> None:
+        """Handlers, not SIG_IGN, which a job's subprocesses would inherit."""
+
+        def restore() -> None:
+            for number in _STOP_SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: self._feeder.stop())
+        signal.signal(NUDGE, lambda *_: None)
+        os.register_at_fork(after_in_child=restore)
+
+    def _feed(self) -> NoReturn:
+        self._feeder.run()
+        # Not a normal exit, which would wait for any thread that a task has left behind.
+        atexit._run_exitfuncs()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(0)
+
+    def _watch(self) -> None:
+        """Listens to the supervisor, and interrupts the jobs that must end."""
+        slots = [slot for crew in self._feeder.crews for slot in crew.slots]
+        while True:
+            if select.select([self._channel.socket], [], [], _WATCH_EVERY)[0]:
+                self._obey()
+            now = time.monotonic()
+            for slot in slots:
+                if run := slot.run:
+                    if now > slot.deadline > 0:
+                        slot.interrupt(run, JobTimeout)
+                    elif self._aborting:
+                        slot.interrupt(run, HandBack)
+
+    def _obey(self) -> None:
+        messages = self._channel.listen()
+        if messages is None:
+            os.killpg(0, signal.SIGKILL)  # nobody is renewing our leases any more
+        for word, *rest in messages or ():
+            if word == channel.SERVE:
+                self._feeder.serve(*rest)
+            else:
+                self._feeder.stop()
+                self._aborting |= word == channel.ABORT
+
+    def _worn_out(self, finished: int) -> bool:
+        if self._flags.max_jobs and finished >= self._flags.max_jobs:
+            reason = f"{finished} jobs"
+        elif self._flags.max_memory and (used := _peak_megabytes()) > self._flags.max_memory:
+            reason = f"using {used} MB"
+        else:
+            return False
+        log.info("replacing this process after %s", reason)
+        self._channel.say(channel.RETIRING)
+        return True
+
+
+def _peak_megabytes() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)
+
+
+def _die_with(supervisor: int) -> None:
+    """Elsewhere than on Linux the watchdog does this, once no task holds the GIL."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != supervisor:
+        os._exit(1)

@@ -1,0 +1,105 @@
+"""Runs `async def` tasks on one event loop, which starts with the first of them."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty
+from time import monotonic
+from typing import Any
+
+from redis_tasks.errors import Interrupt
+from redis_tasks.integration import Integration
+from redis_tasks.run import ainvoke
+from redis_tasks.worker.board import Board
+from redis_tasks.worker.slots import QUICK, Crew, Slot, Work
+
+
+class CoroutineSlot(Slot):
+    task: "asyncio.Task[Any]"
+
+    def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
+        def cancel() -> None:
+            if self.run is run:
+                self.task.cancel()
+
+        if not run.interrupt:
+            run.interrupt = reason
+            self.task.get_loop().call_soon_threadsafe(cancel)
+
+
+class Coroutines(Crew):
+    def __init__(
+        self, integration: Integration, board: Board, wake: Callable[[], None], rows: range
+    ) -> None:
+        super().__init__(integration, board, wake)
+        self.slots = [CoroutineSlot(board, row) for row in rows]
+        self._unused = list(self.slots)
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._blocked = False
+
+    @property
+    def free(self) -> int:
+        return 0 if self._blocked else super().free
+
+    def give(self, runs: list[Work], now: float) -> None:
+        super().give(runs, now)
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._turn, args=[self._loop], name="loop", daemon=True).start()
+        self._loop.call_soon_threadsafe(self._start_some)
+
+    def take_back(self) -> None:
+        super().take_back()
+        if self._loop:
+            self._blocked = True  # a task may be holding the loop: take no more until it turns
+            self._loop.call_soon_threadsafe(self._unblock)
+
+    def _unblock(self) -> None:
+        self._blocked = False
+        self._wake()
+
+    def _turn(self, loop: asyncio.AbstractEventLoop) -> None:
+        asyncio.set_event_loop(loop)
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # from something that a job spawned
+                loop.run_forever()
+
+    def _start_some(self) -> None:
+        assert self._loop is not None
+        for _ in range(min(self.todo.qsize(), len(self._unused))):
+            slot = self._unused.pop()
+            slot.task = self._loop.create_task(self._run_next(slot), context=Context())
+
+    async def _run_next(self, slot: CoroutineSlot) -> None:
+        """Takes its job only now, so that the feeder can take it back from a blocked loop."""
+        try:
+            run = self.todo.get_nowait()
+        except Empty:
+            self._unused.append(slot)
+            return self._start_some()
+        started, board = monotonic(), self._board
+        if not self.closed and started <= run.start_by:
+            job, error = run.job, None
+            deadline = started + run.time_limit
+            board.write_row(
+                board.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()
+            )
+            slot.run = run
+            try:
+                await self._integration.arun(ainvoke, run)
+            except BaseException as caught:
+                error = caught
+                if run.interrupt and isinstance(caught, asyncio.CancelledError):
+                    error = run.interrupt().with_traceback(caught.__traceback__)
+            slot.run = None
+            board.times[slot.started_at] = 0.0
+            run.elapsed = monotonic() - started
+            run.outcome = self._judge(run, error)
+        self._unused.append(slot)
+        self.finished.append(run)
+        if run.elapsed > QUICK or self.todo.empty():
+            self._wake()
+        if self.outstanding > len(self.slots):
+            self._start_some()

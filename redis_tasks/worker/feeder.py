@@ -1,0 +1,219 @@
+"""The one thread of a child that exchanges with Redis: acknowledges, claims, and hands back."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic, sleep
+
+from redis_tasks import verdicts
+from redis_tasks.broker.consumer import Exchange
+from redis_tasks.integration import Integration
+from redis_tasks.task import registry
+from redis_tasks.worker import logs
+from redis_tasks.worker.board import NEVER, Board
+from redis_tasks.worker.coroutines import Coroutines
+from redis_tasks.worker.flags import Assignment
+from redis_tasks.worker.lane import Lane
+from redis_tasks.worker.slots import Crew, Work
+from redis_tasks.worker.threads import Threads
+
+_BUSY_TICK = 0.01  # while jobs wait in this process, or their acknowledgements do
+_IDLE_TICK = 1.0
+_OTHER_CREW_EVERY = 0.25
+
+
+class Feeder:
+    def __init__(
+        self,
+        integration: Integration,
+        assignment: Assignment,
+        board: Board,
+        worn_out: Callable[[int], bool],
+    ) -> None:
+        flags = assignment.flags
+        self._signals: SimpleQueue[None] = SimpleQueue()
+        rows = range(flags.threads, flags.threads + flags.coroutines)
+        self.threads = Threads(integration, board, self.wake, flags.threads)
+        self.coroutines = Coroutines(integration, board, self.wake, rows)
+        self.crews: tuple[Crew, Crew] = self.threads, self.coroutines
+        self.stopping = False
+        self._broker, self._assignment, self._board = integration.broker, assignment, board
+        self._link = self._broker.link()
+        self._worn_out = worn_out
+        self._source = "suspect" if assignment.solo else "ready"
+        self._lanes: list[Lane] = []
+        self._new_queues = list(assignment.queues)
+        self._mixed = any(task.is_async for task in registry.values())
+        self._started = self._finished = self._unacknowledged = 0
+
+    def wake(self) -> None:
+        self._signals.put(None)
+
+    def serve(self, queue: str) -> None:
+        self._new_queues.append(queue)
+        self.wake()
+
+    def stop(self) -> None:
+        """Start nothing new. Safe in a signal handler."""
+        self.stopping = self.threads.closed = self.coroutines.closed = True
+        self.wake()
+
+    def run(self) -> None:
+        """Returns once it has been stopped and holds nothing."""
+        trouble = logs.Trouble("the feeder")
+        while not (self.stopping and not any(lane.consumer.held for lane in self._lanes)):
+            try:
+                self._rest(self._turn())
+            except Exception as error:
+                trouble.report(error, expected=False)
+                sleep(0.1)
+
+    def _rest(self, seconds: float) -> None:
+        with suppress(Empty):
+            self._signals.get(seconds > 0, max(seconds, 0))
+            for _ in range(self._signals.qsize()):
+                self._signals.get()
+
+    def _turn(self) -> float:
+        """One round over the queues. Returns how long the next can wait."""
+        while self._new_queues:
+            queue, name = self._new_queues.pop(0), self._assignment.consumer
+            self._lanes.append(Lane(self._broker, self._link, queue, name, self.threads, self.wake))
+        self._collect()
+        lanes = [lane for lane in self._lanes if not lane.broken]
+        strict = self._assignment.flags.strict
+        sharing = 1 if strict else sum(lane.stocked for lane in lanes)
+        served = None
+        for lane in lanes:
+            now, want = monotonic(), 0
+            if lane.stocked and sharing > 0:
+                want = self._want(lane, sharing, now)
+            if want or lane.owed or now >= lane.visit_at:
+                self._board.stamp(now, self._unacknowledged)
+                if reply := lane.exchange(want, self._source):
+                    self._digest(lane, reply, now)
+            if want:
+                served = lane
+                sharing -= lane.stocked if strict else 1  # in order: it may have more
+        if served and not strict:
+            first = self._lanes.index(served) + 1  # the next turn begins after it
+            self._lanes = self._lanes[first:] + self._lanes[:first]
+        return self._pause()
+
+    def _pause(self) -> float:
+        now = monotonic()
+        self._board.stamp(now, self._unacknowledged)
+        lanes = [lane for lane in self._lanes if not lane.broken]
+        busy = any(crew.outstanding for crew in self.crews)
+        if (
+            self._assignment.solo
+            and not busy
+            and not any(lane.stocked or lane.owed for lane in lanes)
+        ):
+            self.stopping = True
+        if self.stopping and not any(lane.consumer.held for lane in self._lanes):
+            return 0
+        if any(lane.owed or (lane.stocked and self._room(lane.crew) > 0) for lane in lanes):
+            return 0
+        if any(not crew.todo.empty() or crew.finished for crew in self.crews):
+            return _BUSY_TICK
+        longest = _OTHER_CREW_EVERY if busy and self._mixed else _IDLE_TICK
+        return min([longest, *(lane.visit_at - now for lane in lanes)])
+
+    def _collect(self) -> None:
+        now = monotonic()
+        for crew in self.crews:
+            if not crew.outstanding:
+                continue
+            if crew.is_hoarding(now) or (self.stopping and not crew.todo.empty()):
+                crew.take_back()
+            runs = crew.collect()
+            ran = [run for run in runs if run.outcome]
+            logs.successes([run for run in ran if run.succeeded])
+            self._started -= len(runs) - len(ran)
+            self._finished += len(ran)
+            for run in runs:
+                if run.lost:  # there is nothing to acknowledge
+                    if run.acknowledged:
+                        run.acknowledged()
+                    continue
+                self._unacknowledged += run.outcome is not None
+                run.verdict = run.outcome or verdicts.hand_back(run)
+                run.lane.owed = True
+            if ran and not self.stopping and self._worn_out(self._finished):
+                self.stop()
+
+    def _room(self, crew: Crew) -> int:
+        """How many more jobs `crew` should be given."""
+        if self.stopping:
+            return 0
+        if self._assignment.solo:
+            return 0 if any(lane.consumer.held for lane in self._lanes) else 1
+        room = crew.free + crew.prefetch
+        for lane in self._lanes:
+            if lane.broken and crew is self.threads:  # these threads are waiting for Redis
+                room -= sum(
+                    run.verdict is not None and bool(run.acknowledged) for run in lane.consumer.held
+                )
+        if most := self._assignment.flags.max_jobs:
+            room = min(room, most - self._started)
+        return room
+
+    def _want(self, lane: Lane, sharing: int, now: float) -> int:
+        room = self._room(lane.crew)
+        if room > 0:
+            # Free slots are shared out, since the jobs that take them may be long.
+            free = max(lane.crew.free, 0)
+            return max(1, room - free + -(-free // sharing)) if sharing > 1 else room
+        other = self.coroutines if lane.crew is self.threads else self.threads
+        if (
+            self._mixed
+            and now >= lane.try_other_crew_at
+            and other.free > 0
+            and self._room(other) > 0
+        ):
+            lane.try_other_crew_at = now + _OTHER_CREW_EVERY
+            return 1
+        return 0
+
+    def _digest(self, lane: Lane, reply: Exchange[Work], asked_at: float) -> None:
+        for run in reply.settled:
+            if run.outcome:
+                self._unacknowledged -= 1
+                if run.acknowledged:
+                    run.acknowledged()
+        for run in reply.lost:
+            verdicts.note(logging.WARNING, run, "was given to another worker: the lease ran out")
+            run.lost, run.start_by = True, 0.0
+        if not reply.in_step or len(reply.settled) > 1:
+            lane.owed |= any(run.verdict for run in lane.consumer.held)
+        if reply.claimed:
+            self._dispatch(lane, reply, asked_at + self._broker.settings.lease / 2)
+
+    def _dispatch(self, lane: Lane, reply: Exchange[Work], start_by: float) -> None:
+        now, queue, recognize = reply.now // 1000, lane.queue, verdicts.recognize
+        plain: list[Work] = []
+        asynchronous: list[Work] = []
+        keep_order = False
+        for run in reply.claimed:
+            run.queue = queue
+            if recognize(run):
+                job, task = run.job, run.task
+                if keep_order:
+                    run.verdict = verdicts.hand_back(run)
+                elif task is None or job.expires or not job.id:
+                    run.verdict = verdicts.before_start(run, now)
+                    keep_order = not job.id  # it comes back at once, and must not be overtaken
+                if task and not run.verdict:
+                    run.lane, run.start_by, run.time_limit = lane, start_by, run.timeout or NEVER
+                    (asynchronous if task.is_async else plain).append(run)
+                    continue
+            lane.owed = lane.stocked = True
+        self._started += len(plain) + len(asynchronous)
+        for crew, runs in sorted(
+            zip(self.crews, (plain, asynchronous), strict=True), key=lambda p: len(p[1])
+        ):
+            if runs:
+                lane.crew = crew
+                crew.give(runs, monotonic())

@@ -1,0 +1,31 @@
+"""How a worker was asked to run."""
+
+from msgspec import Struct
+
+
+class Flags(Struct, frozen=True):
+    queues: tuple[str, ...] = ()  # none: every queue that a task names or that has been sent to
+    strict: bool = False
+    processes: int = 1
+    threads: int = 8
+    coroutines: int = 100
+    grace: float = 25.0
+    burst: bool = False
+    max_jobs: int | None = None
+    max_memory: int | None = None
+    log_level: str | None = None
+
+
+class Assignment(Struct, frozen=True):
+    """What a supervisor tells a child at birth, in this environment variable."""
+
+    flags: Flags
+    consumer: str
+    queues: list[str]
+    solo: bool  # runs suspect jobs, one at a time
+    supervisor: int
+    board_fd: int
+    channel_fd: int
+
+
+ASSIGNMENT_VARIABLE = "REDIS_TASKS_CHILD"

@@ -1,0 +1,36 @@
+"""Where the `worker` verb arrives, in a supervisor and again in each of its children."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import msgspec
+
+from redis_tasks.integration import Integration
+from redis_tasks.worker import logs
+from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
+from redis_tasks.worker.signals import Signals
+
+
+def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[str]) -> int:
+    """`load` imports the tasks. Returns the exit code."""
+    if assigned := os.environ.pop(ASSIGNMENT_VARIABLE, None):
+        from redis_tasks.worker.child import Child
+
+        assignment = msgspec.json.decode(assigned, type=Assignment)
+        integration = load()
+        logs.set_up(assignment.flags.log_level)
+        Child(integration, assignment).run()
+
+    from redis_tasks.worker.supervisor import Supervisor
+
+    signals = Signals()
+    with signals.installed():
+        integration = load()
+        logs.set_up(flags.log_level)
+        # What the user typed loads the app just as they meant it, whatever their script does.
+        command, env = [sys.executable, *sys.orig_argv[1:]], dict(os.environ)
+        if not {"worker", "runworker"} & set(sys.orig_argv) or sys.orig_argv[-1:] != sys.argv[-1:]:
+            command = [*integration.worker_command(), *extra_args]
+            env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        return Supervisor(integration, flags, signals, command, env).run()

@@ -1,0 +1,114 @@
+"""A child process as its supervisor sees it."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import suppress
+from typing import IO
+
+import msgspec
+
+from redis_tasks.envelope import random_token
+from redis_tasks.worker import channel
+from redis_tasks.worker.board import NEVER, Board
+from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
+from redis_tasks.worker.recovery import Death
+
+CLEAN_UP_TIME = 5.0  # for a job that has been interrupted
+_HAND_BACK_TIME = 0.25
+
+
+class Process:
+    def __init__(
+        self, command: list[str], env: dict[str, str], flags: Flags, queues: list[str], solo: bool
+    ) -> None:
+        if solo:
+            flags = msgspec.structs.replace(flags, threads=1, coroutines=1)
+        self.consumer, self.solo = random_token(), solo
+        self.born = self.last_busy = time.monotonic()
+        self.ready = False
+        self.retiring = False  # it is finishing its jobs, and its place is free for another
+        self.abort_at = NEVER
+        self._kill_at = NEVER
+        self._killed = False
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        self.channel: channel.Channel | None = channel.Channel(ours)
+        with theirs, _anonymous_file() as shared:
+            self.board = Board(shared.fileno(), flags.threads + flags.coroutines)
+            fds = shared.fileno(), theirs.fileno()
+            assignment = Assignment(flags, self.consumer, queues, solo, os.getpid(), *fds)
+            self._popen = subprocess.Popen(
+                command,
+                env=env | {ASSIGNMENT_VARIABLE: msgspec.json.encode(assignment).decode()},
+                stdin=subprocess.DEVNULL,
+                pass_fds=fds,
+                process_group=0,
+            )
+        self.pid = self._popen.pid
+
+    def say(self, *words: str) -> None:
+        if self.channel:
+            self.channel.say(*words)
+
+    def listen(self) -> None:
+        if not self.channel:
+            return
+        messages = self.channel.listen()
+        if messages is None:
+            self.channel.socket.close()
+            self.channel = None
+        for (word,) in messages or ():
+            self.ready |= word == channel.READY
+            self.retiring |= word == channel.RETIRING
+
+    def stop(self, grace: float) -> None:
+        """Let running jobs finish for this long, and then hand them back."""
+        self.retiring = True
+        self.abort_at = min(self.abort_at, time.monotonic() + grace)
+        self.say(channel.STOP)
+
+    def enforce(self, now: float) -> float:
+        """Abort, and then kill, when their times have come. Returns the next such time."""
+        if now >= self.abort_at and self._kill_at == NEVER:
+            self._kill_at = now + _HAND_BACK_TIME
+            self.say(channel.ABORT)
+        if now >= self._kill_at or (self.retiring and not self.ready):
+            self.kill()
+        return NEVER if self._killed else self.abort_at if self._kill_at == NEVER else self._kill_at
+
+    def kill(self) -> None:
+        self._killed = True
+        self._kill_group()
+
+    def death(self) -> Death | None:
+        """How it ended, once it has."""
+        if (code := self._popen.poll()) is None:
+            return None
+        self.listen()
+        if self.channel:
+            self.channel.socket.close()
+        running = self.board.running()
+        if code or running:
+            self._kill_group()  # its jobs will run again, so their subprocesses must not go on
+        cause = f"exited with code {code}"
+        if code < 0:
+            cause = f"was killed by {next((s.name for s in signal.Signals if s == -code), -code)}"
+        planned = self._killed or (code == 0 and not running)
+        unacknowledged = self.board.header()[1]
+        return Death(
+            self.consumer, cause, planned, self.solo, running, unacknowledged, time.monotonic()
+        )
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def _anonymous_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):  # needs no writable directory
+        return open(os.memfd_create("board"), "rb+")
+    return tempfile.TemporaryFile()

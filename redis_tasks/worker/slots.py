@@ -1,0 +1,103 @@
+"""What the threads and the event loop have in common: a line of jobs, and slots to run them in."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from redis_tasks import verdicts
+from redis_tasks.broker.messages import Verdict
+from redis_tasks.errors import Interrupt
+from redis_tasks.integration import Integration
+from redis_tasks.run import Run
+from redis_tasks.worker.board import NEVER, Board
+
+QUICK = 0.005  # a job that takes longer is acknowledged before its thread starts another
+HOLD_LIMIT = 0.035  # for a job that hasn't started; leaves time to return it within 50 ms
+PREFETCH_WORK = 0.004
+
+
+class Work(Run):
+    """A run in a worker."""
+
+    lane: Any = None
+    start_by: float = 0.0  # while this hasn't passed, the lease is certainly ours
+    time_limit: float = NEVER
+    elapsed: float = -1.0  # negative: it never started
+    outcome: Verdict | None = None
+    lost: bool = False
+    acknowledged: Callable[[], None] | None = None
+
+
+class Slot:
+    """One row of the board, and the job that is running in it."""
+
+    def __init__(self, board: Board, row: int) -> None:
+        self.run: Work | None = None
+        self._board = board
+        self.offset = board.offset(row)
+        self.started_at = self.offset // 8
+
+    @property
+    def deadline(self) -> float:
+        return float(self._board.times[self.started_at + 1])
+
+    def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
+        """Raise in `run` if it is still here, at most once. Safe from any thread."""
+        raise NotImplementedError
+
+
+class Crew:
+    """The feeder owns the counts. The runners touch only `todo`, `finished` and their slots."""
+
+    def __init__(self, integration: Integration, board: Board, wake: Callable[[], None]) -> None:
+        self.todo: SimpleQueue[Work] = SimpleQueue()
+        self.finished: deque[Work] = deque()
+        self.slots: list[Any] = []
+        self.outstanding = 0  # handed to the crew and not yet collected
+        self.prefetch = 0
+        self.closed = False
+        self._integration, self._board, self._wake = integration, board, wake
+        self._given = 0
+        self._batches: deque[tuple[int, float]] = deque()  # `_given` after each, and its time
+
+    @property
+    def free(self) -> int:
+        return len(self.slots) - self.outstanding
+
+    def give(self, runs: list[Work], now: float) -> None:
+        self.outstanding += len(runs)
+        self._given += len(runs)
+        self._batches.append((self._given, now))
+        deque(map(self.todo.put, runs), maxlen=0)
+
+    def collect(self) -> list[Work]:
+        take = self.finished.popleft
+        runs = [take() for _ in range(len(self.finished))]
+        self.outstanding -= len(runs)
+        return runs
+
+    def is_hoarding(self, now: float) -> bool:
+        taken = self._given - self.todo.qsize()
+        while self._batches and self._batches[0][0] <= taken:
+            self._batches.popleft()
+        return bool(self._batches) and now - self._batches[0][1] > HOLD_LIMIT
+
+    def take_back(self) -> None:
+        """Turn every job that hasn't started into a finished one that never ran."""
+        with suppress(Empty):
+            while True:
+                self.finished.append(self.todo.get_nowait())
+
+    def _judge(self, run: Work, error: BaseException | None) -> Verdict:
+        try:
+            if error is None:
+                return verdicts.after_success(run)
+            return verdicts.after_error(run, error, run.lane.redis_time())
+        except BaseException as trouble:
+            verdicts.note(logging.ERROR, run, "ended in a way that can't be recorded", trouble)
+            time.sleep(1)
+            return verdicts.after_crash(run, "couldn't record how it ended")

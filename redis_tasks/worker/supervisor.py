@@ -1,0 +1,284 @@
+"""Keeps the right children alive, and stops them in good order. Never calls Redis or a task."""
+
+import gc
+import os
+import socket
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+
+from redis_tasks.broker.link import backoff
+from redis_tasks.envelope import encode, now_ms, random_token
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.integration import Integration
+from redis_tasks.task import registry
+from redis_tasks.verdicts import log, one_line
+from redis_tasks.worker import channel, duties
+from redis_tasks.worker.board import NEVER
+from redis_tasks.worker.flags import Flags
+from redis_tasks.worker.keeper import Keeper
+from redis_tasks.worker.logs import announce
+from redis_tasks.worker.process import CLEAN_UP_TIME, Process
+from redis_tasks.worker.signals import Signals
+
+_TICK = 0.25
+_SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
+_START_UP_LIMIT = 300.0
+_FAREWELL = 0.3  # how long Redis gets to hear of a departure when no job depends on it
+
+
+class Supervisor:
+    def __init__(
+        self,
+        integration: Integration,
+        flags: Flags,
+        signals: Signals,
+        command: list[str],
+        env: dict[str, str],
+    ) -> None:
+        self._integration, self._broker = integration, integration.broker
+        self._flags, self._signals, self._command, self._env = flags, signals, command, env
+        self._id, self._since = random_token(), now_ms()
+        self._children: list[Process] = []  # replaced, never changed: other threads read it
+        self._consumers: set[str] = set()
+        self._keepers: dict[str, Keeper] = {}
+        named = {task.plan().options.queue for task in registry.values()}
+        self._queues = list(flags.queues) or sorted(named or {"default"})
+        self._discovered: set[str] = set()
+        self._announced = self._drained = False
+        self._early_deaths, self._spawn_at = 0, 0.0
+        self._deadline = NEVER  # of the stop, once it has begun
+        self._last_tick = self._awake_since = time.monotonic()
+        self._exit_code = 0
+
+    def run(self) -> int:
+        if self._start():
+            while self._tick():
+                pass
+            self._see_off()
+        announce("worker stopped")
+        return self._exit_code
+
+    def _start(self) -> bool:
+        checked: Future[None] = Future()
+
+        def check() -> None:
+            try:
+                duties.check_server(self._broker, self._queues)
+                if not self._flags.queues:
+                    self._discovered = self._broker.known_queues()
+                checked.set_result(None)
+            except Exception as error:
+                checked.set_exception(error)
+            self._signals.wake()
+
+        threading.Thread(target=check, name="start-up", daemon=True).start()
+        while not (checked.done() or self._signals.stop):
+            self._signals.sleep(_TICK)
+        if self._signals.stop:
+            return False
+        checked.result()
+        gc.freeze()  # makes the exit quick, too
+        return True
+
+    def _tick(self) -> bool:
+        now = time.monotonic()
+        if now - self._last_tick > 4 * _TICK:
+            self._awake_since = now  # we were frozen, and perhaps the children too
+        self._last_tick = now
+        self._reap()
+        if self._signals.stop or self._drained or self._exit_code:
+            self._stop(now)
+            if not self._children:
+                return False
+        else:
+            self._adopt_queues()
+            self._replenish(now)
+            self._announce()
+        for child in self._children:
+            self._inspect(child, now)
+        wake_at = min([now + _TICK, *(child.enforce(now) for child in self._children)])
+        if now < self._spawn_at < wake_at:
+            wake_at = self._spawn_at
+        sockets = [child.channel.socket for child in self._children if child.channel]
+        self._signals.sleep(wake_at - now, sockets)
+        return True
+
+    def _stop(self, now: float) -> None:
+        grace = 0.0 if self._signals.stop_now else self._flags.grace
+        if self._deadline == NEVER or (self._signals.stop_now and now < self._deadline):
+            self._deadline = now + grace
+            for child in self._children:
+                child.stop(grace)
+            if running := sum(len(child.board.running()) for child in self._children):
+                log.info("stopping: %s running jobs have %g s to finish", running, grace)
+
+    def _reap(self) -> None:
+        for child in self._children:
+            child.listen()
+            if not (death := child.death()):
+                continue
+            self._children = [other for other in self._children if other is not child]
+            for keeper in self._keepers.values():
+                keeper.deaths.append(death)
+                keeper.hurry()
+                keeper.suspects = 0 if child.solo else keeper.suspects
+            stopping = self._deadline != NEVER or self._signals.stop
+            if stopping and death.unacknowledged:
+                log.error(
+                    "%s finished jobs weren't acknowledged, and will run again",
+                    death.unacknowledged,
+                )
+                self._exit_code = 1
+            if child.ready and death.planned:
+                continue
+            if not stopping:
+                log.error("process %s %s", child.pid, death.cause)
+                self._note_crash(child, death.time)
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def _note_crash(self, child: Process, now: float) -> None:
+        if not (self._announced or child.ready):
+            self._exit_code = 1  # the app doesn't load, and the child has said why
+        elif not (child.solo and child.ready):
+            self._early_deaths = self._early_deaths + 1 if now - child.born < _SETTLED_AFTER else 0
+            self._spawn_at = now + backoff(self._early_deaths, 2.0 if child.ready else 10.0)
+
+    def _reap_orphans(self) -> None:
+        """As a container's first process, we inherit whatever the jobs leave behind."""
+        ours = {child.pid for child in self._children}
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid in ours:
+                    return
+                os.waitpid(ended.si_pid, 0)
+
+    def _adopt_queues(self) -> None:
+        for queue in sorted(self._discovered - set(self._queues)):
+            self._queues = [*self._queues, queue]
+            for child in self._children:
+                child.say(channel.SERVE, queue)
+        for queue in self._queues:
+            if queue not in self._keepers:
+                self._keepers[queue] = Keeper(
+                    self._broker, queue, self._describe, self._signals.wake
+                )
+
+    def _replenish(self, now: float) -> None:
+        if now < self._spawn_at:
+            return
+        active = [child for child in self._children if not child.retiring]
+        wanted = [False] * (self._flags.processes - sum(not child.solo for child in active))
+        if any(keeper.suspects for keeper in self._keepers.values()):
+            wanted += [True] * (not any(child.solo for child in active))
+        for solo in wanted:
+            try:
+                child = Process(self._command, self._env, self._flags, self._queues, solo)
+            except OSError as error:
+                if not self._announced:
+                    raise ConfigurationError(f"can't start a process: {error}") from None
+                log.error("can't start a process: %s", error)
+                self._spawn_at = now + 1
+                return
+            self._children = [*self._children, child]
+            self._consumers = self._consumers | {child.consumer} if self._flags.burst else set()
+            for keeper in self._keepers.values():
+                keeper.hurry()
+
+    def _announce(self) -> None:
+        if self._announced or not self._children or not all(c.ready for c in self._children):
+            return
+        self._announced = True
+        flags = self._flags
+        announce(
+            f"worker ready: queues {', '.join(self._queues)}; {flags.processes} x {flags.threads} "
+            f"threads; {len(set(registry.values()))} tasks; Redis at {self._broker.settings.url}"
+        )
+        for duty in self._integration.duties():
+            duties.repeat(getattr(duty, "__name__", type(duty).__name__), duty)
+        discover = duties.Discovery(self._broker, self._found)
+        if flags.burst:
+
+            def queues() -> list[str]:
+                if not flags.queues:
+                    discover()
+                return sorted({*self._queues, *self._discovered})
+
+            duties.repeat(
+                "burst", duties.Burst(self._broker, queues, lambda: self._consumers, self._finish)
+            )
+        elif not flags.queues:
+            duties.repeat("finding queues", discover)
+
+    def _found(self, queues: set[str]) -> None:
+        if queues != self._discovered:
+            self._discovered = queues
+            self._signals.wake()
+
+    def _finish(self) -> None:
+        self._drained = True
+        self._signals.wake()
+
+    def _inspect(self, child: Process, now: float) -> None:
+        """End a child whose job won't end, or which has stopped working."""
+        running = child.board.running()
+        if stuck := [
+            row for row in running if now > max(row.deadline, self._awake_since) + CLEAN_UP_TIME
+        ]:
+            if child.abort_at == NEVER:
+                names = ", ".join(one_line(row.task.decode(errors="replace")) for row in stuck)
+                log.error("replacing process %s: %s ignored its deadline", child.pid, names)
+                child.stop(self._flags.grace)
+            if len(stuck) == len(running) and not child.board.header()[1]:
+                child.stop(0)
+        elif not running:
+            limit = max(2 * self._broker.settings.lease, 5) if child.ready else _START_UP_LIMIT
+            if now - max(child.board.header()[0], child.last_busy, self._awake_since) > limit:
+                log.error("killing process %s: it has shown no life for %g s", child.pid, limit)
+                child.last_busy = now
+                child.kill()
+        if running:
+            child.last_busy = now
+
+    def _describe(self) -> dict[str, bytes]:
+        """What `status` shows of each child. Called by the keepers."""
+        now, described = time.monotonic(), {}
+        for child in self._children:
+            running = [
+                {
+                    "id": row.job.decode(errors="replace"),
+                    "task": row.task.decode(errors="replace"),
+                    "seconds": round(now - row.started, 1),
+                }
+                for row in child.board.running()
+            ]
+            described[child.consumer] = encode(
+                {
+                    "id": self._id,
+                    "host": socket.gethostname(),
+                    "pid": os.getpid(),
+                    "child": child.pid,
+                    "since": self._since / 1000,
+                    "threads": self._flags.threads,
+                    "grace": self._flags.grace,
+                    "stopping": self._deadline != NEVER,
+                    "running": running,
+                }
+            )
+        return described
+
+    def _see_off(self) -> None:
+        """Wait until the keepers have handed back whatever the children left."""
+        started = time.monotonic()
+        patience = self._broker.settings.socket_timeout + 1
+        while deaths := [death for k in self._keepers.values() for death in list(k.deaths)]:
+            holding = any(death.running or death.unacknowledged for death in deaths)
+            left = started + (patience if holding else _FAREWELL) - time.monotonic()
+            if left <= 0:
+                if holding:
+                    log.error("couldn't hand jobs back; they run again when the lease runs out")
+                    self._exit_code = 1
+                return
+            self._signals.sleep(left)
