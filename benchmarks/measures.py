@@ -35,11 +35,14 @@ def flow(trial: Trial) -> Figures:
 
 
 def send(trial: Trial) -> Figures:
-    """Send with no worker running, and see how much Redis grew."""
+    """Send with no worker running, and weigh what Redis then holds."""
     if not trial.case.jobs:
         trial.jobs = trial.contender.sends
     sent = trial.send("send")
-    return {"rate": sent["send_rate"], "bytes": sent["bytes"]}
+    weighing = trial.lab.redis.pipeline(transaction=False)
+    for key in set(trial.lab.redis.scan_iter(count=1000)):
+        weighing.memory_usage(key, samples=0)
+    return {"rate": sent["send_rate"], "bytes": sum(weighing.execute()) / sent["sent"]}
 
 
 def first_send(trial: Trial) -> Figures:

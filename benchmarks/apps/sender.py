@@ -12,6 +12,7 @@ import work
 from work import case
 
 TEXT = "x" * case.payload
+WARM_UP = 20
 
 
 def calls(count, start=0):
@@ -80,21 +81,12 @@ def fill():
 
 
 def send():
-    import redis
-
-    def stored_bytes():
-        memory = server.info("memory")
-        return memory["used_memory"] - memory["mem_clients_normal"]
-
     app = load_app()
     send = getattr(app, f"send_{case.feature}", app.send_each)
     if case.feature == "transaction":
         send = partial(send_in_transactions, app)
-    send(calls(20))
-    server = redis.Redis.from_url(case.url)
-    before = stored_bytes()
-    figures = timed(send)
-    return {**figures, "bytes": (stored_bytes() - before) / case.jobs}
+    send(calls(WARM_UP))
+    return {**timed(send), "sent": WARM_UP + case.jobs}
 
 
 def flow():
