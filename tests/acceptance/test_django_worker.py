@@ -1,0 +1,116 @@
+"""Under Django, tasks are found in every app and a job gets what a request gets."""
+
+from tests.support.waiting import wait_until
+
+TASK_MODULE = """
+    from django_integration import task
+    from tests.support import ledger
+
+    @task
+    def ping():
+        ledger.record("end", __name__)
+"""
+
+
+def test_each_apps_tasks_module_or_package_is_found(project):
+    files = {
+        "blog/__init__.py": "",
+        "blog/tasks.py": TASK_MODULE,
+        "forum/__init__.py": "",
+        "forum/tasks/__init__.py": "",
+        "forum/tasks/digests.py": TASK_MODULE,
+        "no_tasks/__init__.py": "",
+    }
+    config = "INSTALLED_APPS += ['blog', 'forum', 'no_tasks']"
+    app = project("", "django", files=files, config=config)
+    app.run("send('blog.tasks.ping', {}); send('forum.tasks.digests.ping', {})")
+    app.burst()
+    assert sorted(app.ledger.keys("end")) == ["blog.tasks", "forum.tasks.digests"]
+
+
+def test_children_follow_the_settings_flag(project):
+    source = """
+        from django.conf import settings
+
+        @task
+        def show():
+            ledger.record("shop", settings.SHOP_NAME)
+    """
+    files = {"production.py": "from config import *\nSHOP_NAME = 'real'"}
+    app = project(source, "django", config="SHOP_NAME = 'toy'", files=files)
+    app.run("show.delay()")
+    app.burst("--settings", "production")
+    assert app.ledger.keys("shop") == ["real"]
+
+
+def test_nothing_leaks_from_one_job_to_the_next(project):
+    source = """
+        from django.db import connection
+        from django.utils import timezone, translation
+
+        @task
+        def untidy(fail: bool):
+            ledger.record(
+                "found",
+                connected=connection.connection is not None,
+                queries=len(connection.queries),
+                language=translation.get_language(),
+                zone=timezone.get_current_timezone_name(),
+            )
+            connection.cursor().execute("SELECT 1")
+            translation.activate("fr")
+            timezone.activate("Asia/Tokyo")
+            if fail:
+                raise ValueError
+    """
+    app = project(source, "django", config="DEBUG = True")
+    app.run("[untidy.delay(fail) for fail in (False, True, False)]")
+    app.burst("-t", "1")
+    clean = {"connected": False, "queries": 0, "language": "en-us", "zone": "UTC"}
+    assert [event.data for event in app.ledger.events("found")] == [clean] * 3
+
+
+def test_caches_are_closed_after_each_job(project):
+    source = """
+        from django.core.cache import cache
+        from django.core.cache.backends.locmem import LocMemCache
+
+        class WatchedCache(LocMemCache):
+            def close(self, **kwargs):
+                ledger.record("cache", "closed")
+
+        @task
+        def use_cache():
+            cache.set("key", 1)
+            ledger.record("cache", "used")
+    """
+    config = "CACHES = {'default': {'BACKEND': 'shop.tasks.WatchedCache'}}"
+    app = project(source, "django", config=config)
+    app.run("use_cache.delay()")
+    app.worker()
+    wait_until(lambda: app.ledger.keys("cache")[-2:] == ["used", "closed"])
+
+
+def test_sync_and_async_jobs_use_the_orm(project):
+    models = """
+        from django.db import models
+
+        class Note(models.Model):
+            text = models.TextField()
+    """
+    source = """
+        from shop.models import Note
+
+        @task
+        def write(text: str):
+            read.delay(Note.objects.create(text=text).pk)
+
+        @task
+        async def read(pk: int):
+            ledger.record("read", (await Note.objects.aget(pk=pk)).text)
+    """
+    app = project(source, "django", files={"shop/models.py": models})
+    app.migrate()
+    app.run("write.delay('hello')")
+    app.burst()
+    assert app.ledger.keys("read") == ["hello"]
