@@ -9,6 +9,7 @@ ARGS ?=
 JOBS ?= 4
 
 BIN := $(VENV)/bin
+COMMA := ,
 # A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
 
@@ -48,5 +49,5 @@ $(BIN)/pip:
 
 $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check \
-		--editable ".[$$(echo $* | tr + ,)]" $(foreach pin,$(PINS),'$(pin)')
+		--editable ".[$(subst +,$(COMMA),$*)]" $(foreach pin,$(PINS),'$(pin)')
 	@touch $@
