@@ -54,7 +54,8 @@ def test_a_command_whose_reply_is_swallowed_has_run(relay, client, reset, error)
 
 
 def test_kill_reaches_an_orphan_in_another_process_group(processes):
-    source = "import subprocess; print(subprocess.Popen(['sleep', '600'], process_group=0).pid)"
+    sleeper = [sys.executable, "-c", "import time; time.sleep(600)"]
+    source = f"import subprocess; print(subprocess.Popen({sleeper}, process_group=0).pid)"
     parent = processes.start("parent", [sys.executable, "-c", source])
     assert parent.wait() == 0
     assert is_alive(int(parent.stdout))
