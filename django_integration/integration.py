@@ -1,22 +1,19 @@
-"""How Django plugs in: its settings, its `tasks` modules, and what it does around a job."""
+"""How Django plugs in. Each of the jobs named here has a module of its own."""
 
-import importlib
-import pkgutil
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
-from django.apps import apps
+from asgiref.sync import sync_to_async
 from django.conf import settings
-from django.core.cache import close_caches
 from django.core.signals import setting_changed
-from django.db import DEFAULT_DB_ALIAS, close_old_connections, connections, reset_queries
 from django.db.models import Model, QuerySet
+from django.db.transaction import TransactionManagementError
 from django.utils.functional import Promise
-from django.utils.module_loading import module_has_submodule
 
+from django_integration import context, databases, outbox, reuse, transactions
+from django_integration.discovery import import_app_tasks
 from redis_tasks.broker.messages import Parcel
 from redis_tasks.codec import plain
 from redis_tasks.integration import Integration
@@ -31,9 +28,7 @@ class Django(Integration):
         return getattr(settings, "REDIS_TASKS", {})
 
     def import_tasks(self) -> None:
-        for app in apps.get_app_configs():
-            if app.name != "django.tasks" and module_has_submodule(app.module, "tasks"):
-                _import_tree(f"{app.name}.tasks")
+        import_app_tasks()
         super().import_tasks()
 
     def worker_command(self) -> list[str]:
@@ -41,43 +36,48 @@ class Django(Integration):
         return [sys.executable, "-m", "django", "tasks", "worker", *module]
 
     def send(self, parcels: Sequence[Parcel], options: Options) -> None:
-        connection = connections[options.database or DEFAULT_DB_ALIAS]
-        if connection.in_atomic_block and options.on_commit is not False:
-            connection.on_commit(partial(self.deliver, parcels))
-        else:
-            self.deliver(parcels)
+        intercepted = self.intercept is not None
+        database = transactions.to_follow(options.database, intercepted)
+        if database is None or options.on_commit is False:
+            return self.deliver(parcels)
+        if not intercepted:
+            if self.settings.outbox:
+                if outbox.is_allowed_on(database.alias):
+                    return outbox.store(self, database, parcels)
+                outbox.warn_of_router(database.alias)
+            if transactions.is_manual(database):
+                raise TransactionManagementError(
+                    f"with autocommit off on database {database.alias!r}, only the outbox can "
+                    "hold a job until the commit. Turn it on, or send using(on_commit=False)."
+                )
+        transactions.on_commit(database, partial(self.deliver, parcels), intercepted)
+
+    def after_commit(self, action: Callable[[], None]) -> bool:
+        intercepted = self.intercept is not None
+        if found := transactions.open_now(intercepted):
+            transactions.after_all(found, action, intercepted)
+        return bool(found)
 
     async def offload(self, call: Callable[[], T]) -> T:
+        if callers := databases.in_transaction():  # the loop itself runs inside `atomic()`
+            call = databases.borrowed(callers)(call)
         return await sync_to_async(call)()
 
     def run(self, call: Callable[[A], T], job: A) -> T:
-        close_old_connections()
-        try:
+        if self.intercept is not None:  # the connections are those of the test or the view
             return call(job)
-        finally:
-            _clean_up()
+        reuse.enable()
+        return context.run(call, job)
 
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
-        async with ThreadSensitiveContext():
-            try:
-                return await call(job)
-            finally:
-                await sync_to_async(_clean_up)()
+        if self.intercept is None:
+            reuse.enable()
+        return await context.arun(call, job)
 
+    def duties(self) -> Sequence[Callable[[], float]]:
+        from django_integration.relay import relays  # a web process has no use for it
 
-def _clean_up() -> None:
-    reset_queries()
-    close_caches()
-    close_old_connections()
-
-
-def _import_tree(name: str) -> None:
-    module = importlib.import_module(name)
-    for found in pkgutil.iter_modules(getattr(module, "__path__", ())):
-        if found.name not in ("tests", "conftest", "__main__") and not found.name.startswith(
-            "test_"
-        ):
-            _import_tree(f"{name}.{found.name}")
+        return relays(self) if self.settings.outbox else ()
 
 
 def _advise(value: Any) -> str | None:

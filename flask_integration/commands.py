@@ -1,5 +1,7 @@
 """`flask worker` and `flask tasks`, which hand their arguments to the shared parser."""
 
+import os
+import sys
 from argparse import ArgumentParser
 
 import click
@@ -26,3 +28,13 @@ def add_commands(app: Flask, integration: Integration) -> None:
     for name, summary in summaries.items():
         callback = click.pass_context(run)
         app.cli.add_command(click.Command(name, _PASS_THROUGH, callback, help=summary))
+
+
+def worker_command(app: Flask) -> list[str]:
+    """`flask worker` for an app that this process's command line doesn't name."""
+    module = sys.modules.get(app.import_name)
+    members = vars(module) if module else {}
+    source = members.get("__file__") if app.import_name == "__main__" else app.import_name
+    variable = next((name for name, value in members.items() if value is app), None)
+    target = f"{source}:{variable}" if variable else os.environ.get("FLASK_APP") or source
+    return [sys.executable, "-m", "flask", "--app", str(target), "worker"]

@@ -1,0 +1,84 @@
+"""Gives each job what Django gives a request: sound connections before, and a clean-up after."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
+from typing import TypeVar
+
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
+from django.core.cache import close_caches
+from django.db import Error
+
+from django_integration import reuse
+from django_integration.databases import Database, borrowed, in_transaction, of_this_thread
+from redis_tasks.run import active_run
+
+T = TypeVar("T")
+A = TypeVar("A")
+
+
+def run(call: Callable[[A], T], job: A) -> T:
+    for database in of_this_thread():
+        if database.connection is not None:
+            if any(other.in_atomic_block for other in of_this_thread()):
+                return call(job)  # in a test: the connections are its own
+            _check_connections()
+            break
+    try:
+        return call(job)
+    finally:
+        for database in of_this_thread():
+            if database.connection is not None or database.queries_log:
+                _release_connections(thread_ends=False)
+                break
+        # Caches live in the job's context, which began empty.
+        if len(context := copy_context()) > (active_run in context):
+            close_caches()
+
+
+async def arun(call: Callable[[A], Awaitable[T]], job: A) -> T:
+    """The job's sync code gets a thread of its own, which starts only if there is any."""
+    async with ThreadSensitiveContext() as thread:
+        if callers := in_transaction():  # in a test that runs the loop on its own thread
+            loan = ExitStack()
+            await sync_to_async(loan.enter_context)(borrowed(callers))
+            try:
+                return await call(job)
+            finally:
+                await sync_to_async(loan.close)()
+        try:
+            return await call(job)
+        finally:
+            if thread in SyncToAsync.context_to_thread_executor:
+                await sync_to_async(_end_thread)()
+            elif len(context := copy_context()) > 1 + (active_run in context):
+                close_caches()
+
+
+def _check_connections() -> None:
+    for database in list(of_this_thread()):
+        database.close_if_unusable_or_obsolete()
+        database.health_check_enabled = True  # a user can reload a page, but a job would be dead
+
+
+def _end_thread() -> None:
+    _release_connections(thread_ends=True)
+    close_caches()
+
+
+def _release_connections(thread_ends: bool) -> None:
+    for database in list(of_this_thread()):
+        if database.connection is not None:
+            with suppress(Error):  # it is closed even so, and the job's outcome stands
+                _release(database, thread_ends)
+        database.queries_log.clear()
+
+
+def _release(database: Database, thread_ends: bool) -> None:
+    if database.in_atomic_block:  # never left: Django would refuse to connect again
+        database.in_atomic_block = database.closed_in_transaction = False
+        database.close()
+    elif thread_ends or database.settings_dict["CONN_MAX_AGE"] == 0:
+        reuse.close(database)
+    else:
+        database.close_if_unusable_or_obsolete()

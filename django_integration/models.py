@@ -1,0 +1,20 @@
+from django.db import models
+
+
+class OutboxJob(models.Model):
+    """A job sent inside a transaction, until Redis has it. `outbox.py` reads and writes these."""
+
+    id = models.BigAutoField(primary_key=True)  # the order of sending
+    job_id = models.CharField(max_length=255)
+    queue = models.CharField(max_length=255)
+    body = models.BinaryField()
+    route = models.BinaryField()
+    sent_at = models.BigIntegerField()  # microseconds since 1970
+
+    class Meta:
+        db_table = "redis_tasks_outbox"
+        default_permissions = ()
+        indexes = [models.Index(fields=["job_id"], name="redis_tasks_outbox_job_id")]
+
+    def __str__(self) -> str:
+        return self.job_id

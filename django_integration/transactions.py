@@ -1,0 +1,55 @@
+"""Which transaction a send follows, and how to act once it has committed."""
+
+from collections.abc import Callable, Sequence
+
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
+
+from django_integration import testcase
+from django_integration.databases import Database, in_transaction
+from redis_tasks.errors import ConfigurationError
+
+
+def open_now(under_test: bool) -> list[Database]:
+    """The caller's transactions. With `under_test`, those that a `TestCase` opened don't count."""
+    found = in_transaction()
+    return [db for db in found if not testcase.is_all_there_is(db)] if under_test else found
+
+
+def to_follow(alias: str | None, under_test: bool) -> Database | None:
+    """The transaction on `alias`; without one, on "default", or else on the first that has one."""
+    if alias and alias not in connections.settings:
+        known = ", ".join(connections.settings)
+        raise ConfigurationError(f"using(database={alias!r}): DATABASES has only {known}.")
+    if not (found := open_now(under_test)):
+        return None
+    by_alias = {database.alias: database for database in found}
+    preferred = (alias,) if alias else (DEFAULT_DB_ALIAS, *connections.settings)
+    return next((by_alias[name] for name in preferred if name in by_alias), None)
+
+
+def is_manual(database: Database) -> bool:
+    """Whether the app has turned autocommit off, and calls `commit()` itself."""
+    return not (database.in_atomic_block and database.commit_on_exit)
+
+
+def on_commit(database: Database, action: Callable[[], None], under_test: bool) -> None:
+    if under_test and testcase.depth(database):
+        testcase.on_release(database, action)
+    elif not is_manual(database):
+        database.on_commit(action)
+    elif database.settings_dict["AUTOCOMMIT"]:  # Django runs hooks once that is back on
+        with transaction.atomic(database.alias, savepoint=False):
+            database.on_commit(action)
+
+
+def after_all(databases: Sequence[Database], action: Callable[[], None], under_test: bool) -> None:
+    uncommitted = len(databases)
+
+    def committed() -> None:
+        nonlocal uncommitted
+        uncommitted -= 1
+        if not uncommitted:
+            action()
+
+    for database in databases:
+        on_commit(database, committed, under_test)
