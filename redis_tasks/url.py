@@ -55,7 +55,7 @@ def parse_location(url: Any) -> Location:
     options = parse_url(f"{scheme}://{login}{at}{rest}?{parts.query}")
     connection_class = options.pop("connection_class", Connection)
     sentinel_login = {key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")}
-    for unwanted in ("host", "max_connections", "timeout"):
+    for unwanted in ("host", "max_connections", "timeout", "legacy_responses"):
         options.pop(unwanted, None)
     if kind == "cluster" and options.pop("db", 0):
         raise ValueError("Redis Cluster has only database 0")
@@ -94,4 +94,7 @@ def _verify_by_default(options: dict[str, Any]) -> None:
     options["ssl_cert_reqs"] = wanted = wanted.removeprefix("ssl.").removeprefix("cert_")
     if wanted not in ("none", "optional", "required"):
         raise ValueError("ssl_cert_reqs must be none, optional or required")
-    options.setdefault("ssl_check_hostname", wanted != "none")  # off in redis-py 5
+    # redis-py 5 checks no name by default, and leaves the version a string.
+    options["ssl_check_hostname"] = wanted != "none" and options.get("ssl_check_hostname", True)
+    if "ssl_min_version" in options:
+        options["ssl_min_version"] = int(options["ssl_min_version"])

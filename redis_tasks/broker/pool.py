@@ -41,8 +41,9 @@ class Slot(Link):
 class Pool:
     def __init__(self, topology: Topology, send_timeout: float) -> None:
         self._topology = topology
-        self._send_timeout = send_timeout
-        self._try_timeout = send_timeout * 0.45  # leaves room for one more try after silence
+        self._try_timeout = send_timeout * 0.35
+        # No try starts later, which leaves it time for a lookup too. One silence ends sooner.
+        self._patience = send_timeout * 0.45
         self._idle: list[Slot] = []
         self._made = 0
         self._waiting = 0
@@ -71,7 +72,7 @@ class Pool:
             slot.close()
 
     def _wait_for_slot(self) -> Slot:
-        deadline = time.monotonic() + self._send_timeout - self._try_timeout
+        deadline = time.monotonic() + self._patience
         with self._returned:
             if self._made < MOST_LINKS:
                 self._made += 1
@@ -88,17 +89,18 @@ class Pool:
                 self._waiting -= 1
 
     def _persist(self, action: Callable[[], T], error: RedisError, started: float, doubt: str) -> T:
-        deadline = started + self._send_timeout
+        deadline = started + self._patience
         failures, in_doubt = 0, False
         while True:
             cause = error.__cause__ if isinstance(error, NotSent) else error
-            in_doubt |= not isinstance(error, NotSent | ResponseError)
+            silent = isinstance(cause, TimeoutError)
+            in_doubt |= silent or not isinstance(error, NotSent | ResponseError)
             refused = isinstance(error, ConnectionError | ResponseError)
-            if refused and not (isinstance(cause, TimeoutError) or is_redirect(cause)):
-                deadline = min(deadline, time.monotonic() + self._try_timeout + _REFUSAL_PATIENCE)
+            if refused and not (silent or is_redirect(cause)):
+                deadline = min(deadline, time.monotonic() + _REFUSAL_PATIENCE)
             pause = backoff(failures, 0.1) if failures else 0
             hopeless = isinstance(cause, AuthenticationError) or not is_passing(error)
-            if hopeless or time.monotonic() + pause + self._try_timeout > deadline:
+            if hopeless or time.monotonic() + pause > deadline:
                 full = "it is out of memory (maxmemory). " * isinstance(error, OutOfMemoryError)
                 raise self._unavailable(f"{full}{error}", doubt * in_doubt) from error
             time.sleep(pause)

@@ -1,6 +1,7 @@
 """Confirms that a send has reached a replica, since a failover forgets whatever hasn't."""
 
 import logging
+import re
 import time
 
 from redis.exceptions import ResponseError
@@ -33,16 +34,25 @@ class Replicas:
             raise Unconfirmed("no replica confirmed the job")
 
     def _recount(self, link: Link, key: bytes, address: Address) -> int:
-        try:
-            report = link.call(key, (b"INFO", b"replication"), follow_up=True)
-            online = report.count(b"state=online")
-        except ResponseError:  # an ACL may deny INFO
-            online = self._wanted * self._topology.lists_replica(key)
-        count = min(online, self._wanted)
+        count = min(self._live(link, key), self._wanted)
         if count < self._wanted and self._topology.failing_over(key, address):
             count = self._wanted  # the missing replica is the new primary
         if count < self._counts.get(address, (self._wanted,))[0]:
             message = "Redis at %s:%s has %s replicas, not %s: a failover may lose jobs"
             log.warning(message, *address, count, self._wanted)
         self._counts[address] = count, time.monotonic()
-        return int(count)
+        return count
+
+    def _live(self, link: Link, key: bytes) -> int:
+        try:
+            report = link.call(key, (b"INFO", b"replication"), follow_up=True)
+        except ResponseError:  # an ACL may deny INFO
+            online, prompt = self._wanted, 0
+        else:
+            lags = [int(lag) for lag in re.findall(rb"state=online.*?lag=(\d+)", report)]
+            online, prompt = len(lags), sum(lag <= 1 for lag in lags)
+        if prompt >= min(online, self._wanted):
+            return prompt
+        # A silent replica may be dead, or cut off and about to be promoted. Others know which.
+        listed = self._topology.live_replicas(key)
+        return online if listed is None else min(online, max(prompt, listed))

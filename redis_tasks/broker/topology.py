@@ -1,23 +1,33 @@
-"""Finds the server that holds a key: the only one, Sentinel's primary, or a Cluster shard."""
+"""Finds the server that holds a key: the only one, Sentinel's primary, or a Cluster shard.
 
+Lookups go to one address at a time. `Sentinel.discover_master` believes the first answer, however
+stale, and `RedisCluster` can't be built while the first shard is silent.
+"""
+
+import os
+import random
 import socket
-import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from redis import Redis, RedisError
+from redis import ConnectionPool, Redis, RedisError
 from redis.backoff import NoBackoff
-from redis.cluster import ClusterNode, RedisCluster
-from redis.connection import Connection, SSLConnection
+from redis.connection import Connection
 from redis.crc import key_slot
-from redis.exceptions import ConnectionError, RedisClusterException
+from redis.exceptions import AuthenticationError, ConnectionError, ResponseError, TimeoutError
 from redis.retry import Retry
-from redis.sentinel import Sentinel
 
 from redis_tasks.url import Address, Location
 
+T = TypeVar("T")
+
 _LOOKUP_TIMEOUT = 0.5
+_MOST_SILENCES = 2  # in one lookup
+_AVOID_SILENT_FOR = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
+_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 
 
 class Topology:
@@ -34,19 +44,17 @@ class Topology:
         """Look the servers up again."""
 
     def failing_over(self, key: bytes, address: Address) -> bool:
-        """Whether this primary is being replaced, though it may not know."""
+        """Whether this primary may be being replaced, though it doesn't know."""
         return self.locate(key) != address
 
-    def lists_replica(self, key: bytes) -> bool:
-        return True
+    def live_replicas(self, key: bytes) -> int | None:
+        """How many replicas are fit for a failover, if anybody can tell."""
+        return None
 
     def connection(self, address: Address, timeout: float) -> Connection:
-        options = self._options(timeout)
-        if address[0]:
-            options.update(host=address[0], port=address[1])
-        return self.location.connection_class(**options)
+        return self.location.connection_class(**self._options(address, timeout))
 
-    def _options(self, timeout: float) -> dict[str, Any]:
+    def _options(self, address: Address, timeout: float) -> dict[str, Any]:
         """The URL's options, overruled where a promise depends on it."""
         options = self.location.options | {
             "socket_timeout": timeout,
@@ -57,94 +65,154 @@ class Topology:
         }
         for name in ("retry_on_timeout", "retry_on_error", "health_check_interval"):
             options.pop(name, None)
+        for name in _FILES:
+            if name in options and not os.access(options[name], os.R_OK):  # ssl wouldn't name it
+                raise ConnectionError(f"{name}: can't read {options[name]}")
         if "path" not in options:
             tuning = {getattr(socket, n): v for n, v in _KEEPALIVE.items() if hasattr(socket, n)}
             options.update(socket_keepalive=True, socket_keepalive_options=tuning)
+            options.update(host=address[0], port=address[1])
         return options
 
-    def _client_options(self) -> dict[str, Any]:
-        tls = {"ssl": True} if self.location.connection_class is SSLConnection else {}
-        return self._options(_LOOKUP_TIMEOUT) | tls
 
+class _Directory(Topology):
+    """Several servers, any of which can say where the data is."""
 
-class _Sentinels(Topology):
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, **login: Any) -> None:
         super().__init__(location)
-        options = self._client_options() | location.sentinel_login | {"db": 0}
-        self._sentinel: Any = Sentinel(location.addresses, sentinel_kwargs=options)
+        self._login = login
+        self._clients: dict[Address, Redis] = {}
+        self._silent_until: dict[Address, float] = {}
+
+    def _ask(self, addresses: Sequence[Address], question: Callable[[Redis], T]) -> Iterator[T]:
+        """Yield each answer, or raise if there is none. The lately silent are a last resort."""
+        now, answered, silences = time.monotonic(), False, 0
+        errors: list[RedisError] = []
+        avoided = {a: until for a in addresses if (until := self._silent_until.get(a, 0)) > now}
+        for address in sorted(addresses, key=lambda address: avoided.get(address, 0)):
+            if silences == _MOST_SILENCES or (answered and address in avoided):
+                break
+            try:
+                answer = question(self._client(address))
+            except TimeoutError as error:
+                self._silent_until[address] = time.monotonic() + _AVOID_SILENT_FOR
+                silences += 1
+                errors.append(error)
+            except RedisError as error:
+                errors.append(error)
+            else:
+                self._silent_until.pop(address, None)
+                answered = True
+                yield answer
+        if not answered:
+            raise errors[-1]
+
+    def _client(self, address: Address) -> Redis:
+        if address not in self._clients:
+            options = self._options(address, _LOOKUP_TIMEOUT) | self._login
+            pool = ConnectionPool(self.location.connection_class, **options)
+            self._clients[address] = Redis(connection_pool=pool)
+        return self._clients[address]
+
+
+class _View(NamedTuple):
+    """What one Sentinel believes. Of two views, the greater is the later."""
+
+    failovers: int
+    settled: bool  # the Sentinel that leads a failover names the old primary until its end
+    primary: Address
+
+
+class _Sentinels(_Directory):
+    def __init__(self, location: Location) -> None:
+        super().__init__(location, db=0, **location.sentinel_login)
         self._primary: Address | None = None
 
     def locate(self, key: bytes) -> Address:
-        return self._primary or self._discover()
+        return self._primary or self._look()[-1].primary
 
     def refresh(self) -> None:
-        self._discover()
-
-    def _discover(self) -> Address:
-        found: Address = self._sentinel.discover_master(self.location.service)
-        if self._primary not in (None, found):
-            self.epoch += 1
-        self._primary = found
-        return found
+        if self._primary:
+            with suppress(RedisError):  # the primary may well outlive its Sentinels
+                self._look()
 
     def failing_over(self, key: bytes, address: Address) -> bool:
-        client: Redis
-        for client in list(self._sentinel.sentinels):
-            with suppress(RedisError):
-                state = client.sentinel_master(self.location.service)
-                if "failover" in state["flags"] or (state["ip"], state["port"]) != address:
-                    return True
-        return False
+        try:
+            views = self._look()
+        except RedisError:
+            return True  # we may be cut off together with it
+        latest = views[-1]
+        return latest.primary != address or _View(latest.failovers, False, address) in views
 
-    def lists_replica(self, key: bytes) -> bool:
-        for client in list(self._sentinel.sentinels):
-            with suppress(RedisError):
-                return any(
-                    not (replica["is_sdown"] or replica["is_disconnected"])
-                    and replica["master-link-status"] == "ok"
-                    for replica in client.sentinel_slaves(self.location.service)
-                )
-        return True
+    def live_replicas(self, key: bytes) -> int | None:
+        def count(client: Redis) -> int:
+            return sum(
+                not (replica["is_sdown"] or replica["is_disconnected"])
+                and replica["master-link-status"] == "ok"
+                for replica in client.sentinel_slaves(self.location.service)
+            )
+
+        with suppress(RedisError):
+            return max(self._ask(self.location.addresses, count))
+        return None
+
+    def _look(self) -> list[_View]:
+        """Adopt the latest view, and return them all, that one last."""
+        views = sorted(self._ask(self.location.addresses, self._view))
+        before, self._primary = self._primary, views[-1].primary
+        if before not in (None, self._primary):
+            self.epoch += 1
+        return views
+
+    def _view(self, client: Redis) -> _View:
+        try:
+            state = client.sentinel_master(self.location.service)
+        except AuthenticationError:
+            advice = "give Sentinel's own as sentinel_username and sentinel_password in the URL"
+            raise AuthenticationError(advice) from None
+        except ResponseError as error:
+            raise ResponseError(f"asking Sentinel for {self.location.service!r}: {error}") from None
+        settled = "failover" not in state["flags"]
+        return _View(state["config-epoch"], settled, (state["ip"], state["port"]))
 
 
-class _Cluster(Topology):
+class _Cluster(_Directory):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        self._slots: dict[int, list[Address]] = {}  # the primary, then its replicas
-        self._seeds = list(location.addresses)
-        self._lock = threading.Lock()
+        self._shards: dict[range, list[Address]] = {}  # the primary, then its replicas
 
     def locate(self, key: bytes) -> Address:
-        if key_slot(key) not in self._slots:
+        if not self._nodes(key):
             self.refresh()
-        if nodes := self._slots.get(key_slot(key)):
+        if nodes := self._nodes(key):
             return nodes[0]
         raise ConnectionError("no shard of the cluster serves this queue's slot")
 
     def refresh(self) -> None:
-        # Rotating the seeds keeps one node's stale view, or silence, from being asked for ever.
-        with self._lock:
-            self._seeds = seeds = [*self._seeds[1:], self._seeds[0]]
-        nodes = [ClusterNode(host, port) for host, port in seeds]
-        try:
-            client: Any = RedisCluster(
-                startup_nodes=nodes, require_full_coverage=False, **self._client_options()
-            )
-        except RedisClusterException as error:
-            cause = error.__cause__
-            raise cause if isinstance(cause, RedisError) else ConnectionError(error) from None
-        with client:
-            cache = client.nodes_manager.slots_cache
-            slots = {slot: [(n.host, n.port) for n in nodes] for slot, nodes in cache.items()}
-            known = [(node.host, node.port) for node in client.get_nodes()]
-        with self._lock:
-            self._seeds = list(dict.fromkeys([*self._seeds, *known]))
-            if self._slots and slots != self._slots:
-                self.epoch += 1
-            self._slots = slots
+        known = list(set(self.location.addresses).union(*self._shards.values()))
+        random.shuffle(known)  # so that one node's stale view isn't taken for ever
+        shards = next(filter(None, self._ask(known, self._read_shards)), {})
+        before, self._shards = self._shards, shards
+        if before and shards != before:
+            self.epoch += 1
 
-    def lists_replica(self, key: bytes) -> bool:
-        return len(self._slots.get(key_slot(key), ())) > 1
+    def live_replicas(self, key: bytes) -> int | None:
+        with suppress(RedisError):
+            self.refresh()
+        return len(nodes) - 1 if (nodes := self._nodes(key)) else None
+
+    def _nodes(self, key: bytes) -> list[Address]:
+        slot = key_slot(key)
+        return next((nodes for slots, nodes in self._shards.items() if slot in slots), [])
+
+    @staticmethod
+    def _read_shards(client: Redis) -> dict[range, list[Address]]:
+        asked = client.get_connection_kwargs()["host"]  # stands in for a host that isn't named
+        shards = {}
+        for first, last, *nodes in client.execute_command("CLUSTER", "SLOTS"):
+            primary, *replicas = [(h.decode() if h else asked, port) for h, port, *_ in nodes]
+            shards[range(first, last + 1)] = [primary, *sorted(replicas)]
+        return shards
 
 
 def topology_for(location: Location) -> Topology:

@@ -3,17 +3,21 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError, ResponseError
 
 from redis_tasks.broker import Broker, leases
-from redis_tasks.broker.link import NotSent, backoff, is_passing
+from redis_tasks.broker.link import Link, NotSent, backoff, is_passing, is_redirect
 from redis_tasks.broker.scripts import script
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError
+from redis_tasks.settings import Settings
+from redis_tasks.verdicts import log
 from redis_tasks.worker.logs import Trouble
 
 _START_UP_PATIENCE = 3.0  # Redis may be starting beside us
 _DISCOVER_EVERY = 2.5
+_FOLLOW_EVERY = 1.0
 
 
 def repeat(name: str, duty: Callable[[], float]) -> None:
@@ -33,44 +37,69 @@ def repeat(name: str, duty: Callable[[], float]) -> None:
     threading.Thread(target=loop, name=name, daemon=True).start()
 
 
+def follow_failovers(broker: Broker) -> None:
+    """A primary that Sentinel has replaced goes on serving for seconds, and tells no client."""
+
+    def look() -> float:
+        broker.topology.refresh()
+        return _FOLLOW_EVERY
+
+    if broker.settings.url.kind == "sentinel":
+        repeat("following failovers", look)
+
+
 def check_server(broker: Broker, queues: list[str]) -> None:
     """Raise, with one clear line, unless jobs are safe on this Redis."""
-    link, settings = broker.link(), broker.settings
+    link, url = broker.link(), broker.settings.url
     deadline = time.monotonic() + _START_UP_PATIENCE
-    while True:
-        try:
-            facts = [leases.server_facts(link, broker.keys(queue).base) for queue in queues]
-            for queue in queues:
-                leases.register_queue(link, settings.prefix, queue)
+    with closing(link):
+        while True:
             try:
-                link.run(script("backlog"), broker.keys(queues[0]))
-            except ResponseError as error:
-                if "WRONGTYPE" not in str(error):  # that is one queue's trouble, and may pass
-                    raise
-            break
-        except RedisError as error:
-            cause = error.__cause__ if isinstance(error, NotSent) else error
-            if isinstance(cause, AuthenticationError):
-                raise BrokerUnavailable(
-                    f"Redis at {settings.url} refused the user name or password: {cause}"
-                ) from None
-            if isinstance(cause, BusyLoadingError):
-                deadline = time.monotonic() + _START_UP_PATIENCE
-            if time.monotonic() > deadline or not is_passing(cause or error):
-                raise BrokerUnavailable(f"can't use Redis at {settings.url}: {error}") from None
-            time.sleep(0.1)
-    link.close()
+                return _try_server(broker, link, queues)
+            except RedisError as error:
+                cause = error.__cause__ if isinstance(error, NotSent) else error
+                if isinstance(cause, AuthenticationError):
+                    raise BrokerUnavailable(
+                        f"Redis at {url} refused the user name or password: {cause}"
+                    ) from None
+                if isinstance(cause, BusyLoadingError):
+                    deadline = time.monotonic() + _START_UP_PATIENCE
+                if time.monotonic() > deadline or not is_passing(cause or error):
+                    raise BrokerUnavailable(f"can't use Redis at {url}: {error}") from None
+                time.sleep(0.1)
+
+
+def _try_server(broker: Broker, link: Link, queues: list[str]) -> None:
+    settings = broker.settings
+    facts = [leases.server_facts(link, broker.keys(queue).base) for queue in queues]
     for server in facts:
-        if server.get("cluster_enabled") == "1" and settings.url.kind != "cluster":
-            raise ConfigurationError(f"Redis at {settings.url} is a cluster: use redis+cluster://")
-        if tuple(map(int, server.get("redis_version", "6.2").split(".")[:2])) < (6, 2):
-            raise ConfigurationError(f"Redis at {settings.url} is too old: 6.2 or later is needed")
-        policy = server.get("maxmemory_policy", "")
-        if policy.startswith("allkeys") and not settings.allow_eviction:
-            raise ConfigurationError(
-                f"Redis at {settings.url} may evict jobs (maxmemory-policy is {policy}). "
-                "Set it to noeviction, or accept the risk with ALLOW_EVICTION"
-            )
+        _check_facts(server, settings)
+    for queue in queues:
+        leases.register_queue(link, settings.prefix, queue)
+    try:
+        link.run(script("backlog"), broker.keys(queues[0]))
+    except ResponseError as error:
+        if is_redirect(error) and settings.url.kind != "cluster":  # INFO was denied
+            _check_facts({"cluster_enabled": "1"}, settings)
+        if "WRONGTYPE" not in str(error):  # that is one queue's trouble, and may pass
+            raise
+    if not (all(facts) or settings.allow_eviction):
+        log.warning("can't check that Redis at %s never evicts jobs: INFO is denied", settings.url)
+
+
+def _check_facts(server: dict[str, str], settings: Settings) -> None:
+    if server.get("cluster_enabled") == "1" and settings.url.kind != "cluster":
+        raise ConfigurationError(f"Redis at {settings.url} is a cluster: use redis+cluster://")
+    if server.get("redis_mode", server.get("server_mode")) == "sentinel":
+        raise ConfigurationError(f"Redis at {settings.url} is a Sentinel: use redis+sentinel://")
+    if tuple(map(int, server.get("redis_version", "6.2").split(".")[:2])) < (6, 2):
+        raise ConfigurationError(f"Redis at {settings.url} is too old: 6.2 or later is needed")
+    policy = server.get("maxmemory_policy", "")
+    if policy.startswith("allkeys") and not settings.allow_eviction:
+        raise ConfigurationError(
+            f"Redis at {settings.url} may evict jobs (maxmemory-policy is {policy}). "
+            "Set it to noeviction, or accept the risk with ALLOW_EVICTION"
+        )
 
 
 class Discovery:

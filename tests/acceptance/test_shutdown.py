@@ -214,6 +214,19 @@ def test_leases_go_on_while_a_worker_drains(project):
     assert_drains(app, old)
 
 
+@pytest.mark.parametrize("front_end", ["plain", "django"])  # Flask imports before we are called
+def test_sigterm_while_the_tasks_are_imported_starts_no_job(project, front_end):
+    app = project("", front_end)
+    app.run("work.delay('waiting')")
+    app.write_tasks("ledger.record('importing'); ledger.pass_gate('imported')")
+    worker = app.worker(wait=False)
+    app.ledger.wait_for("importing")
+    worker.signal(signal.SIGTERM)
+    app.ledger.open_gate("imported")
+    assert worker.wait() == 0
+    assert app.ledger.keys("start") == []
+
+
 def test_sigterm_while_a_child_is_starting_is_graceful(project, front_end):
     source = """
         try:

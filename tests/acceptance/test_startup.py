@@ -61,3 +61,10 @@ def test_a_bad_flag_is_refused(project, flags):
     output = refusal(project(), *flags)
     assert "Traceback" not in output
     assert flags[1] in output.splitlines()[-1]
+
+
+def test_an_app_that_changes_directory_as_it_loads(project, front_end):
+    app = project("os.chdir(os.path.dirname(__file__))", front_end)
+    app.run("work.delay('job')")
+    app.burst()
+    assert app.ledger.keys("end") == ["job"]

@@ -118,3 +118,12 @@ def test_worker_is_a_verb_too(project, front_end):
     app.run("work.delay('job')")
     app.verb("worker", "--burst")
     assert app.ledger.keys("end") == ["job"]
+
+
+def test_status_names_a_queue_whose_key_has_the_wrong_type(project, redis_server):
+    app = project()
+    app.run("work.using(queue='spoilt').delay('job')")
+    redis_server.client.set("{rt:spoilt}:ready", "a string")
+    output = app.verb("status", check=False).output
+    assert "spoilt" in output
+    assert "Traceback" not in output
