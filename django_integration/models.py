@@ -18,3 +18,14 @@ class OutboxJob(models.Model):
 
     def __str__(self) -> str:
         return self.job_id
+
+
+class Queue(OutboxJob):
+    """Gives the dashboard its place in the admin, and its two permissions.
+
+    A proxy needs no table. Nor would an unmanaged model, but `dumpdata` would fail on that.
+    """
+
+    class Meta:
+        proxy = True
+        default_permissions = ("view", "change")

@@ -21,4 +21,10 @@ class Migration(migrations.Migration):
                 "indexes": [models.Index(fields=["job_id"], name="redis_tasks_outbox_job_id")],
             },
         ),
+        migrations.CreateModel(
+            name="Queue",
+            fields=[],
+            options={"proxy": True, "default_permissions": ("view", "change")},
+            bases=("django_integration.outboxjob",),
+        ),
     ]
