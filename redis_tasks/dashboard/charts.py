@@ -1,0 +1,29 @@
+"""The figures behind a bar chart, which overview.html draws."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count
+
+from redis_tasks import admin
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    bars: list[tuple[datetime, int]]
+    seconds: int  # that one bar covers
+
+    @classmethod
+    def of(cls, points: "Sequence[admin.Point]", outcome: str) -> "Chart":
+        return cls([(point.time, getattr(point, outcome)) for point in points], points[0].seconds)
+
+    @property
+    def total(self) -> int:
+        return sum(value for _, value in self.bars)
+
+    @property
+    def top(self) -> int:
+        """A round number, with a whole half, that no bar exceeds."""
+        tallest = max(value for _, value in self.bars)
+        round_numbers = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
+        return next(number for number in round_numbers if number >= tallest)

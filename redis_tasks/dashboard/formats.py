@@ -1,0 +1,56 @@
+"""Numbers and times as people read them."""
+
+from datetime import UTC, datetime
+
+__all__ = ["counted", "duration", "exact", "from_epoch", "number", "relative", "short_number"]
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def short_number(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{round(value / size, 1):g}{suffix}"
+    return f"{value:g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{number(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "\N{EN DASH}"
+    if 0 < seconds < 0.001:
+        return "<1 ms"
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 10:
+        return f"{round(seconds, 1):g} s"
+    parts, left = [], round(seconds)
+    for size, unit in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count:,} {unit}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
+def relative(moment: datetime) -> str:
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    if abs(ahead) < 1:
+        return "now"
+    text = duration(round(abs(ahead)))
+    return f"in {text}" if ahead > 0 else f"{text} ago"
+
+
+def exact(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def from_epoch(seconds: float) -> datetime | None:
+    """None for a time that no calendar has, which a job from elsewhere may carry."""
+    return datetime.fromtimestamp(seconds, UTC) if 0 < seconds < 1e11 else None
