@@ -4,9 +4,9 @@ from pathlib import Path
 
 from flask import Flask
 
-from flask_integration import RedisTasks
+from flask_integration import RedisTasks, dashboard
 from newsletter.models import db
-from newsletter.views import api
+from newsletter.views import api, is_operator
 
 redis_tasks = RedisTasks()
 
@@ -25,6 +25,7 @@ def create_app():
     db.init_app(app)
     redis_tasks.init_app(app)
     app.register_blueprint(api)
+    app.register_blueprint(dashboard(authorize=is_operator), url_prefix="/tasks")
 
     @app.cli.command("init-db")
     def init_db():

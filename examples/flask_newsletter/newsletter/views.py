@@ -1,12 +1,22 @@
 import re
+import secrets
 
-from flask import Blueprint, request, url_for
+from flask import Blueprint, current_app, request, url_for
 from sqlalchemy.exc import IntegrityError
 
 from newsletter.models import Report, Subscriber, db
 from newsletter.tasks import build_report, send_welcome
 
 api = Blueprint("api", __name__)
+
+
+def is_operator():
+    """Guards the dashboard. An app with accounts would check its logged-in user here."""
+    expected = str(current_app.config.get("DASHBOARD_PASSWORD", ""))
+    given = request.authorization and request.authorization.password
+    if expected and given and secrets.compare_digest(given.encode(), expected.encode()):
+        return True
+    return "Give $FLASK_DASHBOARD_PASSWORD.", 401, {"WWW-Authenticate": 'Basic realm="Jobs"'}
 
 
 @api.post("/subscribers/")
