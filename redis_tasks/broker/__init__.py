@@ -6,6 +6,7 @@ from redis_tasks.broker.keys import Keys, queue_keys
 from redis_tasks.broker.link import Link
 from redis_tasks.broker.pool import Pool
 from redis_tasks.broker.producer import Producer
+from redis_tasks.broker.records import Records
 from redis_tasks.broker.topology import topology_for
 from redis_tasks.settings import Settings
 
@@ -18,6 +19,7 @@ class Broker:
         self.topology = topology_for(settings.url)
         self.pool = Pool(self.topology, settings.send_timeout)
         self.producer = Producer(settings, self.topology, self.pool)
+        self._records: dict[str, Records] = {}
 
     def keys(self, queue: str) -> Keys:
         return queue_keys(self.settings.prefix, queue)
@@ -28,6 +30,11 @@ class Broker:
 
     def inventory(self, queue: str) -> Inventory:
         return Inventory(self.pool, self.keys(queue))
+
+    def records(self, queue: str) -> Records:
+        if queue not in self._records:
+            self._records.setdefault(queue, Records(self.pool, self.keys(queue), self.link))
+        return self._records[queue]
 
     def known_queues(self) -> set[str]:
         return self.pool.attempt(leases.known_queues, self.settings.prefix)

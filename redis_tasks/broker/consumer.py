@@ -6,7 +6,7 @@ same way: nothing changes, the reply shows the real list, and `_reconcile` adopt
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from msgspec.json import encode
 
 from redis_tasks.broker.keys import Keys
 from redis_tasks.broker.link import Link
-from redis_tasks.broker.messages import DONE, MOST_BYTES, MOST_JOBS, Verdict, microseconds
+from redis_tasks.broker.messages import DONE, MOST_BYTES, MOST_JOBS, Notes, Verdict, microseconds
 from redis_tasks.broker.scripts import script
 
 _UNKNOWN = -1
@@ -39,7 +39,11 @@ class Exchange(NamedTuple, Generic[C]):
     now: int = 0  # Redis's clock, in microseconds
     in_step: bool = False  # if not, nothing was done, and the verdicts must be sent again
     more: bool = True  # whether another exchange might find a job
-    next_due: float | None = None  # seconds until the next scheduled job
+    next_due: float | None = None  # seconds until a scheduled or limited job may be ready
+    paused: bool = False
+    cancelling: bool = False  # whether any job of the queue is marked as cancelled
+    cancelled: Collection[str] = ()  # of the ids that were checked
+    outgoing: bool = False
 
 
 class Consumer(Generic[C]):
@@ -52,20 +56,21 @@ class Consumer(Generic[C]):
         self._version = 0
         self._exchange = script("exchange")
 
-    def exchange(self, want: int, source: str = "ready") -> Exchange[C]:
+    def exchange(self, want: int, suspects: bool = False, notes: Notes | None = None) -> Exchange[C]:
         """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
         leaving, staying, settlement = self._settlement()
-        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), source)
+        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), int(suspects))
         in_step, self._version, now, bodies, *state = self._link.run(
-            self._exchange, self._keys, *head, *settlement
+            self._exchange, self._keys, *head, encode(notes) if notes else b"", *settlement
         )
         if not in_step:
             return self._reconcile(bodies, now)
         claimed = list(map(self._claim, bodies))
         self.held = staying + claimed
-        more, next_due = state
+        more, next_due, paused, cancelling, cancelled, outgoing = state
         due_in = None if next_due < 0 else next_due / 1_000_000
-        return Exchange(claimed, leaving, [], now, True, bool(more), due_in)
+        ids = {job_id.decode() for job_id in cancelled}
+        return Exchange(claimed, leaving, [], now, True, more, due_in, paused, cancelling, ids, outgoing)
 
     def sweep(self, judge: Callable[[list[C]], None], even_if_leased: bool) -> list[C]:
         """Empty a dead process's list. `judge` gives verdicts; returns the jobs that were moved."""

@@ -17,7 +17,8 @@ class Counts(NamedTuple):
     scheduled: int
     running: int
     dead: int
-    oldest: bytes | None
+    paused: bool
+    heads: list[bytes]  # the first job of each list
     workers: list[bytes]
 
 
@@ -38,14 +39,30 @@ class Inventory:
     def ready(self) -> Iterator[Stored]:
         """Next in line first. Jobs that move meanwhile may be missed."""
         yield from self._list("suspect")
-        yield from self._list("ready")
+        levels = {0, *map(int, self._call("ZRANGEBYSCORE", "priorities", -100, 100))}
+        for level in sorted(levels, reverse=True):
+            yield from self._list(f"ready:{level}" if level else "ready")
+        for gate in self._hash_fields("gates:limits"):
+            yield from self._sorted(f"gate:line:{gate}", "parked", newest_first=False, timed=False)
 
     def running(self) -> Iterator[Stored]:
         for consumer in self._call("ZRANGE", "leases", 0, -1):
             yield from self._list(f"processing:{consumer.decode()}")
 
     def scheduled(self) -> Iterator[Stored]:
-        return self._sorted("scheduled", "parked", newest_first=False)
+        """By time; then the steps of workflows that wait for other steps."""
+        yield from self._sorted("scheduled", "parked", newest_first=False)
+        yield from self._sorted("blocked", "parked", newest_first=False, timed=False)
+
+    def cancelled(self, ids: Sequence[str]) -> set[str]:
+        marks = self._call("ZMSCORE", "cancelled", *ids)
+        return {job_id for job_id, mark in zip(ids, marks, strict=True) if mark}
+
+    def cancel(self, job_id: str) -> bool:
+        return bool(self._run("cancel", job_id))
+
+    def set_paused(self, paused: bool) -> None:
+        self._run("pause", int(paused))
 
     def dead(self, kind: str | None = None) -> Iterator[Stored]:
         """Newest first. Removing the ones already seen doesn't disturb the walk."""
@@ -73,11 +90,17 @@ class Inventory:
             seen += len(bodies)
             yield from (Stored(body) for body in bodies if body != WAKE)
 
-    def _sorted(self, index: str, bodies: str, newest_first: bool) -> Iterator[Stored]:
+    def _sorted(self, index: str, bodies: str, newest_first: bool, timed: bool = True) -> Iterator[Stored]:
         order, after = "down" if newest_first else "up", ("", 0)
         while rows := self._run("read", index, bodies, order, *after):
-            yield from map(_stored, rows)
+            yield from (_stored(row) if timed else Stored(row[2]) for row in rows)
             after = rows[-1][0], rows[-1][1]
+
+    def _hash_fields(self, name: str) -> Iterator[str]:
+        cursor = None
+        while cursor != b"0":
+            cursor, page = self._call("HSCAN", name, cursor or 0, "COUNT", 200)
+            yield from (field.decode() for field in page[::2])
 
     def _run(self, name: str, *args: Any) -> Any:
         return self._pool.attempt(Slot.run, script(name), self._keys, *args)

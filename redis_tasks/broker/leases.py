@@ -15,6 +15,7 @@ from redis_tasks.settings import Settings
 class Renewal(NamedTuple):
     expired: list[str]
     suspects: int
+    outgoing: bool
 
 
 class Backlog(NamedTuple):
@@ -27,8 +28,8 @@ def renew(link: Link, keys: Keys, settings: Settings, consumers: Mapping[str, by
     """Renew these consumers' leases, publish their descriptions, and do the queue's upkeep."""
     pairs = [part for pair in consumers.items() for part in pair]
     limits = microseconds(settings.lease), microseconds(settings.dead_ttl or 0)
-    expired, suspects = link.run(script("renew"), keys, *limits, *pairs)
-    return Renewal([name.decode() for name in expired], suspects)
+    expired, suspects, outgoing = link.run(script("renew"), keys, *limits, *pairs)
+    return Renewal([name.decode() for name in expired], suspects, bool(outgoing))
 
 
 def backlog(link: Link, keys: Keys) -> Backlog:

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from redis_tasks.envelope import Gate
+
 MOST_JOBS = 500  # per script, so that Redis is never held for long
 MOST_BYTES = 8 * 1024 * 1024
 
@@ -11,7 +13,7 @@ def microseconds(seconds: float) -> int:
 
 
 class Route(Struct, omit_defaults=True):
-    """Where a job goes; by default, to the back of `ready`. Read by lib/place.lua.
+    """Where a job goes; by default, to the back of `ready`. Read by lib/accept.lua and place.lua.
 
     Outbox rows store this, so it is part of the released format. Times are in microseconds.
     """
@@ -23,10 +25,19 @@ class Route(Struct, omit_defaults=True):
     front: bool = False
     suspect: bool = False
     once: bool = False  # ignore it if this id was sent with `once` before
+    priority: int = 0
+    gate: Gate | None = None
+    track: bool = False
+    unique: str | None = None  # merge it into the job that waits under this key...
+    replace: bool = False  # ...which then takes this one's arguments and delay
+    after: int = 0  # keep it until this many inputs have come
+    # Not a job but a message for the job `id`:
+    input: int = 0  # the body is its input at this position, from 1
+    cancel: bool = False
 
 
 class Parcel(Struct, gc=False):
-    """A job on its way to Redis."""
+    """A job on its way to Redis. If it is merged into a waiting job, `id` becomes that one's."""
 
     queue: str
     id: str
@@ -34,10 +45,41 @@ class Parcel(Struct, gc=False):
     route: Route | None = None
 
 
-class Grave(Struct):
+class Message(Struct):
+    """A parcel that a job's end sets off."""
+
+    queue: str
+    route: Route
+    body: str = ""
+    lasting: bool = False  # other jobs may send the same one much later
+
+    def parcel(self) -> Parcel:
+        return Parcel(self.queue, self.route.id, self.body.encode(), self.route)
+
+
+class Grave(Struct, omit_defaults=True):
     id: str
     kind: str
     error: str
+    farewells: tuple[str, ...] = ()  # messages to send if it is deleted, as JSON
+
+
+class End(Struct, omit_defaults=True):
+    """Read by lib/finish.lua. A message for another queue goes by way of `outgoing`, as JSON."""
+
+    id: str
+    status: str | None = None
+    outcome: str | None = None
+    ttl: int | None = None  # milliseconds
+    unique: str | None = None
+    here: list[Message] = []
+    elsewhere: list[str] = []
+
+
+class Passage(Struct, omit_defaults=True):
+    id: str
+    gate: Gate
+    started: bool = False
 
 
 class Step(Struct, omit_defaults=True):
@@ -45,6 +87,31 @@ class Step(Struct, omit_defaults=True):
 
     place: Route | None = None
     bury: Grave | None = None
+    ending: End | None = None
+    leave: Passage | None = None
+
+
+class Beginning(Struct, omit_defaults=True):
+    id: str
+    unique: str | None = None
+    track: bool = False
+
+
+class Tally(Struct):
+    """Amounts to add to the fields of a hash, which then expires after `ttl` seconds."""
+
+    key: str
+    ttl: int
+    counts: dict[str, int]
+
+
+class Notes(Struct, omit_defaults=True):
+    """What rides along with an exchange. Read by lib/notes.lua."""
+
+    begin: list[Beginning] = []
+    started: list[Passage] = []
+    check: list[str] = []  # which of these ids are cancelled?
+    tallies: list[Tally] = []
 
 
 class Verdict(Struct):

@@ -1,12 +1,13 @@
 """Sends jobs, so that a resend after a lost reply adds nothing."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from msgspec.json import encode
+from msgspec.json import decode, encode
 
 from redis_tasks.broker.keys import Keys, queue_keys, registry_key
-from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Parcel
+from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel
 from redis_tasks.broker.pool import Pool, Slot
 from redis_tasks.broker.replicas import Replicas
 from redis_tasks.broker.scripts import script
@@ -43,8 +44,18 @@ class Producer:
     def release(self, parcels: Sequence[Parcel]) -> None:
         """These were sent with `once` and are now gone from their source: let the markers lapse."""
         for batch in batches(parcels):
-            keys, ids = queue_keys(self._prefix, batch[0].queue), [parcel.id for parcel in batch]
+            keys, ids = queue_keys(self._prefix, batch[0].queue), [p.route.id for p in batch if p.route]
             self._pool.attempt(Slot.run, script("release"), keys, *ids)
+
+    def forward(self, queue: str) -> None:
+        """Deliver what the queue's jobs have left for other queues. Any number may do so at once."""
+        keys, entries = queue_keys(self._prefix, queue), []
+        while entries := self._pool.attempt(Slot.run, script("forwarded"), keys, *entries):
+            messages = [decode(entry, type=Message) for entry in entries]
+            self.send([message.parcel() for message in messages])
+            if passing := [m.parcel() for m in messages if m.route.once and not m.lasting]:
+                self._pool.attempt(Slot.run, script("forwarded"), keys, *entries)
+                self.release(passing)
 
     def _push(self, slot: Slot, batch: Sequence[Parcel]) -> None:
         keys, until = self._registered.get(batch[0].queue) or (None, 0)
@@ -55,7 +66,9 @@ class Producer:
             slot.run(self._plain, keys, slot.producer, slot.sequence, self._memory, *bodies)
         else:
             pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
-            slot.run(self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs)
+            merged = slot.run(self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs)
+            for position, job_id in decode(merged or b"{}").items():
+                batch[int(position) - 1].id = job_id
         if self._replicas:
             self._replicas.confirm(slot, keys.base)
 
@@ -67,11 +80,15 @@ class Producer:
 
 
 def batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
-    """Split by queue, into pieces that one script may move."""
-    by_queue: dict[str, list[Parcel]] = {queue: [] for queue in {p.queue: 0 for p in parcels}}
+    """Split by queue, into pieces that one script may move.
+
+    The later steps of workflows go first, so that they are there when the earlier ones end.
+    """
+    lines: defaultdict[str, list[Parcel]] = defaultdict(list)
+    later_steps: defaultdict[str, list[Parcel]] = defaultdict(list)
     for parcel in parcels:
-        by_queue[parcel.queue].append(parcel)
-    for line in by_queue.values():
+        (later_steps if parcel.route and parcel.route.after else lines)[parcel.queue].append(parcel)
+    for line in (*later_steps.values(), *lines.values()):
         start = 0
         while start < len(line):
             batch = line[start : start + MOST_JOBS]

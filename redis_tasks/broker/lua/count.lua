@@ -1,7 +1,7 @@
 -- Counts a queue's jobs. Changes nothing.
 -- KEYS: base, ready.
--- Reply: {now, ready, scheduled, running, dead, the oldest ready job or nil, descriptions of the
--- live processes}.
+-- Reply: {now, ready, scheduled, running, dead, 1 if paused, the first job of each list,
+-- descriptions of the live processes}.
 -- needs: waiting
 
 local running, workers = 0, {}
@@ -12,5 +12,6 @@ for i = 1, #leased, 2 do
     workers[#workers + 1] = call('HGET', base .. 'workers', leased[i]) or nil
   end
 end
-local count, oldest = waiting()
-return { now, count, call('ZCARD', base .. 'scheduled'), running, call('ZCARD', base .. 'dead'), oldest, workers }
+local count, heads = waiting()
+local later = call('ZCARD', base .. 'scheduled') + call('ZCARD', base .. 'blocked')
+return { now, count, later, running, call('ZCARD', base .. 'dead'), call('EXISTS', base .. 'paused'), heads, workers }

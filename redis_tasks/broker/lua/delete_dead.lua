@@ -2,8 +2,11 @@
 -- KEYS: base, ready. ARGV: their ids. Reply: how many there were.
 -- needs: dead
 
+run_even_when_full()
 local deleted = 0
 for _, id in ipairs(ARGV) do
-  deleted = deleted + (exhume(id) and 1 or 0)
+  if call('ZSCORE', dead, id) and discard(id) then
+    deleted = deleted + 1
+  end
 end
 return deleted

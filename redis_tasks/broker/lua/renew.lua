@@ -1,15 +1,12 @@
 -- Renews the leases of one worker's processes, and does the queue's upkeep.
 -- KEYS: base, ready. ARGV: lease, how long dead jobs stay (0: for ever), then
 -- (consumer, description) for each process.
--- Reply: {consumers whose lease has run out, number of suspect jobs}.
+-- Reply: {consumers whose lease has run out, number of suspect jobs, 1 if `outgoing` has
+-- messages}.
 -- needs: place, dead, lease
 
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
-
-local function older_than(key, time, most)
-  return call('ZRANGEBYSCORE', key, '-inf', time, 'LIMIT', 0, most)
-end
 
 run_even_when_full()
 forgive_outage(lease)
@@ -25,7 +22,7 @@ end
 for _, consumer in ipairs(call('ZREVRANGE', departed, 0, 99)) do
   empty_inbox(consumer)
 end
-for _, consumer in ipairs(older_than(departed, now - 3600 * SECOND, 100)) do
+for _, consumer in ipairs(up_to(departed, now - 3600 * SECOND, 100)) do
   empty_inbox(consumer)
   if not call('ZSCORE', leases, consumer) then
     call('HDEL', base .. 'versions', consumer)
@@ -33,7 +30,13 @@ for _, consumer in ipairs(older_than(departed, now - 3600 * SECOND, 100)) do
   call('ZREM', departed, consumer)
 end
 
-if (promote() or math.huge) < now + HORIZON then
+-- A mark whose job had already ended is dropped once no list could still hold that job.
+if call('EXISTS', ready, priorities, base .. 'suspect') == 0 then
+  call('ZREMRANGEBYSCORE', cancelled, '-inf', now - 3600 * SECOND)
+end
+
+local paused = call('EXISTS', base .. 'paused') == 1
+if promote() < now + HORIZON or (not paused and call('EXISTS', priorities) == 1) then
   wake()
 end
 
@@ -42,8 +45,9 @@ if lapsed > 0 then
   call('ZREMRANGEBYRANK', base .. 'once', 0, math.min(lapsed, 10000) - 1)
 end
 if dead_ttl > 0 then
-  for _, id in ipairs(older_than(dead, now - dead_ttl, MOST_JOBS)) do
-    exhume(id)
+  for _, id in ipairs(up_to(dead, now - dead_ttl, MOST_JOBS)) do
+    discard(id)
   end
 end
-return { older_than(leases, now, 100), call('LLEN', base .. 'suspect') }
+local suspects = paused and 0 or call('LLEN', base .. 'suspect')
+return { up_to(leases, now, 100), suspects, call('EXISTS', base .. 'outgoing') }

@@ -1,20 +1,21 @@
--- Stores jobs that go somewhere other than the back of `ready`, unless this is a resend.
+-- Takes in jobs that go somewhere other than the back of `ready`, unless this is a resend.
 -- KEYS: base, ready. ARGV: producer, sequence number, seconds to remember it, then
 -- (Route as JSON or '', job) for each.
--- Reply: nil.
--- needs: sequence, place
+-- Reply: JSON, {position from 1: id} for the jobs that were merged into waiting ones; or nil.
+-- needs: sequence, accept
 
-local once = base .. 'once'
-local ONCE_FOR = 30 * 86400 * SECOND -- unless release.lua shortens it
+local last_reply = base .. 'sent:' .. ARGV[1] .. ':merged'
 
 unless_repeated(function()
+  local merged = {}
   for i = 4, #ARGV, 2 do
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
-    if not (route.once and call('ZSCORE', once, route.id)) then
-      place(route, ARGV[i + 1])
-    end
-    if route.once then
-      call('ZADD', once, now + ONCE_FOR, route.id)
-    end
+    merged[string.format('%d', i / 2 - 1)] = accept(route, ARGV[i + 1])
+  end
+  if next(merged) then
+    call('SET', last_reply, cjson.encode(merged), 'EX', ARGV[3])
+  else
+    call('DEL', last_reply)
   end
 end)
+return call('GET', last_reply)

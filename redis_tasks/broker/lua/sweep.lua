@@ -19,7 +19,7 @@ if call('EXISTS', processing) == 0 then
   call('ZADD', base .. 'departed', now, consumer)
   call('ZREM', leases, consumer)
   call('HDEL', base .. 'workers', consumer)
-  if (earliest(scheduled) or math.huge) < now + HORIZON then
+  if next_due() < now + HORIZON then
     wake() -- it may have been the only one that was watching the time
   end
 end

@@ -20,3 +20,8 @@ end
 local function earliest(key)
   return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end
+
+-- The first members of a sorted set whose score is at most `limit`.
+local function up_to(key, limit, most)
+  return call('ZRANGEBYSCORE', key, '-inf', limit, 'LIMIT', 0, most)
+end

@@ -11,11 +11,20 @@ local function exhume(id)
     if call('EXISTS', dead .. ':of:' .. kind) == 0 then
       call('SREM', dead .. ':kinds', kind)
     end
-    for _, hash in ipairs({ ':jobs', ':errors', ':kind' }) do
+    for _, hash in ipairs({ ':jobs', ':errors', ':kind', ':farewells' }) do
       call('HDEL', dead .. hash, id)
     end
   end
   return call('ZREM', dead, id) == 1
+end
+
+-- Removes a dead job for good, and with it the steps that were waiting for it.
+local function discard(id)
+  for _, message in ipairs(cjson.decode(call('HGET', dead .. ':farewells', id) or '[]')) do
+    call('RPUSH', base .. 'outgoing', message)
+  end
+  call('UNLINK', base .. 'state:' .. id, base .. 'inputs:' .. id)
+  return exhume(id)
 end
 
 local buried = 0
@@ -29,5 +38,8 @@ local function bury(grave, body)
   call('SADD', dead .. ':kinds', grave.kind)
   call('HSET', dead .. ':kind', id, grave.kind)
   call('HSET', dead .. ':errors', id, grave.error)
+  if grave.farewells then
+    call('HSET', dead .. ':farewells', id, cjson.encode(grave.farewells))
+  end
   call('HSET', dead .. ':jobs', id, body)
 end

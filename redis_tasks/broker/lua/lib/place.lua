@@ -1,85 +1,75 @@
 -- Puts a job where its route says (see Route in messages.py).
--- needs: base
+-- needs: line, park, gate, track
 
-local parked, routes, scheduled = base .. 'parked', base .. 'routes', base .. 'scheduled'
-local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far
+local scheduled, cancelled, uniques = base .. 'scheduled', base .. 'cancelled', base .. 'unique'
 
--- Makes one blocked worker come for an exchange.
-local function wake()
-  if call('EXISTS', ready) == 0 and call('EXISTS', base .. 'leases') == 1 then
-    call('LPUSH', ready, WAKE)
-  end
+local function with_time(body, field, time)
+  return string.sub(body, 1, -2) .. string.format(',"%s":%.0f}', field, time / 1000)
 end
 
-local function put_first(body)
-  if call('LINDEX', ready, -1) == WAKE then
-    call('LSET', ready, -1, body)
-  else
-    call('RPUSH', ready, body)
-  end
+local function doom(_, body)
+  enqueue({ priority = DOOMED }, body)
 end
 
--- Makes a job that is due available to workers.
-local function enqueue(route, body)
-  if route.suspect then
-    call('LPUSH', base .. 'suspect', body)
-  elseif route.front then
-    put_first(body)
-  else
-    call('LPUSH', ready, body)
+-- The job's time has come. Returns whether it is parked.
+local function release(route, body)
+  if route.gate then
+    return enter_gate(route, body)
   end
+  enqueue(route, body)
+  return false
 end
 
 local placed = 0
 
+-- Returns whether the job is parked.
 local function place(route, body)
+  if route.id and call('ZSCORE', cancelled, route.id) then
+    return doom(route, body)
+  end
+  if route.track then
+    record_waiting(route.id)
+  end
+  if route.unique then
+    call('HSETNX', uniques, route.unique, route.id)
+  end
   if route.expires then
-    local deadline = string.format('%.0f', (now + route.expires) / 1000)
-    body = string.sub(body, 1, -2) .. ',"expires":' .. deadline .. '}'
+    body = with_time(body, 'expires', now + route.expires)
   end
   placed = placed + 1 -- keeps jobs with one delay in order
   local due = route.due or (route.delay and now + route.delay + placed)
   if not due or due <= now then
-    return enqueue(route, body)
+    return release(route, body)
   end
   local first = earliest(scheduled)
-  call('HSET', parked, route.id, body)
+  park({ id = route.id, priority = route.priority, gate = route.gate }, body)
   call('ZADD', scheduled, due, route.id)
   if due < now + HORIZON and (not first or due < first) then
     wake()
   end
+  return true
 end
 
--- Moves the scheduled jobs that are due. Returns when the next one is, or nil.
+local function next_due()
+  return math.min(earliest(scheduled) or math.huge, earliest(gates_due) or math.huge)
+end
+
+-- Moves on whatever was waiting for this moment. Returns when the next thing is due.
 local function promote()
-  local first = earliest(scheduled)
-  if not first or first > now then
+  local first = next_due()
+  if first > now then
     return first
   end
   local bytes = 0
-  for _, id in ipairs(call('ZRANGEBYSCORE', scheduled, '-inf', now, 'LIMIT', 0, MOST_JOBS)) do
-    local body = call('HGET', parked, id)
-    if body then
-      enqueue({}, body)
-      call('HDEL', parked, id)
-      bytes = bytes + #body
-    end
-    call('ZREM', scheduled, id)
-    if bytes >= MOST_BYTES then
-      break
+  for _, id in ipairs(up_to(scheduled, now, MOST_JOBS)) do
+    if bytes < MOST_BYTES then
+      bytes = bytes + unpark(id, release)
+      call('ZREM', scheduled, id)
     end
   end
-  return earliest(scheduled)
-end
-
--- Returns what a blocked wait has landed to the front of the queue.
-local function empty_inbox(consumer)
-  local inbox = base .. 'inbox:' .. consumer
-  local landed = call('LRANGE', inbox, 0, -1)
-  for _, body in ipairs(landed) do
-    if body ~= WAKE then
-      put_first(body)
-    end
-    call('LPOP', inbox)
+  for _, name in ipairs(up_to(gates_due, now, 100)) do
+    call('ZREM', gates_due, name)
+    open_gate(name)
   end
+  return next_due()
 end

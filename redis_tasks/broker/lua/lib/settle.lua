@@ -3,7 +3,7 @@
 --   how many jobs are done at the head, how many at the tail, how many in between,
 --   the positions of those, and then (position, Step as JSON, new body or '') for each other job.
 -- Positions count from the first job that is left after the head.
--- needs: place, dead
+-- needs: finish, dead
 
 local consumer = ARGV[1]
 local processing, versions = base .. 'processing:' .. consumer, base .. 'versions'
@@ -19,10 +19,19 @@ local function correction()
 end
 
 local function apply(step, body)
+  if step.leave then
+    leave_gate(step.leave)
+  end
   if step.place then
     place(step.place, body)
   elseif step.bury then
     bury(step.bury, body)
+  end
+  if step.ending then
+    finish(step.ending, step.bury)
+  end
+  if step.leave then
+    open_gate(step.leave.gate.name)
   end
 end
 
@@ -40,7 +49,11 @@ local function settle(at)
   empty_inbox(consumer)
   for i = at + 3 + holes, #ARGV, 3 do
     local body = ARGV[i + 2]
-    apply(cjson.decode(ARGV[i + 1]), body ~= '' and body or call('LINDEX', processing, ARGV[i]))
+    local step = cjson.decode(ARGV[i + 1])
+    if body == '' and (step.place or step.bury) then
+      body = call('LINDEX', processing, ARGV[i])
+    end
+    apply(step, body)
     call('LSET', processing, ARGV[i], HOLE)
   end
   if #ARGV > at + 2 then

@@ -1,0 +1,17 @@
+-- Removes messages from `outgoing` that their queues now have, and reads the next ones.
+-- KEYS: base, ready. ARGV: those messages. Reply: the next messages.
+-- needs: base
+
+local outgoing = base .. 'outgoing'
+for _, message in ipairs(ARGV) do
+  call('LREM', outgoing, 1, message)
+end
+local page, bytes = {}, 0
+while #page < 200 and bytes < MOST_BYTES do
+  local message = call('LINDEX', outgoing, #page)
+  if not message then
+    break
+  end
+  page[#page + 1], bytes = message, bytes + #message
+end
+return page

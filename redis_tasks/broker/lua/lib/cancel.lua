@@ -1,0 +1,25 @@
+-- needs: place
+
+local blocked = base .. 'blocked'
+
+-- Marks a job as cancelled, wherever it is: a worker that meets the mark ends the job.
+-- Returns false if the job is known to have ended.
+local function cancel(id)
+  local status = call('HGET', record_of(id), 'status')
+  if (status and status ~= 'queued' and status ~= 'running') or call('ZSCORE', base .. 'dead', id) then
+    return false
+  end
+  call('ZADD', cancelled, now, id)
+  if status == 'queued' then
+    record_end(id, 'cancelled', '')
+  end
+  unpark(id, function(route, body)
+    doom(route, body)
+    call('ZREM', scheduled, id)
+    call('ZREM', blocked, id)
+    if route.gate and call('ZREM', gate_key('line', route.gate), id) == 1 then
+      open_gate(route.gate.name)
+    end
+  end)
+  return true
+end

@@ -1,0 +1,53 @@
+-- The lists that workers claim from: `ready`, one more for each priority in use, and `suspect`.
+-- needs: base
+
+local priorities = base .. 'priorities'
+local DOOMED = 1000 -- the priority of cancelled jobs, which a worker has only to end
+local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far
+
+-- Makes one blocked worker come for an exchange.
+local function wake()
+  if call('EXISTS', ready) == 0 and call('EXISTS', base .. 'leases') == 1 then
+    call('LPUSH', ready, WAKE)
+  end
+end
+
+local function list_at(priority)
+  return priority == 0 and ready or ready .. ':' .. priority
+end
+
+local function put_first(list, body)
+  if call('LINDEX', list, -1) == WAKE then
+    call('LSET', list, -1, body)
+  else
+    call('RPUSH', list, body)
+  end
+end
+
+-- Makes a job available to workers.
+local function enqueue(route, body)
+  if route.suspect then
+    return call('LPUSH', base .. 'suspect', body)
+  end
+  local priority = route.priority or 0
+  if priority ~= 0 then
+    call('ZADD', priorities, priority, priority)
+    wake()
+  end
+  if route.front then
+    put_first(list_at(priority), body)
+  else
+    call('LPUSH', list_at(priority), body)
+  end
+end
+
+-- Returns what a blocked wait has landed to the front of the queue.
+local function empty_inbox(consumer)
+  local inbox = base .. 'inbox:' .. consumer
+  for _, body in ipairs(call('LRANGE', inbox, 0, -1)) do
+    if body ~= WAKE then
+      put_first(ready, body)
+    end
+    call('LPOP', inbox)
+  end
+end

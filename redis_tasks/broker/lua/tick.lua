@@ -1,0 +1,14 @@
+-- Reads a schedule's last tick; or moves it on and sends that tick's job, if nobody else has.
+-- KEYS: base, ready. ARGV: the schedule's name, milliseconds to remember it; and, to fire, the
+-- last tick as the caller knows it, the new one, the job's Route as JSON, and the job.
+-- Reply: {now, the last tick}. A schedule that is new starts from now.
+-- needs: accept
+
+local key = base .. 'tick:' .. ARGV[1]
+local last = tonumber(call('GET', key)) or now
+if ARGV[3] and last == tonumber(ARGV[3]) then
+  accept(cjson.decode(ARGV[5]), ARGV[6])
+  last = tonumber(ARGV[4])
+end
+call('SET', key, last, 'PX', ARGV[2])
+return { now, last }

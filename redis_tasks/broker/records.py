@@ -1,0 +1,90 @@
+"""What Redis keeps about single jobs of one queue: status and result, cursor, steps and inputs."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from redis.exceptions import RedisError
+
+from redis_tasks.broker.keys import Keys
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.pool import Pool, Slot
+from redis_tasks.broker.scripts import script
+
+_PAGE = 500
+_BLOCK_MS = 300  # under the shortest socket timeout
+
+
+class Record(NamedTuple):
+    id: str
+    status: str
+    outcome: bytes | None
+    progress: bytes | None
+
+
+class Records:
+    def __init__(self, pool: Pool, keys: Keys, link: Callable[[], Link]) -> None:
+        self._pool, self._keys, self._link = pool, keys, link
+        self._lock = threading.Lock()
+        self._watchers: dict[str, set[Callable[[], None]]] = {}
+        self._listening = False
+
+    def follow(self, job_id: str, watched: bool = False) -> Record | None:
+        if reply := self._pool.attempt(Slot.run, script("follow"), self._keys, job_id, int(watched)):
+            return Record(reply[0].decode(), reply[1].decode(), *reply[2:])
+        return None
+
+    def save(self, consumer: str, body: bytes, name: str, field: str, value: bytes) -> bool:
+        """Set a field of the hash `name`, unless the job is no longer this consumer's."""
+        args = consumer, body, name, field, value
+        return bool(self._pool.attempt(Slot.run, script("save"), self._keys, *args))
+
+    def load(self, name: str, field: str) -> bytes | None:
+        value: bytes | None = self._call("HGET", self._keys(name), field)
+        return value
+
+    def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
+        for first in range(1, count + 1, _PAGE):
+            positions = range(first, min(first + _PAGE, count + 1))
+            yield from self._call("HMGET", self._keys(f"inputs:{job_id}"), *positions)
+
+    @contextmanager
+    def watching(self, job_id: str, ended: Callable[[], None]) -> Iterator[None]:
+        """Call `ended` when the job may have ended. All callers share one blocked connection."""
+        with self._lock:
+            self._watchers.setdefault(job_id, set()).add(ended)
+            if not self._listening:
+                self._listening = True
+                threading.Thread(target=self._listen, name="results", daemon=True).start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._watchers[job_id].discard(ended)
+                if not self._watchers[job_id]:
+                    del self._watchers[job_id]
+
+    def _listen(self) -> None:
+        link, stream, position = self._link(), self._keys("ended"), b"0"
+        while True:
+            started, ids = time.monotonic(), []
+            try:
+                command = (b"XREAD", b"BLOCK", _BLOCK_MS, b"STREAMS", stream, position)
+                for position, (_, job_id) in (link.call(stream, command) or [(b"", [])])[0][1]:  # noqa: B007
+                    ids.append(job_id.decode())
+            except RedisError:
+                position = b"0"
+            with self._lock:
+                for job_id in ids:
+                    for ended in self._watchers.get(job_id, ()):
+                        ended()
+                if not (self._watchers or ids):
+                    self._listening = False
+                    return link.close()
+            if not ids:
+                time.sleep(max(0.0, started + 0.1 - time.monotonic()))
+
+    def _call(self, *command: Any) -> Any:
+        return self._pool.attempt(Slot.call, self._keys.base, command)
