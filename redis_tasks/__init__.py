@@ -5,31 +5,44 @@ from redis_tasks.errors import (
     Cancelled,
     ConfigurationError,
     InvalidArguments,
+    JobFailed,
     JobTimeout,
+    NotTracked,
     Retry,
     Snooze,
 )
 from redis_tasks.integration import configure
-from redis_tasks.job import Job
+from redis_tasks.job import Job, Progress, Status, get_job
+from redis_tasks.outcomes import Failure
 from redis_tasks.running import RunningJob, current_job
 from redis_tasks.sending import Call, enqueue_many
 from redis_tasks.task import Task, send, task
+from redis_tasks.workflows import Workflow, chain, group
 
 __all__ = [
     "BrokerUnavailable",
     "Call",
     "Cancelled",
     "ConfigurationError",
+    "Failure",
     "InvalidArguments",
     "Job",
+    "JobFailed",
     "JobTimeout",
+    "NotTracked",
+    "Progress",
     "Retry",
     "RunningJob",
     "Snooze",
+    "Status",
     "Task",
+    "Workflow",
+    "chain",
     "configure",
     "current_job",
     "enqueue_many",
+    "get_job",
+    "group",
     "send",
     "task",
 ]

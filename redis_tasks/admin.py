@@ -13,10 +13,11 @@ from redis_tasks.arguments import show
 from redis_tasks.broker.inventory import Inventory, Stored
 from redis_tasks.broker.messages import Parcel, Route
 from redis_tasks.broker.producer import batches
-from redis_tasks.envelope import NO_PAST, Envelope, Error, amend, now_ms
+from redis_tasks.envelope import NO_CONTROL, NO_PAST, Envelope, Error, Past, amend, now_ms
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import current
-from redis_tasks.task import registry
+from redis_tasks.job import get_job
+from redis_tasks.registry import registry
 
 STATES = ("ready", "scheduled", "running", "dead")
 _BATCH = 200
@@ -54,14 +55,14 @@ def status() -> dict[str, Any]:
         processes = [msgspec.json.decode(description) for description in counts.workers]
         for process in processes:
             _merge_process(workers, process, queue)
-        due = _read(counts.oldest).at if counts.oldest else 0
+        due = min(filter(None, (_read(head).at for head in counts.heads)), default=0)
         report[queue] = {
             "ready": counts.ready,
             "scheduled": counts.scheduled,
             "running": counts.running,
             "dead": counts.dead,
             "latency": round(max(0.0, counts.now / 1e6 - due / 1e3), 3) if due else 0.0,
-            "paused": False,
+            "paused": bool(counts.paused),
             "workers": len({process["id"] for process in processes}),
         }
     return {"queues": report, "workers": list(workers.values())}
@@ -105,6 +106,20 @@ def delete(
 ) -> int:
     """Delete dead jobs for good: those named, or `all` that match."""
     return _apply(_delete, _dead(ids, all, queue, task, error), progress)
+
+
+def cancel(job_id: str) -> bool:
+    """Cancel a job in any state. False if it is known to have ended."""
+    return get_job(job_id).cancel()
+
+
+def pause(queue: str) -> None:
+    """Workers start no more of the queue's jobs. It still takes new ones."""
+    current().broker.inventory(*_queues_named(queue or " ")).set_paused(True)
+
+
+def resume(queue: str) -> None:
+    current().broker.inventory(*_queues_named(queue or " ")).set_paused(False)
 
 
 def _merge_process(workers: dict[str, dict[str, Any]], process: dict[str, Any], queue: str) -> None:
@@ -203,9 +218,10 @@ def _apply(
 
 def _revive(inventory: Inventory, parcels: list[Parcel]) -> int:
     for parcel in parcels:
-        parcel.route = Route(parcel.id)
-        if _read(parcel.body).id:
-            parcel.body = amend(parcel.body, past=None, expires=None, at=now_ms())
+        job = _read(parcel.body)
+        parcel.route = Route.under(job.control or NO_CONTROL, parcel.id)
+        if job.id:  # it may have a cursor and steps to resume from
+            parcel.body = amend(parcel.body, past=Past(started=True), expires=None, at=now_ms())
     return inventory.revive(parcels)
 
 

@@ -38,6 +38,43 @@ class Past(Struct, omit_defaults=True, frozen=True):
     errors: tuple[Error, ...] = ()
 
 
+class Gate(Struct, omit_defaults=True, frozen=True):
+    """Limits that jobs share: `most` at once, and `rate` starts in `window` milliseconds."""
+
+    name: str
+    most: int | None = None
+    rate: int | None = None
+    window: int | None = None
+
+
+class Successor(Struct, frozen=True, array_like=True):
+    """A later step of a workflow, which gets this job's result at `position`, from 1."""
+
+    id: str
+    position: int
+
+
+class Alarm(Struct, frozen=True):
+    """The job that reports a failure. All steps of a workflow share its id, so it is sent once."""
+
+    task: str
+    id: str
+
+
+class Control(Struct, omit_defaults=True, frozen=True):
+    """What any worker must do for the job, whether or not it knows the task."""
+
+    priority: int = 0
+    ttl: int | None = None  # track it, and keep the record for this many milliseconds
+    unique: str | None = None
+    gate: Gate | None = None
+    successors: tuple[Successor, ...] = ()
+    inputs: int = 0  # how many results of earlier steps it gets...
+    gathers: bool = False  # ...as a list
+    alarms: tuple[Alarm, ...] = ()
+    is_alarm: bool = False
+
+
 class Envelope(Struct, omit_defaults=True, frozen=True, gc=False):
     task: str
     args: Raw = Raw(b"{}")
@@ -48,6 +85,7 @@ class Envelope(Struct, omit_defaults=True, frozen=True, gc=False):
     overrides: Overrides | None = None
     expires: int | None = None  # by Redis's clock; written as the job is stored
     past: Past | None = None
+    control: Control | None = None
 
 
 class _Preamble(Struct):
@@ -64,6 +102,7 @@ class Unreadable(ValueError):
 
 
 NO_PAST = Past()
+NO_CONTROL = Control()
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Envelope).decode
 
@@ -108,3 +147,7 @@ def random_token() -> str:
 def new_id(queue: str) -> str:
     """An id names its queue, so that the job can be found from the id alone."""
     return f"{queue}.{random_token()}"
+
+
+def queue_of(job_id: str) -> str:
+    return job_id.rpartition(".")[0]

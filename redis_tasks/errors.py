@@ -17,6 +17,21 @@ class BrokerUnavailable(ConnectionError):
     """Redis can't be reached, or refuses the work."""
 
 
+class NotTracked(LookupError):
+    """There is no record of the job's status, progress or result."""
+
+
+class JobFailed(Exception):
+    """The job ended without a result. `type` is the name of its exception's class."""
+
+    def __init__(self, type: str, message: str) -> None:
+        super().__init__(type, message)
+        self.type, self.message = type, message
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}".removesuffix(": ")
+
+
 class Retry(Exception):
     """Raise in a task to run it again. Spends an attempt; without `countdown`, backs off."""
 

@@ -2,26 +2,37 @@
 
 import importlib
 import os
+import pkgutil
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from redis_tasks.broker import Broker
 from redis_tasks.broker.messages import Parcel
+from redis_tasks.broker.records import JobRecords
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.options import Options
 from redis_tasks.settings import Settings, read_settings
 
 T = TypeVar("T")
 A = TypeVar("A")
 
+Deliver = Callable[[Sequence[Parcel]], None]
+_HOOKS = ("before_send", "around_run", "on_start", "on_stop")
+
+
+class StandIn(Protocol):
+    """Takes the place of Redis, for every app in the process, during a test."""
+
+    def broker_for(self, integration: "Integration") -> Broker: ...
+    def intercept_for(self, integration: "Integration") -> Deliver: ...
+
 
 class Integration:
     def __init__(self, config: Any = None) -> None:
         self._config = config or {}
-        # Set by `EAGER` and the test helpers, which take jobs in place of the broker.
-        self.intercept: Callable[[Sequence[Parcel]], None] | None = None
         _all.add(self)
 
     @cached_property
@@ -30,10 +41,32 @@ class Integration:
 
     @cached_property
     def broker(self) -> Broker:
-        return Broker(self.settings)
+        return _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
+
+    @cached_property
+    def intercept(self) -> Deliver | None:
+        """What takes the jobs in a test or under `EAGER`, where they run in this process."""
+        if _stand_in:
+            return _stand_in.intercept_for(self)
+        if self.settings.eager:
+            from redis_tasks.eager import Eager
+
+            return Eager(self)
+        return None
+
+    @cached_property
+    def hooks(self) -> dict[str, list[Callable[..., Any]]]:
+        """The methods of `MIDDLEWARE`, by name."""
+        made = list(map(_load_middleware, self.settings.middleware))
+        return {hook: [getattr(m, hook) for m in made if hasattr(m, hook)] for hook in _HOOKS}
+
+    def records(self, queue: str) -> JobRecords:
+        eager = self.intercept
+        return eager if isinstance(eager, JobRecords) else self.broker.records(queue)
 
     def forget_settings(self) -> None:
-        vars(self).pop("settings", None)
+        for name in ("settings", "intercept", "hooks"):
+            vars(self).pop(name, None)
         if broker := vars(self).pop("broker", None):
             broker.pool.close()
 
@@ -46,6 +79,10 @@ class Integration:
     def here(self) -> "Integration":
         """The integration for the calling code, where one process can hold several apps."""
         return self
+
+    def timezone(self) -> str:
+        """The zone of schedules that name none."""
+        return "UTC"
 
     def import_tasks(self) -> None:
         for module in self.settings.imports:
@@ -66,6 +103,14 @@ class Integration:
 
     def deliver(self, parcels: Sequence[Parcel]) -> None:
         (self.intercept or self.broker.producer.send)(parcels)
+
+    def after_commit(self, action: Callable[[], None]) -> bool:
+        """Keep `action` for the commit of the caller's transaction. False if there is none."""
+        return False
+
+    def is_uncommitted(self, job_id: str) -> bool:
+        """Whether the job is waiting for the caller's own transaction."""
+        return False
 
     async def offload(self, call: Callable[[], T]) -> T:
         """Run blocking code for a coroutine, where it sees that coroutine's transaction."""
@@ -90,6 +135,16 @@ class Integration:
         return ()
 
 
+def _load_middleware(path: str) -> object:
+    try:
+        found = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigurationError(f"MIDDLEWARE: can't import {path}: {error}") from error
+    if not any(hasattr(found, hook) for hook in _HOOKS):
+        raise ConfigurationError(f"MIDDLEWARE: {path} has none of {', '.join(_HOOKS)}")
+    return found() if isinstance(found, type) else found
+
+
 def _forget_connections() -> None:
     for integration in _all:
         vars(integration).pop("broker", None)
@@ -97,6 +152,7 @@ def _forget_connections() -> None:
 
 _all: "weakref.WeakSet[Integration]" = weakref.WeakSet()
 _active = Integration()
+_stand_in: StandIn | None = None
 os.register_at_fork(after_in_child=_forget_connections)
 
 
@@ -108,6 +164,15 @@ def activate(integration: Integration) -> Integration:
     """Make this the process's integration. Returns the one that it replaces."""
     global _active
     previous, _active = _active, integration
+    return previous
+
+
+def substitute(stand_in: StandIn | None) -> StandIn | None:
+    """Returns the stand-in that this one replaces."""
+    global _stand_in
+    previous, _stand_in = _stand_in, stand_in
+    for integration in _all:
+        integration.forget_settings()
     return previous
 
 

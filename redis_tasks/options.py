@@ -1,15 +1,27 @@
 """The options of `@task` and `using()`, and the checks that make mistakes fail early."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
+from zoneinfo import ZoneInfo
 
-from redis_tasks import values
+from redis_tasks import timetable, values
 from redis_tasks.errors import ConfigurationError
 
 Duration = float | timedelta
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
+
+_RATE = re.compile(r"(\d{1,9})\s*/\s*(\d{0,4})\s*(s|m|h|d|(?:sec|second|min|minute|hr|hour|day)s?)")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+class Named(Protocol):
+    """A task."""
+
+    name: str
 
 
 class _SharedOptions(TypedDict, total=False):
@@ -17,6 +29,9 @@ class _SharedOptions(TypedDict, total=False):
     retries: int
     timeout: Duration | None
     expires: Duration | None
+    priority: int
+    result_ttl: Duration | None
+    key: str | None
 
 
 class TaskOptions(_SharedOptions, total=False):
@@ -26,6 +41,14 @@ class TaskOptions(_SharedOptions, total=False):
     backoff: Duration | Callable[[int], Duration]
     throws: Exceptions
     validate: bool
+    on_failure: Named | str | None
+    unique: bool
+    debounce: Duration | None
+    rate_limit: str | None
+    concurrency: int | None
+    cron: str | None
+    timezone: str | ZoneInfo | None
+    every: Duration | None
 
 
 class SendOptions(_SharedOptions, total=False):
@@ -50,6 +73,17 @@ class Options:
     timeout: float | None = 600.0
     expires: float | None = None
     validate: bool = True
+    on_failure: str | None = None
+    priority: int = 0
+    result_ttl: float | None = None
+    unique: bool = False
+    debounce: float | None = None
+    rate_limit: tuple[int, float] | None = None  # starts, and seconds
+    concurrency: int | None = None
+    key: str | None = None
+    cron: str | None = None
+    timezone: ZoneInfo | None = None
+    every: float | None = None
     countdown: float | None = None
     eta: datetime | None = None
     meta: dict[str, Any] | None = None
@@ -59,8 +93,34 @@ class Options:
     def __post_init__(self) -> None:
         if self.countdown is not None and self.eta is not None:
             raise ValueError("give countdown or eta, not both")
-        if self.expires and (self.countdown or 0) >= self.expires:
-            raise ValueError("the job would expire before its countdown ends; raise expires")
+        if self.expires and (self.countdown or self.debounce or 0) >= self.expires:
+            wait = "debounce" if self.debounce else "countdown"
+            raise ValueError(f"the job would expire before its {wait} ends; raise expires")
+        if self.debounce and self.unique:
+            raise ValueError("unique keeps the first call and debounce the last: choose one")
+        if self.debounce and (self.countdown or self.eta or self.cron or self.every):
+            raise ValueError("debounce decides when the job runs: drop countdown, eta, cron, every")
+        if self.cron and self.every:
+            raise ValueError("give cron or every, not both")
+
+    @property
+    def merges(self) -> bool:
+        return bool(self.unique or self.debounce)
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.rate_limit or self.concurrency)
+
+    def check_complete(self) -> None:
+        """For options that are useless without others, which `TASK_DEFAULTS` may give."""
+        if self.retry_on and not self.retries:
+            raise ValueError("retry_on has no effect without retries")
+        if self.key and not (self.merges or self.is_limited):
+            raise ValueError(
+                "key has no effect without unique, debounce, rate_limit or concurrency"
+            )
+        if self.timezone and not self.cron:
+            raise ValueError("timezone has no effect without cron")
 
 
 def _exception_class(value: Any) -> type[BaseException]:
@@ -75,6 +135,27 @@ def _aware_datetime(value: Any) -> datetime:
     return value
 
 
+def task_name(value: Any) -> str:
+    if isinstance(value, str):
+        return values.text(value)
+    if not hasattr(value, "prepare"):
+        raise ValueError(f"expected a @task or its name, got {value!r}")
+    try:
+        inspect.signature(value.function).bind("the failure")
+    except TypeError:
+        raise ValueError(f"{value.name} must take one argument, the Failure") from None
+    return str(value.name)
+
+
+def _rate(value: Any) -> tuple[int, float]:
+    found = _RATE.fullmatch(str(value).strip().lower())
+    if not (found and int(found[1]) and int(found[2] or 1)):
+        raise ValueError(
+            f'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", got {value!r}'
+        )
+    return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
+
+
 _READERS: dict[str, values.Reader[Any]] = {
     "name": values.text,
     "aliases": values.several(values.text),
@@ -86,6 +167,17 @@ _READERS: dict[str, values.Reader[Any]] = {
     "timeout": values.optional(values.seconds()),
     "expires": values.optional(values.seconds()),
     "validate": values.switch,
+    "on_failure": values.optional(task_name),
+    "priority": values.integer(-100, 100),
+    "result_ttl": values.optional(values.seconds()),
+    "unique": values.switch,
+    "debounce": values.optional(values.seconds()),
+    "rate_limit": values.optional(_rate),
+    "concurrency": values.optional(values.integer(1, 10**9)),
+    "key": values.optional(values.text),
+    "cron": values.optional(timetable.cron),
+    "timezone": values.optional(timetable.zone),
+    "every": values.optional(values.seconds(0.01)),
     "countdown": values.optional(values.wait),
     "eta": values.optional(_aware_datetime),
     "meta": values.optional(values.mapping),
@@ -94,7 +186,26 @@ _READERS: dict[str, values.Reader[Any]] = {
 }
 TASK_READERS = {name: _READERS[name] for name in TaskOptions.__annotations__}
 SEND_READERS = {name: _READERS[name] for name in SendOptions.__annotations__}
-DEFAULT_READERS = {n: reader for n, reader in TASK_READERS.items() if n not in ("name", "aliases")}
+_PER_TASK = ("name", "aliases", "key", "cron", "every")
+DEFAULT_READERS = {name: read for name, read in TASK_READERS.items() if name not in _PER_TASK}
+_ENTRY_READERS = {
+    name: _READERS[name] for name in (*_SharedOptions.__annotations__, "cron", "every", "timezone")
+} | {"task": values.text, "args": values.mapping}
+
+
+def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
+    """The `SCHEDULE` setting."""
+    entries = {}
+    for name, written in values.mapping(given).items():
+        try:
+            entry = entries[name] = values.read_all(written, _ENTRY_READERS)
+            if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
+                raise ValueError('expected "task", and either "cron" or "every"')
+            if entry.get("timezone") and not entry.get("cron"):
+                raise ValueError("timezone has no effect without cron")
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    return entries
 
 
 def read_options(

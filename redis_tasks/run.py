@@ -6,9 +6,11 @@ from typing import Any
 
 from redis_tasks.arguments import Arguments
 from redis_tasks.broker.consumer import Claim
-from redis_tasks.envelope import NO_PAST, Envelope, Past
+from redis_tasks.envelope import NO_CONTROL, NO_PAST, Control, Envelope, Past
 from redis_tasks.errors import Interrupt, InvalidArguments
+from redis_tasks.integration import Integration
 from redis_tasks.options import Options
+from redis_tasks.outcomes import read_failure
 from redis_tasks.task import Task
 
 BLANK = Envelope("")
@@ -19,19 +21,40 @@ class Misfit(Exception):
     """This code can't run the job, though an older or newer release might."""
 
 
+class Host:
+    """Where the jobs of one queue are being run."""
+
+    def __init__(self, integration: Integration, queue: str, name: str) -> None:
+        self.integration, self.queue, self.name = integration, queue, name
+        self.stopping = False
+
+    def restart_timeout(self, run: "Run") -> None:
+        """Only a worker has deadlines."""
+
+
 class Run(Claim):
     queue: str = ""
+    host: Any = None
+    claimed_at: int = 0  # by Redis's clock, in milliseconds
+    elapsed: float = -1.0  # negative: it certainly didn't start
+    lost: bool = False  # another worker has it now
+    state: dict[str, Any] | None = None  # what it has read of its cursor and steps
     job: Envelope = BLANK
     task: Task[..., Any, Any] | None = None
     options: Options = _DEFAULTS
     returned: bool = False
     succeeded: bool = False
+    failed: bool = False
     result: Any = None
     interrupt: type[Interrupt] | None = None
 
     @property
     def past(self) -> Past:
         return self.job.past or NO_PAST
+
+    @property
+    def control(self) -> Control:
+        return self.job.control or NO_CONTROL
 
     @property
     def retries(self) -> int:
@@ -55,6 +78,8 @@ active_run: ContextVar[Run | None] = ContextVar("redis_tasks.run", default=None)
 
 def _arguments(run: Run, task: Task[..., Any, Any]) -> Arguments:
     try:
+        if (control := run.job.control) and control.is_alarm:
+            return (read_failure(run.job.args),), {}
         return task.signature.decode(run.job.args, b'"$' in run.body)
     except InvalidArguments as error:
         raise Misfit(str(error)) from None

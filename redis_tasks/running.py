@@ -1,13 +1,24 @@
 """`current_job()`: what a task can know about, and ask of, the job that it is running."""
 
-from typing import Any
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, ParamSpec, TypeVar, cast
 
+from redis_tasks import outcomes, values
 from redis_tasks.arguments import show
+from redis_tasks.envelope import encode
+from redis_tasks.errors import BrokerUnavailable, HandBack, InvalidArguments
 from redis_tasks.run import Run, active_run
+from redis_tasks.savepoints import Savepoints
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class RunningJob:
-    """Falsy in a plain call of the task."""
+    """Falsy in a plain call of the task, where its methods work but save nothing."""
 
     def __init__(self, run: Run | None) -> None:
         self._live = run is not None
@@ -33,8 +44,7 @@ class RunningJob:
 
     @property
     def args(self) -> dict[str, Any]:
-        task = self._run.task
-        return task.signature.load(self._run.job.args) if task else {}
+        return outcomes.read_args(self._run.job.task, self._run.job.args)
 
     @property
     def meta(self) -> dict[str, Any]:
@@ -47,6 +57,84 @@ class RunningJob:
     @property
     def is_last_attempt(self) -> bool:
         return self.attempt > self._run.retries
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the worker wants the job back: it is stopping, or has lost its lease."""
+        return self._live and (self._run.host.stopping or self._run.lost)
+
+    @property
+    def previous(self) -> Any:
+        """In a workflow, the result of the step before; after a group, the list of results."""
+        return Savepoints(self._run).previous() if self._live else None
+
+    @property
+    def cursor(self) -> Any:
+        """What the last checkpoint saved, or None."""
+        return Savepoints(self._run).cursor() if self._live else None
+
+    def checkpoint(self, cursor: Any) -> None:
+        """Save how far the job has come. On a deploy, hands it back to resume from here."""
+        if self._live:
+            savepoints = Savepoints(self._run)
+            self._run.host.restart_timeout(self._run)
+            if savepoints.save("cursor", savepoints.write(cursor, "the cursor")) and self.stopping:
+                raise HandBack
+
+    async def acheckpoint(self, cursor: Any) -> None:
+        await self._offload(partial(self.checkpoint, cursor))
+
+    def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call the function, unless this job has saved a result under `name`: then return that."""
+        if inspect.iscoroutinefunction(function) or getattr(function, "is_async", False):
+            return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
+        saved = self._saved_step(name)
+        result: T = outcomes.read_result(saved) if saved else function(*args, **kwargs)
+        if not saved:
+            self._save_step(name, result)
+        return result
+
+    async def astep(
+        self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        saved = await self._offload(partial(self._saved_step, name))
+        result: T = outcomes.read_result(saved) if saved else await function(*args, **kwargs)
+        if not saved:
+            await self._offload(partial(self._save_step, name, result))
+        return result
+
+    def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
+        """Tell `job.progress()` how far a tracked job is. Never fails the job for want of Redis."""
+        if not isinstance(done, int | float) or not isinstance(total, int | float | None):
+            raise InvalidArguments(f"report(): expected numbers, got {done!r} and {total!r}.")
+        run = self._run
+        if self._live and run.control.ttl and not run.lost:
+            written = encode([done, total, str(message)[:1000].encode(errors="replace").decode()])
+            with suppress(BrokerUnavailable):
+                records = run.host.integration.records(run.queue)
+                records.save(run.host.name, run.claimed_at, f"job:{self.id}", "progress", written)
+
+    async def areport(self, done: float = 0, total: float | None = None, message: str = "") -> None:
+        await self._offload(partial(self.report, done, total, message))
+
+    def _saved_step(self, name: str) -> bytes | None:
+        try:
+            values.text(name)
+        except ValueError as error:
+            raise InvalidArguments(f"step(): the first argument is its name: {error}.") from None
+        return Savepoints(self._run).load(f"step:{name}") if self._live else None
+
+    def _save_step(self, name: str, result: Any) -> None:
+        if self._live:
+            savepoints = Savepoints(self._run)
+            written = savepoints.write(None, "")
+            try:
+                written = savepoints.write(result, f"the result of step {name!r}")
+            finally:  # it has run, and mustn't run again even if its result is refused
+                savepoints.save(f"step:{name}", written)
+
+    async def _offload(self, call: Callable[[], T]) -> T:
+        return cast(T, await self._run.host.integration.offload(call)) if self._live else call()
 
 
 def current_job() -> RunningJob:

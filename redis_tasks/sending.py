@@ -1,18 +1,22 @@
 """From a checked call to a job in Redis."""
 
+import math
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from redis_tasks.arguments import encode_values
 from redis_tasks.broker.messages import Parcel, Route, microseconds
 from redis_tasks.codec import pack
 from redis_tasks.envelope import (
     FORMAT_VERSION,
+    NO_CONTROL,
     NO_META,
+    Control,
     Envelope,
     Overrides,
     encode,
@@ -22,7 +26,11 @@ from redis_tasks.envelope import (
 from redis_tasks.errors import InvalidArguments
 from redis_tasks.integration import Integration
 from redis_tasks.job import Job
+from redis_tasks.limits import limits_for
 from redis_tasks.options import combine
+
+if TYPE_CHECKING:
+    from redis_tasks.task import Task
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -36,42 +44,77 @@ class Plan:
         self,
         integration: Integration,
         task: str,
-        declared: Mapping[str, Any],
         using: dict[str, Any],
+        known: "Task[..., Any, Any] | None" = None,
     ) -> None:
         self.integration, self.settings, self.task = integration, integration.settings, task
-        self.options = options = combine(task, {**self.settings.task_defaults, **declared, **using})
+        usual = {**self.settings.task_defaults, **(known.declared if known else {})}
+        self.options = options = combine(task, usual | using)
+        self.limits = limits_for(task, options, usual.get("queue", "default"), known)
         self._overrides = None
         if using.keys() & Overrides.__struct_fields__:
             given = {name: using[name] or 0 for name in using.keys() & Overrides.__struct_fields__}
             self._overrides = Overrides(**given)
-        self._meta, self.room = NO_META, self.settings.max_payload
-        if options.meta:
-            self._meta = Raw(encode_plain(f"{task}.using", options.meta, self.room))
-            self.room -= len(self._meta)
-        self._route: dict[str, Any] = {}
-        if options.countdown:
-            self._route["delay"] = microseconds(options.countdown)
+        self._meta = self._encode_meta(options.meta)
+        self.room = self.settings.max_payload - (len(self._meta) if options.meta else 0)
+        self._hooks = integration.hooks["before_send"]
+        self._timing: dict[str, Any] = {}
+        if wait := options.countdown or options.debounce:
+            self._timing["delay"] = microseconds(wait)
         if options.eta:
-            self._route["due"] = (options.eta - _EPOCH) // timedelta(microseconds=1)
+            self._timing["due"] = (options.eta - _EPOCH) // timedelta(microseconds=1)
         if options.expires:
-            self._route["expires"] = microseconds(options.expires)
+            self._timing["expires"] = microseconds(options.expires)
+        ttl = math.ceil(options.result_ttl * 1000) if options.result_ttl else None
+        self._control = Control(options.priority, ttl)
+        self.tracked = bool(ttl)
+        self._plain = not (self._timing or self._hooks or self.limits or options.priority or ttl)
 
     def parcel(self, args: bytes, now: int) -> Parcel:
         queue = self.options.queue
-        job_id, route = new_id(queue), None
-        if self._route:
-            route = Route(job_id, **self._route)
-            now = max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
+        job_id = new_id(queue)
+        if not self._plain:
+            return self.routed(args, now, job_id)
         job = Envelope(
             self.task, Raw(args), job_id, FORMAT_VERSION, now, self._meta, self._overrides
         )
-        return Parcel(queue, job_id, encode(job), route)
+        return Parcel(queue, job_id, encode(job))
+
+    def routed(self, args: bytes, now: int, job_id: str, after: int = 0, **more: Any) -> Parcel:
+        """A job that first waits for `after` inputs, with `more` in its `Control`."""
+        options, control, meta = self.options, self._control, self._meta
+        if self.limits:
+            more = self.limits.scope(args) | more
+        if more:
+            control = replace(control, **more)
+        if self._hooks:
+            added = dict(options.meta or {})
+            for hook in self._hooks:
+                hook(self.task, options.queue, added)
+            meta = self._encode_meta(added)
+        route = Route.under(control, job_id, after=after, unique=control.unique, **self._timing)
+        route.replace = bool(options.debounce)
+        due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
+        job = Envelope(
+            self.task,
+            Raw(args),
+            job_id,
+            FORMAT_VERSION,
+            due,
+            meta,
+            self._overrides,
+            control=None if control == NO_CONTROL else control,
+        )
+        return Parcel(options.queue, job_id, encode(job), route)
+
+    def _encode_meta(self, meta: Mapping[str, Any] | None) -> Raw:
+        limit = self.settings.max_payload
+        return Raw(encode_plain(f"{self.task}.using", meta, limit)) if meta else NO_META
 
     def send(self, args: bytes) -> Job[Any]:
         parcel = self.parcel(args, now_ms())
         self.integration.send((parcel,), self.options)
-        return Job(parcel.id)
+        return Job(parcel.id, self.tracked)
 
 
 class Call(Struct, Generic[R_co], frozen=True, eq=False, gc=False):
@@ -101,7 +144,7 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     for plans in _by_transaction([call.plan for call in calls]):
         plans[0].integration.send(parcels[start : start + len(plans)], plans[0].options)
         start += len(plans)
-    return [Job(parcel.id) for parcel in parcels]
+    return [Job(p.id, call.plan.tracked) for p, call in zip(parcels, calls, strict=True)]
 
 
 def _by_transaction(plans: list[Plan]) -> Iterable[list[Plan]]:

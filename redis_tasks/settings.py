@@ -6,7 +6,7 @@ from typing import Any
 
 from redis_tasks import values
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.options import DEFAULT_READERS
+from redis_tasks.options import DEFAULT_READERS, read_schedule
 from redis_tasks.url import Location, parse_location
 
 DEFAULT_URL = "redis://localhost:6379/0"
@@ -24,6 +24,8 @@ class Settings:
     allow_eviction: bool = False
     task_defaults: dict[str, Any] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
+    schedule: dict[str, dict[str, Any]] = field(default_factory=dict)
+    middleware: tuple[str, ...] = ()
     eager: bool = False
     outbox: bool = True
 
@@ -53,6 +55,8 @@ _READERS: dict[str, values.Reader[Any]] = {
     "allow_eviction": values.switch,
     "task_defaults": lambda given: values.read_all(given, DEFAULT_READERS),
     "imports": values.several(values.text),
+    "schedule": read_schedule,
+    "middleware": values.several(values.text),
     "eager": values.switch,
     "outbox": values.switch,
 }

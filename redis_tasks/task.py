@@ -1,4 +1,4 @@
-"""`@task`, and the registry through which a worker finds a task by its name."""
+"""`@task`: a function that can be sent to a worker."""
 
 import copy
 import functools
@@ -13,21 +13,22 @@ from redis_tasks.arguments import Signature
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.integration import current
 from redis_tasks.job import Job
+from redis_tasks.limits import check_key
 from redis_tasks.options import (
     SEND_READERS,
     TASK_READERS,
+    Options,
     SendOptions,
     TaskOptions,
     combine,
     read_options,
 )
+from redis_tasks.registry import register, registry
 from redis_tasks.sending import Call, Plan, encode_plain
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Returned = TypeVar("Returned")
-
-registry: dict[str, "Task[..., Any, Any]"] = {}
 
 
 class Task(Generic[P, Returned, R]):
@@ -38,7 +39,7 @@ class Task(Generic[P, Returned, R]):
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
         self.name: str = options["name"]
-        self._declared = options
+        self.declared = options
         self._using: dict[str, Any] = {}
         self._plan: Plan | None = None
         self._signatures: dict[bool, Signature] = {}  # shared with the copies that `using` makes
@@ -69,22 +70,27 @@ class Task(Generic[P, Returned, R]):
 
     def using(self, **options: Unpack[SendOptions]) -> Self:
         """A copy of the task that sends with these options."""
+        return self.with_options(read_options(self.name, options, SEND_READERS))
+
+    def with_options(self, options: dict[str, Any]) -> Self:
+        """`using`, for options that have been read already."""
         variant = copy.copy(self)
-        variant._using = self._using | read_options(self.name, options, SEND_READERS)
+        variant._using = self._using | options
         variant._plan = None
         for method in ("delay", "adelay"):  # the original may be patched by a test
             vars(variant).pop(method, None)
-        combine(self.name, {**self._declared, **variant._using})
+        combine(self.name, {**self.declared, **variant._using})
         return variant
 
     def plan(self) -> Plan:
         """Made on first use: at decoration, the settings and annotated classes may not exist."""
         integration, plan = current(), self._plan
         if plan is None or plan.settings is not integration.settings:
-            plan = Plan(integration, self.name, self._declared, self._using)
-            if (validate := plan.options.validate) not in self._signatures:
+            validate = {**integration.settings.task_defaults, **self.declared}.get("validate", True)
+            if validate not in self._signatures:
                 self._signatures[validate] = Signature(self.name, self.function, validate)
-            self.signature, self._plan = self._signatures[validate], plan
+            self.signature = self._signatures[validate]
+            plan = self._plan = Plan(integration, self.name, self._using, self)
         return plan
 
 
@@ -115,11 +121,8 @@ def task(function: Any = None, /, **options: Any) -> Any:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigurationError(f"{name}: a generator can't be a task: calling it runs nothing")
     declared = {"name": name} | read_options(name, options, TASK_READERS)
-    checked = combine(name, declared)
-    if checked.retry_on and not (checked.retries or _retries_by_default(declared)):
-        raise ConfigurationError(f"{name}: retry_on has no effect without retries")
     made: Task[..., Any, Any] = Task(function, declared)
-    _register(made, (checked.name, *checked.aliases))
+    register(made, (made.name, *_check(made).aliases))
     return made
 
 
@@ -131,14 +134,39 @@ def send(
         name, args = values.text(name), values.mapping({} if args is None else args)
     except ValueError as error:
         raise InvalidArguments(f"send({name!r:.80}): {error}.") from None
+    return prepare_by_name(name, args, read_options(name, options, SEND_READERS)).delay()
+
+
+def prepare_by_name(name: str, args: Mapping[str, Any], options: dict[str, Any]) -> Call[Any]:
     if known := registry.get(name):
-        return known.using(**options).prepare_named(args).delay()
-    plan = Plan(current(), name, {}, read_options(name, options, SEND_READERS))
-    return plan.send(encode_plain(name, args, plan.room))
+        return known.with_options(options).prepare_named(args)
+    plan = Plan(current(), name, options)
+    return Call(plan, encode_plain(name, args, plan.room))
 
 
-def _retries_by_default(declared: Mapping[str, Any]) -> bool:
-    return "retries" not in declared and bool(current().settings.task_defaults.get("retries"))
+def _check(made: Task[..., Any, Any]) -> Options:
+    """Fail for options that make no sense together, or for this function."""
+    options = combine(made.name, made.declared)
+    try:
+        try:
+            options.check_complete()
+        except ValueError:  # only now are the settings needed, which may not exist yet
+            defaults = current().settings.task_defaults
+            lacking = ("retries", "unique", "debounce", "rate_limit", "concurrency")
+            given = {name: defaults[name] for name in lacking if name in defaults}
+            combine(made.name, given | dict(made.declared)).check_complete()
+        if options.key:
+            check_key(options.key, made.function)
+        if options.cron or options.every:
+            inspect.signature(made.function).bind()
+    except TypeError as error:
+        advice = "a scheduled task gets no arguments, unless SCHEDULE gives them"
+        raise ConfigurationError(f"{made.name}: {error}: {advice}") from None
+    except ValueError as error:
+        raise ConfigurationError(
+            str(error) if isinstance(error, ConfigurationError) else f"{made.name}: {error}"
+        ) from None
+    return options
 
 
 def _module_name(function: Any) -> str:
@@ -148,18 +176,3 @@ def _module_name(function: Any) -> str:
         return str(function.__module__)
     spec = getattr(module, "__spec__", None)
     return str(spec.name if spec else Path(vars(module)["__file__"]).stem)
-
-
-def _register(new: Task[..., Any, Any], names: tuple[str, ...]) -> None:
-    for name in names:
-        # The same source line again is a module imported twice, or an app factory called twice.
-        if name in registry and _origin(registry[name]) != _origin(new):
-            places = f"{_origin(registry[name])} and {_origin(new)}"
-            raise ConfigurationError(f"two tasks are named {name}: {places}. Give one a name=")
-    registry.update(dict.fromkeys(names, new))
-
-
-def _origin(known: Task[..., Any, Any]) -> str:
-    function = inspect.unwrap(known.function)
-    code = getattr(function, "__code__", None)
-    return f"{Path(code.co_filename).resolve()}:{code.co_firstlineno}" if code else repr(function)

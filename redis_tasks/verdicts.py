@@ -3,16 +3,36 @@
 import logging
 import random
 import traceback
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
-from redis_tasks import envelope, values
-from redis_tasks.broker.messages import DONE, Grave, Route, Step, Verdict, microseconds
+from redis_tasks import endings, envelope, values
+from redis_tasks.broker.messages import (
+    DONE,
+    Beginning,
+    End,
+    Grave,
+    Notes,
+    Passage,
+    Route,
+    Step,
+    Verdict,
+    microseconds,
+)
 from redis_tasks.envelope import FORMAT_VERSION, Error, Past, amend, encode, new_id, now_ms
-from redis_tasks.errors import HandBack, Interrupt, JobTimeout, Retry, Snooze
-from redis_tasks.run import BLANK, Misfit, Run
-from redis_tasks.task import registry
+from redis_tasks.errors import (
+    Cancelled,
+    HandBack,
+    Interrupt,
+    InvalidArguments,
+    JobTimeout,
+    Retry,
+    Snooze,
+)
+from redis_tasks.registry import registry
+from redis_tasks.run import BLANK, Misfit, Run, ainvoke, invoke
 
 log = logging.getLogger("redis_tasks")
 
@@ -36,6 +56,16 @@ def recognize(run: Run) -> bool:
     return True
 
 
+def opening_notes(runs: Sequence[Run], cancelling: bool) -> Notes | None:
+    """What Redis must hear, and be asked, before these jobs may start."""
+    begin = [
+        Beginning(run.job.id, control.unique, bool(control.ttl))
+        for run in runs
+        if (control := run.job.control) and (control.unique or control.ttl)
+    ]
+    return Notes(begin, check=[run.job.id for run in runs]) if begin or cancelling else None
+
+
 def before_start(run: Run, now: int) -> Verdict | None:
     """The verdict for a job that mustn't start. `now` is Redis's, in milliseconds."""
     job = run.job
@@ -50,12 +80,27 @@ def before_start(run: Run, now: int) -> Verdict | None:
         return _put_off(
             run, "UnknownTask", reason + values.suggestion(job.task[:200], registry), now
         )
+    if run.options.is_limited and not run.control.gate:
+        return _to_gate(run, now)
     return None
 
 
 def after_success(run: Run) -> Verdict:
+    job = run.job
+    if job.control is None and job.past is None and run.state is None:
+        run.succeeded = True
+        return DONE
+    try:
+        ending = endings.success(run)
+    except InvalidArguments as error:
+        return _dead(run, _error("InvalidResult", str(error)))
     run.succeeded = True
-    return DONE
+    return _over(run, ending)
+
+
+def cancelled(run: Run) -> Verdict:
+    note(logging.INFO, run, "cancelled")
+    return _over(run, endings.failure(run, "cancelled", endings.CANCELLED))
 
 
 def after_error(run: Run, error: BaseException, now: int) -> Verdict:
@@ -64,6 +109,8 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
     if isinstance(error, HandBack):
         note(logging.WARNING, run, "handed back: the worker is stopping")
         return hand_back(run, started=True)
+    if isinstance(error, Cancelled):
+        return cancelled(run)
     if isinstance(error, Misfit):
         return _put_off(run, "InvalidArguments", str(error), now)
     if isinstance(error, Snooze):
@@ -71,10 +118,11 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
         return _later(run, error.countdown, _begun(run))
     if isinstance(error, JobTimeout) and not error.args:
         error.args = (f"the job ran for longer than its timeout of {run.timeout:g} s",)
-    failure = describe(error)
+    _drop_our_frames(error)
+    run.failed, failure = True, describe(error)
     if isinstance(error, run.options.throws):
         note(logging.INFO, run, f"failed as expected with {failure.type}")
-        return DONE
+        return _over(run, endings.failure(run, "failed", failure))
     retry_on = run.options.retry_on or (Exception, JobTimeout)
     if run.past.attempt > run.retries or not isinstance(error, (Retry, *retry_on)):
         return _dead(run, failure, error)
@@ -138,6 +186,14 @@ def _error(kind: str, message: str, trace: str = "") -> Error:
     return Error(kind[:100], message, now_ms(), trace)
 
 
+def _drop_our_frames(error: BaseException) -> None:
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code not in (invoke.__code__, ainvoke.__code__):
+        entry = entry.tb_next
+    if entry and entry.tb_next:
+        error.__traceback__ = entry.tb_next
+
+
 def _summary(error: Error) -> str:
     return f"{error.type}: {error.message[:200]}" if error.message else error.type
 
@@ -177,19 +233,51 @@ def _rewritten(run: Run, past: Past, **changes: Any) -> tuple[str, bytes]:
     return job_id, amend(run.body, **changes) if changes else b""
 
 
+def _leave(run: Run) -> Passage | None:
+    gate = run.control.gate
+    return Passage(run.job.id, gate, started=run.elapsed >= 0) if gate else None
+
+
+def _onward(run: Run, job_id: str, past: Past, **how: Any) -> Route:
+    unique = None if past.started or run.elapsed >= 0 else run.control.unique
+    return Route.under(run.control, job_id, unique=unique, **how)
+
+
 def _first_in_line(run: Run, past: Past) -> Verdict:
     job_id, body = _rewritten(run, past)
-    suspect = past.crashes >= CRASHES_TO_SUSPECT
-    return Verdict(Step(place=Route(job_id, front=True, suspect=suspect)), body)
+    route = _onward(run, job_id, past, front=True, suspect=past.crashes >= CRASHES_TO_SUSPECT)
+    if run.elapsed < 0:  # it keeps its place at the gate
+        route.gate = None
+    return Verdict(Step(place=route, leave=_leave(run) if route.gate else None), body)
 
 
 def _later(run: Run, wait: float, past: Past) -> Verdict:
     job_id, body = _rewritten(run, past, at=now_ms() + round(wait * 1000))
-    return Verdict(Step(place=Route(job_id, delay=microseconds(wait))), body)
+    route = _onward(run, job_id, past, delay=microseconds(wait))
+    return Verdict(Step(place=route, leave=_leave(run)), body)
+
+
+def _to_gate(run: Run, now: int) -> Verdict:
+    """Its sender didn't know of the task's limits."""
+    limits = run.task and run.task.plan().limits
+    assert limits
+    try:
+        control = replace(run.control, gate=limits.scope(bytes(run.job.args))["gate"])
+    except InvalidArguments as error:
+        return _put_off(run, "InvalidArguments", str(error), now)
+    route = Route.under(control, run.job.id, unique=control.unique)
+    return Verdict(Step(place=route), amend(run.body, control=control))
+
+
+def _over(run: Run, ending: End | None) -> Verdict:
+    leave = _leave(run)
+    return Verdict(Step(ending=ending, leave=leave)) if ending or leave else DONE
 
 
 def _dead(run: Run, error: Error, cause: BaseException | None = None) -> Verdict:
     note(logging.ERROR, run, f"failed and is kept as dead: {_summary(error)}", cause)
     job_id, body = (new_id(run.queue), b"") if run.job is BLANK else _rewritten(run, run.past)
     kind = encode([run.task.name if run.task else run.job.task[:200], error.type]).decode()
-    return Verdict(Step(bury=Grave(job_id, kind, encode(error).decode())), body)
+    grave = Grave(job_id, kind, encode(error).decode(), endings.farewells(run))
+    run.failed, ending = True, endings.failure(run, "failed", error, resumable=True)
+    return Verdict(Step(bury=grave, ending=ending, leave=_leave(run)), body)

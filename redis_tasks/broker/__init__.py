@@ -7,16 +7,16 @@ from redis_tasks.broker.link import Link
 from redis_tasks.broker.pool import Pool
 from redis_tasks.broker.producer import Producer
 from redis_tasks.broker.records import Records
-from redis_tasks.broker.topology import topology_for
+from redis_tasks.broker.topology import Topology, topology_for
 from redis_tasks.settings import Settings
 
 
 class Broker:
     """One process's way to one Redis. It connects on first use."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, topology: Topology | None = None) -> None:
         self.settings = settings
-        self.topology = topology_for(settings.url)
+        self.topology = topology or topology_for(settings.url)
         self.pool = Pool(self.topology, settings.send_timeout)
         self.producer = Producer(settings, self.topology, self.pool)
         self._records: dict[str, Records] = {}

@@ -56,7 +56,9 @@ class Consumer(Generic[C]):
         self._version = 0
         self._exchange = script("exchange")
 
-    def exchange(self, want: int, suspects: bool = False, notes: Notes | None = None) -> Exchange[C]:
+    def exchange(
+        self, want: int, suspects: bool = False, notes: Notes | None = None
+    ) -> Exchange[C]:
         """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
         leaving, staying, settlement = self._settlement()
         head = (self._name, self._version, self._lease, min(want, MOST_JOBS), int(suspects))
@@ -70,7 +72,9 @@ class Consumer(Generic[C]):
         more, next_due, paused, cancelling, cancelled, outgoing = state
         due_in = None if next_due < 0 else next_due / 1_000_000
         ids = {job_id.decode() for job_id in cancelled}
-        return Exchange(claimed, leaving, [], now, True, more, due_in, paused, cancelling, ids, outgoing)
+        return Exchange(
+            claimed, leaving, [], now, True, more, due_in, paused, cancelling, ids, outgoing
+        )
 
     def sweep(self, judge: Callable[[list[C]], None], even_if_leased: bool) -> list[C]:
         """Empty a dead process's list. `judge` gives verdicts; returns the jobs that were moved."""

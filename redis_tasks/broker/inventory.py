@@ -61,6 +61,10 @@ class Inventory:
     def cancel(self, job_id: str) -> bool:
         return bool(self._run("cancel", job_id))
 
+    def hasten(self, job_id: str) -> None:
+        """Make a scheduled job due now."""
+        self._call("ZADD", "scheduled", "XX", 0, job_id)
+
     def set_paused(self, paused: bool) -> None:
         self._run("pause", int(paused))
 
@@ -90,7 +94,9 @@ class Inventory:
             seen += len(bodies)
             yield from (Stored(body) for body in bodies if body != WAKE)
 
-    def _sorted(self, index: str, bodies: str, newest_first: bool, timed: bool = True) -> Iterator[Stored]:
+    def _sorted(
+        self, index: str, bodies: str, newest_first: bool, timed: bool = True
+    ) -> Iterator[Stored]:
         order, after = "down" if newest_first else "up", ("", 0)
         while rows := self._run("read", index, bodies, order, *after):
             yield from (_stored(row) if timed else Stored(row[2]) for row in rows)

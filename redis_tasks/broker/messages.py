@@ -1,8 +1,10 @@
 """What Python tells the scripts. Python decides; Lua only moves bytes as these say."""
 
+from typing import Any
+
 from msgspec import Struct
 
-from redis_tasks.envelope import Gate
+from redis_tasks.envelope import Control, Gate
 
 MOST_JOBS = 500  # per script, so that Redis is never held for long
 MOST_BYTES = 8 * 1024 * 1024
@@ -34,6 +36,12 @@ class Route(Struct, omit_defaults=True):
     # Not a job but a message for the job `id`:
     input: int = 0  # the body is its input at this position, from 1
     cancel: bool = False
+
+    @classmethod
+    def under(cls, control: Control, job_id: str, **how: Any) -> "Route":
+        return cls(
+            job_id, priority=control.priority, gate=control.gate, track=bool(control.ttl), **how
+        )
 
 
 class Parcel(Struct, gc=False):

@@ -44,12 +44,16 @@ class Producer:
     def release(self, parcels: Sequence[Parcel]) -> None:
         """These were sent with `once` and are now gone from their source: let the markers lapse."""
         for batch in batches(parcels):
-            keys, ids = queue_keys(self._prefix, batch[0].queue), [p.route.id for p in batch if p.route]
+            keys, ids = (
+                queue_keys(self._prefix, batch[0].queue),
+                [p.route.id for p in batch if p.route],
+            )
             self._pool.attempt(Slot.run, script("release"), keys, *ids)
 
     def forward(self, queue: str) -> None:
-        """Deliver what the queue's jobs have left for other queues. Any number may do so at once."""
-        keys, entries = queue_keys(self._prefix, queue), []
+        """Deliver what the queue's jobs have left for other queues. Many may do so at once."""
+        keys = queue_keys(self._prefix, queue)
+        entries: list[bytes] = []
         while entries := self._pool.attempt(Slot.run, script("forwarded"), keys, *entries):
             messages = [decode(entry, type=Message) for entry in entries]
             self.send([message.parcel() for message in messages])
@@ -66,7 +70,9 @@ class Producer:
             slot.run(self._plain, keys, slot.producer, slot.sequence, self._memory, *bodies)
         else:
             pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
-            merged = slot.run(self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs)
+            merged = slot.run(
+                self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs
+            )
             for position, job_id in decode(merged or b"{}").items():
                 batch[int(position) - 1].id = job_id
         if self._replicas:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -24,21 +25,39 @@ class Record(NamedTuple):
     progress: bytes | None
 
 
-class Records:
+class JobRecords(ABC):
+    """The part of `Records` that `EAGER` keeps in memory."""
+
+    @abstractmethod
+    def follow(self, job_id: str, watched: bool = False) -> Record | None: ...
+
+    @abstractmethod
+    def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
+        """Set a field of the hash `name`, unless the consumer has lost what it claimed then."""
+
+    @abstractmethod
+    def load(self, name: str, field: str) -> bytes | None: ...
+
+    @abstractmethod
+    def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]: ...
+
+
+class Records(JobRecords):
     def __init__(self, pool: Pool, keys: Keys, link: Callable[[], Link]) -> None:
         self._pool, self._keys, self._link = pool, keys, link
         self._lock = threading.Lock()
-        self._watchers: dict[str, set[Callable[[], None]]] = {}
+        self._watchers: dict[str, set[Callable[[], object]]] = {}
         self._listening = False
 
     def follow(self, job_id: str, watched: bool = False) -> Record | None:
-        if reply := self._pool.attempt(Slot.run, script("follow"), self._keys, job_id, int(watched)):
+        if reply := self._pool.attempt(
+            Slot.run, script("follow"), self._keys, job_id, int(watched)
+        ):
             return Record(reply[0].decode(), reply[1].decode(), *reply[2:])
         return None
 
-    def save(self, consumer: str, body: bytes, name: str, field: str, value: bytes) -> bool:
-        """Set a field of the hash `name`, unless the job is no longer this consumer's."""
-        args = consumer, body, name, field, value
+    def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
+        args = consumer, claimed_at, name, field, value
         return bool(self._pool.attempt(Slot.run, script("save"), self._keys, *args))
 
     def load(self, name: str, field: str) -> bytes | None:
@@ -50,8 +69,13 @@ class Records:
             positions = range(first, min(first + _PAGE, count + 1))
             yield from self._call("HMGET", self._keys(f"inputs:{job_id}"), *positions)
 
+    def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
+        """Redis's time and the schedule's last tick, after firing it if asked. See tick.lua."""
+        now, last = self._pool.attempt(Slot.run, script("tick"), self._keys, name, memory, *firing)
+        return now, last
+
     @contextmanager
-    def watching(self, job_id: str, ended: Callable[[], None]) -> Iterator[None]:
+    def watching(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
         """Call `ended` when the job may have ended. All callers share one blocked connection."""
         with self._lock:
             self._watchers.setdefault(job_id, set()).add(ended)

@@ -9,7 +9,8 @@ import struct
 from typing import NamedTuple
 
 _HEADER = struct.Struct("dq")  # the feeder's last sign of life; jobs finished but unacknowledged
-_ROW = struct.Struct("dd96p160p")  # started (0: the row is free), deadline, job id, task
+_ROW = struct.Struct("dd96p159p?")  # see Row. It is free if `started` is 0.
+_NEW_ROW = struct.Struct("dd96p159px")  # the padding clears `cancelled`
 _STARTED, _DEADLINE = 0, 1
 NEVER = float("inf")
 
@@ -19,6 +20,7 @@ class Row(NamedTuple):
     deadline: float
     job: bytes
     task: bytes
+    cancelled: bool
 
     def is_for(self, job_id: str) -> bool:
         return job_id.encode()[:95] == self.job
@@ -32,7 +34,7 @@ class Board:
         self.times = memoryview(self.memory).cast("d")
         self._rows = rows
 
-    write_row = staticmethod(_ROW.pack_into)
+    write_row = staticmethod(_NEW_ROW.pack_into)
 
     def offset(self, row: int) -> int:
         return _HEADER.size + row * _ROW.size

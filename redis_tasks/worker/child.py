@@ -14,9 +14,9 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from redis_tasks.errors import HandBack, JobTimeout
+from redis_tasks.errors import Cancelled, HandBack, JobTimeout
 from redis_tasks.integration import Integration
-from redis_tasks.task import registry
+from redis_tasks.registry import registry
 from redis_tasks.verdicts import log
 from redis_tasks.worker import channel
 from redis_tasks.worker.board import Board
@@ -38,6 +38,7 @@ class Child:
         board = Board(assignment.board_fd, self._flags.threads + self._flags.coroutines)
         self._feeder = Feeder(integration, assignment, board, self._worn_out)
         self._aborting = False
+        self._hooks = integration.hooks
         board.stamp(time.monotonic(), 0)
 
     def run(self) -> NoReturn:
@@ -45,6 +46,8 @@ class Child:
         self._handle_signals()
         for task in list(registry.values()):
             task.plan()  # so that no job pays for it
+        for hook in self._hooks["on_start"]:
+            hook()
         gc.freeze()
         threads = self._feeder.threads
         self._channel.say(channel.READY)
@@ -73,6 +76,11 @@ class Child:
 
     def _feed(self) -> NoReturn:
         self._feeder.run()
+        for hook in reversed(self._hooks["on_stop"]):
+            try:
+                hook()
+            except Exception:
+                log.exception("a middleware's on_stop failed")
         # Not a normal exit, which would wait for any thread that a task has left behind.
         atexit._run_exitfuncs()
         for stream in (sys.stdout, sys.stderr):
@@ -89,7 +97,10 @@ class Child:
             now = time.monotonic()
             for slot in slots:
                 if run := slot.run:
-                    if now > slot.deadline > 0:
+                    if run.cancelled:
+                        slot.move_deadline(run, now, cancelled=True)
+                        slot.interrupt(run, Cancelled)
+                    elif now > slot.deadline > 0:
                         slot.interrupt(run, JobTimeout)
                     elif self._aborting:
                         slot.interrupt(run, HandBack)

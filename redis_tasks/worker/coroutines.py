@@ -11,7 +11,6 @@ from typing import Any
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
-from redis_tasks.run import ainvoke
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import QUICK, Crew, Slot, Work
 
@@ -81,14 +80,14 @@ class Coroutines(Crew):
             return self._start_some()
         started, board = monotonic(), self._board
         if not self.closed and started <= run.start_by:
-            job, error = run.job, None
+            job, error, run.slot = run.job, None, slot
             deadline = started + run.time_limit
             board.write_row(
                 board.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()
             )
             slot.run = run
             try:
-                await self._integration.arun(ainvoke, run)
+                await self._integration.arun(self._ainvoke, run)
             except BaseException as caught:
                 error = caught
                 if run.interrupt and isinstance(caught, asyncio.CancelledError):

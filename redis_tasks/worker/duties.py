@@ -20,8 +20,12 @@ _DISCOVER_EVERY = 2.5
 _FOLLOW_EVERY = 1.0
 
 
-def repeat(name: str, duty: Callable[[], float]) -> None:
-    """Run `duty` for ever in a thread. It returns the seconds until it is due again."""
+def repeat(name: str, duty: Callable[[], float]) -> threading.Event:
+    """Run `duty` for ever in a thread. It returns the seconds until it is due again.
+
+    The event is set after its first round.
+    """
+    begun = threading.Event()
 
     def loop() -> None:
         trouble = Trouble(name)
@@ -32,9 +36,11 @@ def repeat(name: str, duty: Callable[[], float]) -> None:
             except Exception as error:
                 trouble.report(error, expected=isinstance(error, RedisError | BrokerUnavailable))
                 pause = backoff(trouble.count + 2, 5)
+            begun.set()
             time.sleep(pause)
 
     threading.Thread(target=loop, name=name, daemon=True).start()
+    return begun
 
 
 def follow_failovers(broker: Broker) -> None:

@@ -9,9 +9,9 @@ from time import monotonic, sleep
 from redis_tasks import verdicts
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.integration import Integration
-from redis_tasks.task import registry
-from redis_tasks.worker import logs
-from redis_tasks.worker.board import NEVER, Board
+from redis_tasks.registry import registry
+from redis_tasks.worker import dispatch, logs
+from redis_tasks.worker.board import Board
 from redis_tasks.worker.coroutines import Coroutines
 from redis_tasks.worker.flags import Assignment
 from redis_tasks.worker.lane import Lane
@@ -21,6 +21,7 @@ from redis_tasks.worker.threads import Threads
 _BUSY_TICK = 0.01  # while jobs wait in this process, or their acknowledgements do
 _IDLE_TICK = 1.0
 _OTHER_CREW_EVERY = 0.25
+_LAST_FORWARDS = 1.0
 
 
 class Feeder:
@@ -39,9 +40,8 @@ class Feeder:
         self.crews: tuple[Crew, Crew] = self.threads, self.coroutines
         self.stopping = False
         self._broker, self._assignment, self._board = integration.broker, assignment, board
-        self._link = self._broker.link()
+        self._integration, self._link = integration, self._broker.link()
         self._worn_out = worn_out
-        self._source = "suspect" if assignment.solo else "ready"
         self._lanes: list[Lane] = []
         self._new_queues = list(assignment.queues)
         self._mixed = any(task.is_async for task in registry.values())
@@ -57,6 +57,8 @@ class Feeder:
     def stop(self) -> None:
         """Start nothing new. Safe in a signal handler."""
         self.stopping = self.threads.closed = self.coroutines.closed = True
+        for lane in self._lanes:
+            lane.stopping = True
         self.wake()
 
     def run(self) -> None:
@@ -68,6 +70,9 @@ class Feeder:
             except Exception as error:
                 trouble.report(error, expected=False)
                 sleep(0.1)
+        deadline = monotonic() + _LAST_FORWARDS
+        for lane in self._lanes:
+            lane.forwarder.finish(deadline)
 
     def _rest(self, seconds: float) -> None:
         with suppress(Empty):
@@ -79,10 +84,15 @@ class Feeder:
         """One round over the queues. Returns how long the next can wait."""
         while self._new_queues:
             queue, name = self._new_queues.pop(0), self._assignment.consumer
-            self._lanes.append(Lane(self._broker, self._link, queue, name, self.threads, self.wake))
+            self._lanes.append(
+                Lane(self._integration, self._link, queue, name, self.threads, self.wake)
+            )
         self._collect()
         lanes = [lane for lane in self._lanes if not lane.broken]
-        strict = self._assignment.flags.strict
+        strict, now = self._assignment.flags.strict, monotonic()
+        for lane in lanes:
+            if lane.paused and now >= lane.visit_at:
+                lane.stocked = True
         sharing = 1 if strict else sum(lane.stocked for lane in lanes)
         served = None
         for lane in lanes:
@@ -91,7 +101,7 @@ class Feeder:
                 want = self._want(lane, sharing, now)
             if want or lane.owed or now >= lane.visit_at:
                 self._board.stamp(now, self._unacknowledged)
-                if reply := lane.exchange(want, self._source):
+                if reply := lane.exchange(want, self._assignment.solo):
                     self._digest(lane, reply, now)
             if want:
                 served = lane
@@ -140,7 +150,7 @@ class Feeder:
                     continue
                 self._unacknowledged += run.outcome is not None
                 run.verdict = run.outcome or verdicts.hand_back(run)
-                run.lane.owed = True
+                run.host.owed = True
             if ran and not self.stopping and self._worn_out(self._finished):
                 self.stop()
 
@@ -192,28 +202,18 @@ class Feeder:
             self._dispatch(lane, reply, asked_at + self._broker.settings.lease / 2)
 
     def _dispatch(self, lane: Lane, reply: Exchange[Work], start_by: float) -> None:
-        now, queue, recognize = reply.now // 1000, lane.queue, verdicts.recognize
-        plain: list[Work] = []
-        asynchronous: list[Work] = []
-        keep_order = False
-        for run in reply.claimed:
-            run.queue = queue
-            if recognize(run):
-                job, task = run.job, run.task
-                if keep_order:
-                    run.verdict = verdicts.hand_back(run)
-                elif task is None or job.expires or not job.id:
-                    run.verdict = verdicts.before_start(run, now)
-                    keep_order = not job.id  # it comes back at once, and must not be overtaken
-                if task and not run.verdict:
-                    run.lane, run.start_by, run.time_limit = lane, start_by, run.timeout or NEVER
-                    (asynchronous if task.is_async else plain).append(run)
-                    continue
-            lane.owed = lane.stocked = True
+        runs = dispatch.recognize(lane, reply)
+        if notes := verdicts.opening_notes(runs, reply.cancelling):
+            asked_at, answer = monotonic(), lane.exchange(0, notes=notes)
+            if not (answer and answer.in_step):  # they may have been cancelled, or lost
+                dispatch.refuse(lane, runs)
+                runs = []
+            if answer:
+                self._digest(lane, answer, asked_at)
+        plain, asynchronous = dispatch.admit(lane, runs, reply.now // 1000, start_by)
         self._started += len(plain) + len(asynchronous)
-        for crew, runs in sorted(
-            zip(self.crews, (plain, asynchronous), strict=True), key=lambda p: len(p[1])
-        ):
-            if runs:
+        shares = zip(self.crews, (plain, asynchronous), strict=True)
+        for crew, share in sorted(shares, key=lambda pair: len(pair[1])):
+            if share:
                 lane.crew = crew
-                crew.give(runs, monotonic())
+                crew.give(share, monotonic())

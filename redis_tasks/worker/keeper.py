@@ -12,6 +12,7 @@ from redis_tasks.broker import Broker, leases
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.link import backoff
 from redis_tasks.run import Run
+from redis_tasks.worker.forwarder import Forwarder
 from redis_tasks.worker.logs import Trouble
 from redis_tasks.worker.recovery import Death, judge
 
@@ -31,6 +32,7 @@ class Keeper:
         self._consumers, self._changed = consumers, changed
         self._keys, self._link = broker.keys(queue), broker.link()
         self._due = threading.Event()
+        self.forwarder = Forwarder(broker, queue)
         threading.Thread(target=self._keep, name=f"keep:{queue}", daemon=True).start()
 
     def hurry(self) -> None:
@@ -66,6 +68,8 @@ class Keeper:
     def _renew(self) -> None:
         renewal = leases.renew(self._link, self._keys, self._broker.settings, self._consumers())
         self.suspects = renewal.suspects
+        if renewal.outgoing:
+            self.forwarder.hurry()
         for consumer in renewal.expired:
             if self._sweep(consumer, None):
                 self.hurry()  # some may be suspects now

@@ -8,39 +8,49 @@ from queue import SimpleQueue
 
 from redis.exceptions import RedisError
 
-from redis_tasks.broker import Broker
 from redis_tasks.broker.consumer import Consumer, Exchange, wait_for_job
 from redis_tasks.broker.link import Link, backoff
+from redis_tasks.broker.messages import Notes, Passage
+from redis_tasks.integration import Integration
+from redis_tasks.run import Host, Run
 from redis_tasks.worker.board import NEVER
+from redis_tasks.worker.forwarder import Forwarder
 from redis_tasks.worker.logs import Trouble
 from redis_tasks.worker.slots import Crew, Work
 
 _POLL = 0.05  # between waits that come back at once
+_PAUSED_POLL = 1.0
+_CANCEL_POLL = 0.25  # while it holds jobs
+_SURELY_STARTED = 0.05  # after this long in its slot, a job's own code has begun
 
 
-class Lane:
+class Lane(Host):
     def __init__(
         self,
-        broker: Broker,
+        integration: Integration,
         link: Link,
         queue: str,
         name: str,
         crew: Crew,
         wake: Callable[[], None],
     ) -> None:
-        self.queue = queue
-        self.consumer = Consumer(link, broker.keys(queue), name, broker.settings.lease, Work)
+        super().__init__(integration, queue, name)
+        self._broker = broker = integration.broker
+        self._keys, self._wake = broker.keys(queue), wake
+        self.consumer = Consumer(link, self._keys, name, broker.settings.lease, Work)
+        self.forwarder = Forwarder(broker, queue)
         self.crew = crew  # the one that its last job went to, and so probably its next
         self.stocked = True  # whether it may have a job; if not, the waiter is watching
         self.owed = False  # whether there is something to tell Redis
         self.broken = False
+        self.paused = False  # then there is no waiter, and each visit asks for jobs
         self.visit_at = NEVER  # when it needs an exchange in any case
         self.try_other_crew_at = 0.0
-        self._broker, self._name, self._wake = broker, name, wake
-        self._keys = broker.keys(queue)
+        self.rated: list[Work] = []  # under a rate limit, which hasn't heard that they started
         self._longest_pause = min(1.0, broker.settings.lease / 10)
         self._trouble = Trouble(f"queue {queue}")
         self._clock_offset = 0.0
+        self._check_at = NEVER  # when to ask again whether its jobs have been cancelled
         self._waiting = False
         self._requests: SimpleQueue[None] = SimpleQueue()
         _start(self._wait_on_request, f"wait:{queue}")
@@ -49,11 +59,17 @@ class Lane:
         """In milliseconds."""
         return int((time.monotonic() + self._clock_offset) * 1000)
 
-    def exchange(self, want: int, source: str) -> Exchange[Work] | None:
+    def restart_timeout(self, run: Run) -> None:
+        if isinstance(run, Work) and run.slot:
+            run.slot.move_deadline(run, time.monotonic() + run.time_limit)
+
+    def exchange(
+        self, want: int, suspects: bool = False, notes: Notes | None = None
+    ) -> Exchange[Work] | None:
         """None if it failed. The lane is then `broken` until Redis answers again."""
         self.owed, self.stocked = False, self.stocked and not want
         try:
-            reply = self.consumer.exchange(want, source)
+            reply = self.consumer.exchange(want, suspects, notes or self._notes())
         except Exception as error:
             self.owed = self.stocked = self.broken = True
             self._trouble.report(error, expected=isinstance(error, RedisError))
@@ -61,17 +77,54 @@ class Lane:
             return None
         now = time.monotonic()
         self._clock_offset = reply.now / 1e6 - now
-        self.visit_at = NEVER if reply.next_due is None else now + max(reply.next_due, 0.005)
         if not reply.in_step:
             self.owed = self.stocked = True
-        elif want:
+            return reply
+        self._heed(reply, now)
+        if want:
             self._trouble.clear()
             if reply.more:
                 self.stocked = True
-            elif source == "ready" and not self._waiting:
+            elif not (suspects or self.paused or self._waiting):
                 self._waiting = True
                 self._requests.put(None)
         return reply
+
+    def _notes(self) -> Notes | None:
+        now = time.monotonic()
+        if now < self._check_at and not self.rated:
+            return None
+        notes, rated, self.rated = Notes(), self.rated, []
+        if now >= self._check_at:
+            self._check_at = now + _CANCEL_POLL
+            notes.check = [run.job.id for run in self.consumer.held if not run.verdict]
+        for run in rated:
+            slot, gate = run.slot, run.control.gate
+            if gate and slot and slot.run is run and now > slot.started + _SURELY_STARTED:
+                notes.started.append(Passage(run.job.id, gate))
+            elif not (run.verdict or run.lost):
+                self.rated.append(run)
+        return notes
+
+    def _heed(self, reply: Exchange[Work], now: float) -> None:
+        if reply.outgoing:
+            self.forwarder.hurry()
+        if reply.cancelled:
+            for run in self.consumer.held:
+                if run.job.id in reply.cancelled:
+                    run.cancelled, run.start_by = True, 0.0
+        if not reply.cancelling:
+            self._check_at = NEVER
+        elif self._check_at == NEVER:
+            self._check_at, self.owed = now, True
+        self.stocked |= self.paused and not reply.paused
+        self.paused = reply.paused
+        pause = _PAUSED_POLL if self.paused else NEVER
+        if self.consumer.held:
+            pause = _SURELY_STARTED if self.rated else _CANCEL_POLL
+        if reply.next_due is not None:
+            pause = min(pause, max(reply.next_due, 0.005))
+        self.visit_at = now + pause
 
     def _probe(self) -> None:
         """Backs off away from the feeder, which has other queues to serve."""
@@ -91,13 +144,13 @@ class Lane:
 
     def _wait_on_request(self) -> None:
         block = self._broker.settings.block
-        wait = partial(wait_for_job, self._broker.link(), self._keys, self._name, block)
+        wait = partial(wait_for_job, self._broker.link(), self._keys, self.name, block)
         while True:
             self._requests.get()
             while True:
                 started = time.monotonic()
                 try:
-                    if wait():
+                    if self.stopping or wait():
                         break
                 except Exception:  # the exchange that follows reports it, or polls a full Redis
                     time.sleep(max(0.0, started + 2 * _POLL - time.monotonic()))

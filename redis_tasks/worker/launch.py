@@ -7,6 +7,7 @@ from collections.abc import Callable
 import msgspec
 
 from redis_tasks.integration import Integration
+from redis_tasks.verdicts import log
 from redis_tasks.worker import logs
 from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
 from redis_tasks.worker.signals import Signals
@@ -19,18 +20,23 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
 
         assignment = msgspec.json.decode(assigned, type=Assignment)
         integration = load()
+        integration.intercept = None
         logs.set_up(assignment.flags.log_level)
         Child(integration, assignment).run()
 
+    from redis_tasks.worker.process import Command
     from redis_tasks.worker.supervisor import Supervisor
 
-    signals = Signals()
+    signals, directory = Signals(), os.getcwd()  # before the app can change it
     with signals.installed():
         integration = load()
+        integration.intercept = None
         logs.set_up(flags.log_level)
+        if integration.settings.eager:
+            log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")
         # What the user typed loads the app just as they meant it, whatever their script does.
         command, env = [sys.executable, *sys.orig_argv[1:]], dict(os.environ)
         if not {"worker", "runworker"} & set(sys.orig_argv) or sys.orig_argv[-1:] != sys.argv[-1:]:
             command = [*integration.worker_command(), *extra_args]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        return Supervisor(integration, flags, signals, command, env).run()
+        return Supervisor(integration, flags, signals, Command(command, env, directory)).run()

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import suppress
-from typing import IO
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -21,10 +21,16 @@ CLEAN_UP_TIME = 5.0  # for a job that has been interrupted
 _HAND_BACK_TIME = 0.25
 
 
+class Command(NamedTuple):
+    """How to start a child."""
+
+    words: list[str]
+    env: dict[str, str]
+    directory: str
+
+
 class Process:
-    def __init__(
-        self, command: list[str], env: dict[str, str], flags: Flags, queues: list[str], solo: bool
-    ) -> None:
+    def __init__(self, command: Command, flags: Flags, queues: list[str], solo: bool) -> None:
         if solo:
             flags = msgspec.structs.replace(flags, threads=1, coroutines=1)
         self.consumer, self.solo = random_token(), solo
@@ -42,8 +48,9 @@ class Process:
             fds = shared.fileno(), theirs.fileno()
             assignment = Assignment(flags, self.consumer, queues, solo, os.getpid(), *fds)
             self._popen = subprocess.Popen(
-                command,
-                env=env | {ASSIGNMENT_VARIABLE: msgspec.json.encode(assignment).decode()},
+                command.words,
+                cwd=command.directory,
+                env=command.env | {ASSIGNMENT_VARIABLE: msgspec.json.encode(assignment).decode()},
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
                 process_group=0,

@@ -25,7 +25,7 @@ class Death(NamedTuple):
 def judge(queue: str, death: Death | None, runs: list[Run]) -> None:
     """Give each job a verdict. Without `death`, all that is known is that a lease ran out."""
     for run in runs:
-        run.queue = queue
+        run.queue, run.elapsed = queue, 0.0  # it may have started
         if verdicts.recognize(run):
             run.verdict = _verdict(run, death)
 
@@ -34,6 +34,8 @@ def _verdict(run: Run, death: Death | None) -> Verdict:
     if death is None:
         return verdicts.after_crash(run, "went silent")
     row = next((row for row in death.running if row.is_for(run.job.id)), None)
+    if row and row.cancelled:
+        return verdicts.cancelled(run)
     if row and death.planned:
         reason = JobTimeout() if row.deadline < death.time else HandBack()
         return verdicts.after_error(run, reason, now_ms())

@@ -12,6 +12,7 @@ from redis_tasks import verdicts
 from redis_tasks.broker.messages import Verdict
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
+from redis_tasks.middleware import invokers
 from redis_tasks.run import Run
 from redis_tasks.worker.board import NEVER, Board
 
@@ -23,12 +24,11 @@ PREFETCH_WORK = 0.004
 class Work(Run):
     """A run in a worker."""
 
-    lane: Any = None
+    slot: "Slot | None" = None  # once it has started
     start_by: float = 0.0  # while this hasn't passed, the lease is certainly ours
     time_limit: float = NEVER
-    elapsed: float = -1.0  # negative: it never started
     outcome: Verdict | None = None
-    lost: bool = False
+    cancelled: bool = False
     acknowledged: Callable[[], None] | None = None
 
 
@@ -40,10 +40,22 @@ class Slot:
         self._board = board
         self.offset = board.offset(row)
         self.started_at = self.offset // 8
+        self._cancelled_at = board.offset(row + 1) - 1
+
+    @property
+    def started(self) -> float:
+        return float(self._board.times[self.started_at])
 
     @property
     def deadline(self) -> float:
         return float(self._board.times[self.started_at + 1])
+
+    def move_deadline(self, run: Work, deadline: float, cancelled: bool = False) -> None:
+        board = self._board
+        # No call from here on, so no other thread can put the next job in this row meanwhile.
+        if self.run is run and not run.interrupt:
+            board.times[self.started_at + 1] = deadline
+            board.memory[self._cancelled_at] = cancelled
 
     def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
         """Raise in `run` if it is still here, at most once. Safe from any thread."""
@@ -61,6 +73,7 @@ class Crew:
         self.prefetch = 0
         self.closed = False
         self._integration, self._board, self._wake = integration, board, wake
+        self._invoke, self._ainvoke = invokers(integration)
         self._given = 0
         self._batches: deque[tuple[int, float]] = deque()  # `_given` after each, and its time
 
@@ -96,7 +109,7 @@ class Crew:
         try:
             if error is None:
                 return verdicts.after_success(run)
-            return verdicts.after_error(run, error, run.lane.redis_time())
+            return verdicts.after_error(run, error, run.host.redis_time())
         except BaseException as trouble:
             verdicts.note(logging.ERROR, run, "ended in a way that can't be recorded", trouble)
             time.sleep(1)

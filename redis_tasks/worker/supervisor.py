@@ -12,14 +12,16 @@ from redis_tasks.broker.link import backoff
 from redis_tasks.envelope import encode, now_ms, random_token
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import Integration
-from redis_tasks.task import registry
+from redis_tasks.registry import registry
+from redis_tasks.schedules import all_schedules
 from redis_tasks.verdicts import log, one_line
 from redis_tasks.worker import channel, duties
 from redis_tasks.worker.board import NEVER
 from redis_tasks.worker.flags import Flags
 from redis_tasks.worker.keeper import Keeper
 from redis_tasks.worker.logs import announce
-from redis_tasks.worker.process import CLEAN_UP_TIME, Process
+from redis_tasks.worker.process import CLEAN_UP_TIME, Command, Process
+from redis_tasks.worker.scheduler import Scheduler
 from redis_tasks.worker.signals import Signals
 
 _TICK = 0.25
@@ -34,16 +36,17 @@ class Supervisor:
         integration: Integration,
         flags: Flags,
         signals: Signals,
-        command: list[str],
-        env: dict[str, str],
+        command: Command,
     ) -> None:
         self._integration, self._broker = integration, integration.broker
-        self._flags, self._signals, self._command, self._env = flags, signals, command, env
+        self._flags, self._signals, self._command = flags, signals, command
         self._id, self._since = random_token(), now_ms()
         self._children: list[Process] = []  # replaced, never changed: other threads read it
         self._consumers: set[str] = set()
         self._keepers: dict[str, Keeper] = {}
         named = {task.plan().options.queue for task in registry.values()}
+        self._schedules = all_schedules()
+        named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
         self._queues = list(flags.queues) or sorted(named or {"default"})
         self._discovered: set[str] = set()
         self._announced = self._drained = False
@@ -79,6 +82,7 @@ class Supervisor:
         if self._signals.stop:
             return False
         checked.result()
+        duties.follow_failovers(self._broker)
         gc.freeze()  # makes the exit quick, too
         return True
 
@@ -175,7 +179,7 @@ class Supervisor:
             wanted += [True] * (not any(child.solo for child in active))
         for solo in wanted:
             try:
-                child = Process(self._command, self._env, self._flags, self._queues, solo)
+                child = Process(self._command, self._flags, self._queues, solo)
             except OSError as error:
                 if not self._announced:
                     raise ConfigurationError(f"can't start a process: {error}") from None
@@ -196,12 +200,16 @@ class Supervisor:
             f"worker ready: queues {', '.join(self._queues)}; {flags.processes} x {flags.threads} "
             f"threads; {len(set(registry.values()))} tasks; Redis at {self._broker.settings.url}"
         )
-        for duty in self._integration.duties():
-            duties.repeat(getattr(duty, "__name__", type(duty).__name__), duty)
+        chores = [*self._integration.duties()]
+        if self._schedules:
+            chores.append(Scheduler(self._schedules))
+        begun = [duties.repeat(getattr(c, "__name__", type(c).__name__), c) for c in chores]
         discover = duties.Discovery(self._broker, self._found)
         if flags.burst:
 
             def queues() -> list[str]:
+                for first_round in begun:  # which may send jobs
+                    first_round.wait()
                 if not flags.queues:
                     discover()
                 return sorted({*self._queues, *self._discovered})

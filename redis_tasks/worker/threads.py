@@ -10,7 +10,6 @@ from time import monotonic
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
-from redis_tasks.run import invoke
 from redis_tasks.verdicts import log
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import PREFETCH_WORK, QUICK, Crew, Slot, Work
@@ -79,7 +78,7 @@ class Threads(Crew):
             self._integration.run,
         )
         write_row, memory, times = self._board.write_row, self._board.memory, self._board.times
-        offset, started_at = slot.offset, slot.started_at
+        offset, started_at, invoke = slot.offset, slot.started_at, self._invoke
         acknowledgements: SimpleQueue[None] = SimpleQueue()
         while True:
             try:
@@ -92,7 +91,7 @@ class Threads(Crew):
                 finish(run)
                 wake()
                 continue
-            job, error = run.job, None
+            job, error, run.slot = run.job, None, slot
             write_row(
                 memory,
                 offset,

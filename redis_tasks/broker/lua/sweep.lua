@@ -14,9 +14,9 @@ if corrected then
   return corrected
 end
 
+call('ZADD', base .. 'departed', now, consumer)
 settle(4)
 if call('EXISTS', processing) == 0 then
-  call('ZADD', base .. 'departed', now, consumer)
   call('ZREM', leases, consumer)
   call('HDEL', base .. 'workers', consumer)
   if next_due() < now + HORIZON then

@@ -1,0 +1,94 @@
+"""What the end of a job sets off: its record, its workflow's next steps, and `on_failure`."""
+
+from collections.abc import Iterable
+
+from redis_tasks import outcomes
+from redis_tasks.broker.messages import End, Message, Route
+from redis_tasks.envelope import (
+    FORMAT_VERSION,
+    Alarm,
+    Control,
+    Envelope,
+    Error,
+    encode,
+    new_id,
+    now_ms,
+    queue_of,
+)
+from redis_tasks.errors import InvalidArguments
+from redis_tasks.registry import registry
+from redis_tasks.run import Run
+
+CANCELLED = Error("Cancelled", "the job was cancelled")
+
+
+def success(run: Run) -> End | None:
+    """None if there is nothing to do. Raises InvalidArguments for a result that must be kept."""
+    job, control = run.job, run.control
+    if not (control.ttl or control.successors):
+        return End(job.id) if job.past or control.inputs or run.state is not None else None
+    limit = run.host.integration.settings.max_payload
+    try:
+        result = outcomes.write_result(run.result, limit, f"the result of {job.task}", job.task)
+    except InvalidArguments as error:
+        if control.ttl:
+            raise
+        result = outcomes.write_error("InvalidResult", str(error))  # fails only a step that asks
+    text = result.decode()
+    messages = [
+        Message(queue_of(step.id), Route(step.id, input=step.position), text)
+        for step in control.successors
+    ]
+    return _end(run, "succeeded", text, messages)
+
+
+def failure(run: Run, status: str, error: Error, resumable: bool = False) -> End:
+    """The later steps of a workflow are cancelled, unless a retry may yet resume them."""
+    messages = [*_alarms(run, error), *(() if resumable else _cancellations(run))]
+    ending = _end(run, status, outcomes.write_error(error.type, error.message).decode(), messages)
+    ending.unique = run.control.unique
+    return ending
+
+
+def farewells(run: Run) -> tuple[str, ...]:
+    """What to send if the dead job is deleted."""
+    return tuple(encode(message).decode() for message in _cancellations(run))
+
+
+def _end(run: Run, status: str, outcome: str, messages: Iterable[Message]) -> End:
+    ttl = run.control.ttl
+    ending = End(run.job.id, status, outcome, ttl) if ttl else End(run.job.id)
+    for message in messages:
+        if message.queue == run.queue:
+            ending.here.append(message)
+        else:
+            ending.elsewhere.append(encode(message).decode())
+    return ending
+
+
+def _cancellations(run: Run) -> list[Message]:
+    return [Message(queue_of(s.id), Route(s.id, cancel=True)) for s in run.control.successors]
+
+
+def alarm_for(task: str, otherwise: str) -> Alarm:
+    """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
+    known = registry.get(task)
+    return Alarm(task, new_id(known.plan().options.queue if known else otherwise))
+
+
+def _alarms(run: Run, error: Error) -> Iterable[Message]:
+    shared = alarms = run.control.alarms
+    if run.task and (own := run.options.on_failure):
+        # As a default, the handler would go on reporting its own failures.
+        chosen = run.task.declared.get("on_failure") not in (None, run.task.name)
+        if chosen or not run.control.is_alarm:
+            alarms = (alarm_for(own, run.queue), *shared)
+    for alarm in alarms:
+        args = outcomes.write_failure(run.job, run.task.name if run.task else run.job.task, error)
+        control = Control(is_alarm=True)
+        job = Envelope(
+            alarm.task, args, alarm.id, FORMAT_VERSION, now_ms(), run.job.meta, control=control
+        )
+        queue, lasting = queue_of(alarm.id), alarm in shared
+        route = Route(alarm.id, once=lasting or queue != run.queue)
+        yield Message(queue, route, encode(job).decode(errors="replace"), lasting)

@@ -1,0 +1,102 @@
+"""How a job's result or failure is written for whoever reads it later."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from redis_tasks.arguments import show
+from redis_tasks.codec import Budget, Codec, Refused, codec_for
+from redis_tasks.envelope import Envelope, Error, encode
+from redis_tasks.errors import InvalidArguments, JobFailed
+from redis_tasks.registry import registry
+
+_ANY = codec_for(Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """What an `on_failure` task gets. `type` is the name of the exception's class."""
+
+    job_id: str
+    task: str
+    args: dict[str, Any]
+    type: str
+    message: str
+
+
+class _Outcome(Struct, omit_defaults=True):
+    task: str = ""  # whose return annotation the value follows
+    value: Any = None
+    error: tuple[str, str] | None = None
+
+
+class _Report(Struct):
+    job_id: str
+    task: str
+    args: Raw
+    type: str
+    message: str
+
+
+_decode_outcome = msgspec.json.Decoder(_Outcome).decode
+
+
+def write_result(value: Any, limit: int, subject: str, task: str = "") -> bytes:
+    """Raises InvalidArguments if the value wouldn't be read back as it is."""
+    try:
+        written = encode(_Outcome(task, _codec(task).dump(value, Budget(limit))))
+        Budget(limit).spend(len(written))
+    except (Refused, UnicodeError, RecursionError) as error:
+        where = getattr(error, "path", "")[:120]
+        raise InvalidArguments(f"{subject}{where} can't be stored: {error}.") from None
+    return written
+
+
+def write_error(kind: str, message: str) -> bytes:
+    return encode(_Outcome(error=(kind, message)))
+
+
+def read_result(written: bytes) -> Any:
+    outcome = _decode_outcome(written)
+    if outcome.error:
+        raise JobFailed(*outcome.error)
+    try:
+        return _codec(outcome.task).load(outcome.value)
+    except (Refused, ValueError, TypeError, LookupError) as error:
+        reason = f"the result of {outcome.task} doesn't fit its annotation here: {error}"
+        raise JobFailed("InvalidResult", reason) from None
+
+
+def write_failure(job: Envelope, task: str, error: Error) -> Raw:
+    """The arguments of the job that reports this failure."""
+    return Raw(encode({"failure": _Report(job.id, task, job.args, error.type, error.message)}))
+
+
+def read_failure(args: Raw) -> Failure:
+    try:
+        report = msgspec.json.decode(args, type=dict[str, _Report])["failure"]
+    except (ValueError, KeyError) as error:
+        raise InvalidArguments(f"not the report of a failure: {error}") from None
+    return Failure(
+        report.job_id, report.task, read_args(report.task, report.args), report.type, report.message
+    )
+
+
+def read_args(task: str, args: Raw) -> dict[str, Any]:
+    """As the task would get them, if it is known here and they fit; else as they were written."""
+    if known := registry.get(task):
+        known.plan()
+        try:
+            return known.signature.load(args)
+        except InvalidArguments:
+            pass
+    return show(args)
+
+
+def _codec(task: str) -> Codec:
+    if not (known := registry.get(task)):
+        return _ANY
+    known.plan()
+    return known.signature.result

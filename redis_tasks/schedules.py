@@ -1,0 +1,88 @@
+"""Jobs that recur. Every worker keeps time, and Redis lets one of them send each tick's job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from redis_tasks import timetable, values
+from redis_tasks.broker.messages import microseconds
+from redis_tasks.envelope import encode, new_id
+from redis_tasks.errors import ConfigurationError, InvalidArguments
+from redis_tasks.integration import current
+from redis_tasks.registry import registry
+from redis_tasks.sending import Call
+from redis_tasks.task import prepare_by_name
+
+_MEMORY_MS = 400 * 86_400_000  # how long a schedule that no worker has is remembered
+_TIMING = ("cron", "every", "timezone")
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    name: str
+    call: Call[Any]
+    times: timetable.Cron | timetable.Every
+
+    @property
+    def task(self) -> str:
+        return self.call.plan.task
+
+    @property
+    def spec(self) -> str:
+        return str(self.times)
+
+    def next_tick(self) -> datetime:
+        """In the past, if no worker has been running."""
+        return datetime.fromtimestamp(self.times.after(self._tick()[1]) / 1e6, UTC)
+
+    def advance(self) -> float:
+        """Send one job if any tick is due. Returns the seconds until the next."""
+        now, last = self._tick()
+        if self.times.after(last) <= now:
+            plan = self.call.plan
+            job_id = new_id(plan.options.queue)
+            # While one tick's job waits, later ones merge into it.
+            job = plan.routed(self.call.args, now // 1000, job_id, unique=f"schedule:{self.name}")
+            now, last = self._tick(
+                last, self.times.caught_up(last, now), encode(job.route), job.body
+            )
+        return (self.times.after(last) - now) / 1e6
+
+    def _tick(self, *firing: int | bytes) -> tuple[int, int]:
+        records = self.call.plan.integration.broker.records(self.call.plan.options.queue)
+        return records.tick(f"{self.name}:{self.spec}", _MEMORY_MS, *firing)
+
+
+def all_schedules() -> list[Schedule]:
+    """Those of the imported tasks, and of the `SCHEDULE` setting."""
+    found = {}
+    for task in dict.fromkeys(registry.values()):
+        options = task.plan().options
+        if options.cron or options.every:
+            timing = {name: getattr(options, name) for name in _TIMING}
+            found[task.name] = Schedule(task.name, task.prepare(), _times(timing))
+    for name, entry in current().settings.schedule.items():
+        try:
+            if name in found:
+                raise ConfigurationError("a task with a schedule of its own has this name")
+            found[name] = Schedule(name, _call(entry), _times(entry))
+        except (ConfigurationError, InvalidArguments) as error:
+            raise ConfigurationError(f"SCHEDULE: {name}: {error}") from None
+    return list(found.values())
+
+
+def _call(entry: Mapping[str, Any]) -> Call[Any]:
+    options = {name: value for name, value in entry.items() if name not in _TIMING}
+    task, args = options.pop("task"), options.pop("args", {})
+    if task not in registry and "queue" not in options:
+        hint = values.suggestion(task, registry) or ' If another app runs it, give its "queue".'
+        raise ConfigurationError(f"no task is named {task!r}.{hint}")
+    return prepare_by_name(task, args, options)
+
+
+def _times(timing: Mapping[str, Any]) -> timetable.Cron | timetable.Every:
+    if timing.get("every"):
+        return timetable.Every(microseconds(timing["every"]))
+    zone = timing.get("timezone") or timetable.zone(current().timezone())
+    return timetable.Cron(timing["cron"], zone)

@@ -1,0 +1,47 @@
+"""Sorts the jobs that an exchange has claimed: those that may start, and those that leave again."""
+
+from redis_tasks import verdicts
+from redis_tasks.broker.consumer import Exchange
+from redis_tasks.worker.board import NEVER
+from redis_tasks.worker.lane import Lane
+from redis_tasks.worker.slots import Work
+
+
+def recognize(lane: Lane, reply: Exchange[Work]) -> list[Work]:
+    """The claims that are jobs at all."""
+    queue, now = lane.queue, reply.now // 1000
+    for run in reply.claimed:
+        run.queue, run.host, run.claimed_at = queue, lane, now
+    runs = list(filter(verdicts.recognize, reply.claimed))
+    if len(runs) < len(reply.claimed):
+        lane.owed = lane.stocked = True
+    return runs
+
+
+def refuse(lane: Lane, runs: list[Work]) -> None:
+    for run in runs:
+        run.verdict = verdicts.hand_back(run)
+    lane.owed = lane.stocked = True
+
+
+def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list[Work], list[Work]]:
+    """The plain jobs and the `async def` ones that may start. The rest get their verdicts."""
+    plain: list[Work] = []
+    asynchronous: list[Work] = []
+    for position, run in enumerate(runs):
+        job, task, options = run.job, run.task, run.options
+        if not task or job.expires or not job.id or run.cancelled or options.is_limited:
+            if not job.id:  # it comes back at once with one, and must not be overtaken
+                refuse(lane, runs[position:])
+                break
+            run.verdict = (
+                verdicts.cancelled(run) if run.cancelled else verdicts.before_start(run, now)
+            )
+            if run.verdict or not task:
+                lane.owed = lane.stocked = True
+                continue
+            if (gate := run.control.gate) and gate.rate:
+                lane.rated.append(run)
+        run.start_by, run.time_limit = start_by, run.timeout or NEVER
+        (asynchronous if task.is_async else plain).append(run)
+    return plain, asynchronous
