@@ -6,6 +6,7 @@ import pkgutil
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -20,6 +21,10 @@ T = TypeVar("T")
 A = TypeVar("A")
 
 Deliver = Callable[[Sequence[Parcel]], None]
+FIRST_DIRECTORY = os.curdir  # where a worker's command was typed; an app may leave it as it loads
+with suppress(OSError):  # a web process may have outlived its directory
+    FIRST_DIRECTORY = os.getcwd()
+
 _HOOKS = ("before_send", "around_run", "on_start", "on_stop")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from redis_tasks.integration import Integration
+from redis_tasks.integration import FIRST_DIRECTORY, Integration
 from redis_tasks.verdicts import log
 from redis_tasks.worker import logs
 from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
@@ -27,7 +27,7 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
     from redis_tasks.worker.process import Command
     from redis_tasks.worker.supervisor import Supervisor
 
-    signals, directory = Signals(), os.getcwd()  # before the app can change it
+    signals = Signals()
     with signals.installed():
         integration = load()
         integration.intercept = None
@@ -39,4 +39,4 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
         if not {"worker", "runworker"} & set(sys.orig_argv) or sys.orig_argv[-1:] != sys.argv[-1:]:
             command = [*integration.worker_command(), *extra_args]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        return Supervisor(integration, flags, signals, Command(command, env, directory)).run()
+        return Supervisor(integration, flags, signals, Command(command, env, FIRST_DIRECTORY)).run()
