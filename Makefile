@@ -13,11 +13,12 @@ COMMA := ,
 # A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
 
-.PHONY: help demo test lint bench chaos venv
+.PHONY: help demo serve test lint bench chaos venv
 .PRECIOUS: $(INSTALLED)-%
 
 help:
 	@echo "make demo    stop a worker in mid-job, and see the job finish once"
+	@echo "make serve   run the Django example with traffic, to look at the dashboard"
 	@echo "make test    run the tests"
 	@echo "make lint    run ruff and mypy"
 	@echo "make bench   measure speed"
@@ -26,6 +27,9 @@ help:
 
 demo: $(INSTALLED)-django+testing
 	$(BIN)/python -u examples/demo.py
+
+serve: $(INSTALLED)-django+testing
+	$(BIN)/python -u examples/serve.py
 
 test: $(INSTALLED)-dev
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
