@@ -54,12 +54,10 @@ class TaskQueue:
         """What waits, for a worker or for its time."""
         found = []
         for host in self._hosts():
-            inventory = host.integration.broker.inventory(host.queue)
-            for stored in (*inventory.ready(), *inventory.scheduled()):
-                job = envelope.decode(stored.body)
-                if not inventory.cancelled([job.id]):
-                    args = outcomes.read_args(job.task, job.args)
-                    found.append((job.at, WaitingJob(job.task, args, host.queue, job.id)))
+            for stored in host.integration.broker.inventory(host.queue).waiting():
+                job = stored.job
+                args = outcomes.read_args(job.task, job.args)
+                found.append((job.at, WaitingJob(job.task, args, host.queue, job.id)))
         return [job for _, job in sorted(found, key=lambda pair: pair[0] or float("inf"))]
 
     def drain(self, scheduled: bool = False) -> None:
@@ -95,8 +93,8 @@ class TaskQueue:
     def _hasten(self) -> bool:
         """Make the job that is due soonest due now."""
         inventories = [host.integration.broker.inventory(host.queue) for host in self._hosts()]
-        heads = [(next(inventory.scheduled(), None), inventory) for inventory in inventories]
-        timed = [(head.time, head.id, inventory) for head, inventory in heads if head and head.time]
+        heads = [(next(i.read(i.scheduled()), None), i) for i in inventories]
+        timed = [(head.place.score, head.id, inventory) for head, inventory in heads if head]
         if timed:
             _, job_id, inventory = min(timed, key=lambda entry: entry[0])
             inventory.hasten(job_id)

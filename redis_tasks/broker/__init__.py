@@ -29,7 +29,7 @@ class Broker:
         return Link(self.topology, self.settings.socket_timeout)
 
     def inventory(self, queue: str) -> Inventory:
-        return Inventory(self.pool, self.keys(queue))
+        return Inventory(self.pool, self.keys(queue), queue)
 
     def records(self, queue: str) -> Records:
         if queue not in self._records:

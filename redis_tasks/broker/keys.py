@@ -29,7 +29,7 @@ A queue's keys share the hash tag `{prefix:queue}`, and a script touches one que
     inputs:<id>            hash    position -> the result of a step before it
     outgoing               list    messages on their way to other queues
     tick:<schedule>        string  its last tick; expires
-    stats:...              hash    counts for a minute or an hour; expires
+    stats:<length>:<n>     hash    counts and timings for one period (statistics.py); expires
     suspect                list    jobs that were held in two crashes
     dead                   zset    id -> time of death
     dead:jobs, dead:errors hash    id -> the job; id -> why it died

@@ -106,11 +106,12 @@ class Beginning(Struct, omit_defaults=True):
 
 
 class Tally(Struct):
-    """Amounts to add to the fields of a hash, which then expires after `ttl` seconds."""
+    """Amounts to add to a hash of statistics, which lasts `ttl` seconds. See lib/tally.lua."""
 
     key: str
     ttl: int
     counts: dict[str, int]
+    task: str = ""
 
 
 class Notes(Struct, omit_defaults=True):

@@ -1,7 +1,9 @@
 """Tables for people and JSON for scripts. Text from jobs can't steer the terminal."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -25,6 +27,28 @@ def print_json(value: Any) -> None:
     print(json.dumps(plain(value)))
 
 
+def print_json_list(items: Iterable[Any]) -> None:
+    """Item by item, so that memory doesn't grow with the list."""
+    started = False
+    for item in items:
+        print(",\n " if started else "[", json.dumps(plain(item)), sep="", end="")
+        started = True
+    print("]" if started else "[]")
+
+
+def complain(level: str, message: object) -> None:
+    print(f"{level}: {one_line(str(message))}", file=sys.stderr)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        if seconds >= length:
+            return f"{seconds / length:.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms" if seconds else "0"
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = [header, *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -33,5 +57,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
     text = one_line("" if value is None else str(value)[:101])
     return text if len(text) <= 100 else f"{text[:99]}…"

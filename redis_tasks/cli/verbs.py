@@ -1,46 +1,65 @@
-"""The verbs that look at queues and repair them."""
+"""The verbs' arguments, and the way from a parsed command line to an exit code."""
 
-import json
+import os
 import sys
 from argparse import ArgumentParser
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from itertools import islice
-from typing import Any
 
-from redis_tasks import admin, values
-from redis_tasks.cli import worker
-from redis_tasks.cli.output import plain, print_json, print_table
-from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments
+from redis_tasks import admin
+from redis_tasks.cli import changes, reports, worker
+from redis_tasks.cli.options import Given
+from redis_tasks.cli.output import complain
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments, NotTracked
 from redis_tasks.integration import Integration, activate
 
-Given = Mapping[str, Any]
-_ROWS_FOR_PEOPLE = 100
+_VERBS: dict[str, tuple[Callable[[Given], int], str]] = {
+    "status": (reports.status, "Show the queues and the workers."),
+    "jobs": (reports.jobs, "List the jobs in one state."),
+    "failures": (reports.failures, "Group the dead jobs by task and type of error."),
+    "stats": (reports.stats, "Show each task's counts, run time and wait time."),
+    "doctor": (reports.doctor, "Check Redis and the workers, and name remedies."),
+    "retry": (partial(changes.repair, admin.retry, "retried"), "Send dead jobs again."),
+    "delete": (partial(changes.repair, admin.delete, "deleted"), "Delete dead jobs."),
+    "cancel": (changes.cancel, "Cancel jobs, whether they wait or run."),
+    "pause": (partial(changes.set_paused, True), "Start no more of a queue's jobs."),
+    "resume": (partial(changes.set_paused, False), "Undo pause."),
+    "send": (changes.send_job, "Send a job, and print its id."),
+}
 
 
 def add_verbs(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     """Returns each verb's parser, for a front end to add its own flags to."""
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    parsers: dict[str, ArgumentParser] = {}
+    summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _VERBS.items()}
+    parsers = {
+        n: verbs.add_parser(n, help=about, description=about) for n, about in summaries.items()
+    }
+    worker.add_worker_flags(parsers["worker"])
 
-    def verb(name: str, summary: str) -> ArgumentParser:
-        parsers[name] = verbs.add_parser(name, help=summary, description=summary)
-        if name != "worker":
-            parsers[name].add_argument("--json", action="store_true", help="print JSON")
-        return parsers[name]
+    def adder(*names: str) -> Callable[..., object]:
+        return lambda *flags, **how: [parsers[name].add_argument(*flags, **how) for name in names]
 
-    worker.add_worker_flags(verb("worker", worker.HELP))
-    verb("status", "Show the queues and the workers.")
-    listing = verb("jobs", "List the jobs in one state.")
-    listing.add_argument("state", help=", ".join(admin.STATES))
-    listing.add_argument("--limit", metavar="N", help="default: 100 in a table, all in JSON")
-    for change in verb("retry", "Send dead jobs again."), verb("delete", "Delete dead jobs."):
-        change.add_argument("ids", nargs="*", metavar="ID")
-        change.add_argument("--all", action="store_true", help="every dead job that matches")
-    for name in ("jobs", "retry", "delete"):
-        parsers[name].add_argument("-Q", "--queue", help="only in this queue")
-        parsers[name].add_argument("--task", help="only of the task with this name")
-        parsers[name].add_argument("--error", help="only if the error contains this text")
+    adder("jobs")("state", metavar="STATE", help=", ".join(admin.STATES))
+    adder("jobs")("--limit", metavar="N", help="default: 100 in a table, all in JSON")
+    adder("stats")("--span", default="hour", help=f"{' or '.join(admin.SPANS)} (default: hour)")
+    adder("cancel")("ids", nargs="+", metavar="ID")
+    adder("pause", "resume")("queue", metavar="QUEUE")
+    repair, send = adder("retry", "delete"), adder("send")
+    repair("ids", nargs="*", metavar="ID")
+    repair("--all", action="store_true", help="every dead job that matches")
+    send("task", metavar="TASK", help="its full name")
+    send(
+        "json_args", nargs="?", default="{}", metavar="JSON", help="arguments by name; - for stdin"
+    )
+    send("-Q", "--queue", help="instead of the task's own; needed if the task isn't imported")
+    send("--countdown", metavar="SECONDS", help="wait this long first")
+    send("--priority", metavar="N", help="-100 to 100, higher first")
+    filtered = ("jobs", "retry", "delete")
+    adder(*filtered, "failures", "stats")("-Q", "--queue", help="only in this queue")
+    adder(*filtered, "failures")("--task", help="only of the task with this name")
+    adder(*filtered)("--error", help="only if the error contains this text")
+    adder(*_VERBS)("--json", action="store_true", help="print JSON")
     return parsers
 
 
@@ -57,98 +76,15 @@ def execute(integration: Callable[[], Integration], options: Given) -> int:
         if options["verb"] == "worker":
             return worker.run(load, options)
         load()
-        return _VERBS[options["verb"]](options)
-    except (ConfigurationError, BrokerUnavailable, InvalidArguments) as error:
-        print(f"error: {error}", file=sys.stderr)
+        code = _VERBS[options["verb"]][0](options)
+        sys.stdout.flush()
+        return code
+    except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:
+        complain("error", error)
         return 1
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # as under `| head`; Python would try again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-
-
-def _status(options: Given) -> int:
-    status = admin.status()
-    if options["json"]:
-        print_json(status)
-        return 0
-    columns = ["ready", "scheduled", "running", "dead", "latency", "workers"]
-    print_table(
-        ["QUEUE", *map(str.upper, columns)],
-        (
-            [name, *(queue[column] for column in columns)]
-            for name, queue in status["queues"].items()
-        ),
-    )
-    print()
-    if not status["workers"]:
-        print("No worker is running.")
-        return 0
-    print_table(
-        ["WORKER", "QUEUES", "PROCESSES", "THREADS", "RUNNING"],
-        (
-            [
-                f"{w['host']}:{w['pid']}",
-                ",".join(w["queues"]),
-                len(w["processes"]),
-                w["threads"],
-                len(w["running"]),
-            ]
-            for w in status["workers"]
-        ),
-    )
-    return 0
-
-
-def _filters(options: Given) -> dict[str, Any]:
-    return {name: options[name] for name in ("queue", "task", "error")}
-
-
-def _jobs(options: Given) -> int:
-    try:
-        limit = values.optional(values.integer(1))(options["limit"])
-    except ValueError as error:
-        raise ConfigurationError(f"--limit: {error}") from None
-    found = admin.jobs(options["state"], **_filters(options))
-    if options["json"]:
-        fields = ("id", "task", "queue", "args", "error", "attempt", "time", "traceback")
-        print_json([{name: getattr(job, name) for name in fields} for job in islice(found, limit)])
-        return 0
-    rows = [
-        [
-            job.id,
-            job.task,
-            job.time and f"{job.time:%Y-%m-%d %H:%M:%S}",
-            json.dumps(plain(job.args), ensure_ascii=False),
-            job.error,
-        ]
-        for job in islice(found, limit or _ROWS_FOR_PEOPLE)
-    ]
-    if rows:
-        print_table(["ID", "TASK", "TIME (UTC)", "ARGUMENTS", "ERROR"], rows)
-    else:
-        print("No such jobs.")
-    if next(found, None):
-        print(f"These are the first {len(rows)}; --limit shows more.")
-    return 0
-
-
-def _change(operation: Callable[..., int], done: str, options: Given) -> int:
-    ids, filters = options["ids"], _filters(options)
-    if bool(ids) == options["all"]:
-        raise ConfigurationError("give the ids of jobs or --all, but not both")
-    missing = [job_id for job_id in dict.fromkeys(ids) if not operation(job_id, **filters)]
-    count = len(set(ids)) - len(missing) if ids else operation(all=True, **filters)
-    if options["json"]:
-        print_json({done: count, "missing": missing})
-    else:
-        print(f"{done.capitalize()} {count} {'job' if count == 1 else 'jobs'}.")
-    for job_id in missing:
-        print(f"error: no dead job matches {job_id!r}", file=sys.stderr)
-    return 1 if missing else 0
-
-
-_VERBS: dict[str, Callable[[Given], int]] = {
-    "status": _status,
-    "jobs": _jobs,
-    "retry": partial(_change, admin.retry, "retried"),
-    "delete": partial(_change, admin.delete, "deleted"),
-}
+    except KeyboardInterrupt:
+        complain("error", "interrupted; what was done so far stays done")
+        return 130

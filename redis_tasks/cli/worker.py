@@ -1,10 +1,11 @@
 """The `worker` verb."""
 
 from argparse import ArgumentParser
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from redis_tasks import values
+from redis_tasks.cli.options import Given, read_flag
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import Integration
 from redis_tasks.worker.flags import Flags
@@ -27,6 +28,14 @@ def _level(given: Any) -> str:
     return level
 
 
+def _address(given: Any) -> tuple[str, int]:
+    host, _, port = str(given).strip().rpartition(":")
+    try:
+        return host.strip("[] ") or "127.0.0.1", values.integer(0, 65535)(port)
+    except ValueError:
+        raise ValueError(f"expected PORT or HOST:PORT, got {given!r}") from None
+
+
 _READERS: dict[str, values.Reader[Any]] = {
     "queues": _queues,
     "strict": values.switch,
@@ -35,6 +44,8 @@ _READERS: dict[str, values.Reader[Any]] = {
     "coroutines": values.integer(1, 20000),
     "grace": values.seconds(0),
     "burst": values.switch,
+    "reload": values.switch,
+    "http": _address,
     "max_jobs": values.integer(1),
     "max_memory": values.integer(1),
     "log_level": _level,
@@ -50,21 +61,20 @@ def add_worker_flags(parser: ArgumentParser) -> None:
     add("--coroutines", metavar="N", help="async jobs at once, per process (default: 100)")
     add("--grace", metavar="SECONDS", help="time for running jobs after SIGTERM (default: 25)")
     add("--burst", action="store_true", help="exit once nothing is ready or running")
+    add("--reload", action="store_true", help="restart gracefully when source files change")
+    add("--http", metavar="[HOST:]PORT", help="serve /health and /metrics (host: 127.0.0.1)")
     add("--max-jobs", metavar="N", help="replace a process after this many jobs")
     add("--max-memory", metavar="MB", help="replace a process that has grown past this")
     add("-l", "--log-level", metavar="LEVEL", help=f"{', '.join(_LEVELS)} (default: info)")
 
 
-def run(load: Callable[[], Integration], options: Mapping[str, Any]) -> int:
+def run(load: Callable[[], Integration], options: Given) -> int:
     from redis_tasks.worker.launch import run_worker
 
-    clean = {}
-    for name, read in _READERS.items():
-        try:
-            if options.get(name) is not None:
-                clean[name] = read(options[name])
-        except ValueError as error:
-            raise ConfigurationError(f"--{name.replace('_', '-')}: {error}") from None
+    given = {name: read_flag(options, name, reader) for name, reader in _READERS.items()}
+    clean = {name: value for name, value in given.items() if value is not None}
     if clean.get("strict") and "queues" not in clean:
         raise ConfigurationError("--strict needs --queues, to give the order")
+    if clean.get("reload") and clean.get("burst"):
+        raise ConfigurationError("--reload never exits, so it can't go with --burst")
     return run_worker(load, Flags(**clean), list(options.get("modules", ())))

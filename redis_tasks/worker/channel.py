@@ -1,6 +1,7 @@
 """Messages between a supervisor and one child: a word or two on a line. No job passes here."""
 
 import socket
+import threading
 from contextlib import suppress
 
 # To the child:
@@ -10,15 +11,17 @@ ABORT = "abort"  # hand back what is running
 # To the supervisor:
 READY = "ready"
 RETIRING = "retiring"  # it has reached --max-jobs or --max-memory
+REPORT = "report"  # followed by one, as reports.py writes it
 
 
 class Channel:
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
         self._partial = b""
+        self._speaking = threading.Lock()
 
     def say(self, *words: str) -> None:
-        with suppress(OSError):  # the other side's death is noticed elsewhere
+        with self._speaking, suppress(OSError):  # the other side's death is noticed elsewhere
             self.socket.sendall(" ".join(words).encode() + b"\n")
 
     def listen(self) -> list[list[str]] | None:

@@ -18,10 +18,11 @@ from redis_tasks.errors import Cancelled, HandBack, JobTimeout
 from redis_tasks.integration import Integration
 from redis_tasks.registry import registry
 from redis_tasks.verdicts import log
-from redis_tasks.worker import channel
+from redis_tasks.worker import channel, duties
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.feeder import Feeder
 from redis_tasks.worker.flags import Assignment
+from redis_tasks.worker.reports import send_report
 from redis_tasks.worker.threads import NUDGE
 
 _PR_SET_PDEATHSIG = 1
@@ -42,7 +43,7 @@ class Child:
         board.stamp(time.monotonic(), 0)
 
     def run(self) -> NoReturn:
-        _die_with(self._assignment.supervisor)
+        die_with(self._assignment.supervisor)
         self._handle_signals()
         for task in list(registry.values()):
             task.plan()  # so that no job pays for it
@@ -54,6 +55,8 @@ class Child:
         if select.select([self._channel.socket], [], [], 0)[0]:
             self._obey()  # it may have been stopped while it started
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        if self._flags.http:
+            duties.repeat("reports", self._report)
         if len(threads.slots) == 1:
             threading.Thread(target=self._feed, name="feeder", daemon=True).start()
             threads.serve(threads.slots[0])
@@ -76,6 +79,8 @@ class Child:
 
     def _feed(self) -> NoReturn:
         self._feeder.run()
+        if self._flags.http:
+            self._report()
         for hook in reversed(self._hooks["on_stop"]):
             try:
                 hook()
@@ -87,6 +92,9 @@ class Child:
             with suppress(OSError, ValueError):
                 stream.flush()
         os._exit(0)
+
+    def _report(self) -> float:
+        return send_report(self._channel, self._feeder.lanes)
 
     def _watch(self) -> None:
         """Listens to the supervisor, and interrupts the jobs that must end."""
@@ -133,7 +141,7 @@ def _peak_megabytes() -> int:
     return peak >> (20 if sys.platform == "darwin" else 10)
 
 
-def _die_with(supervisor: int) -> None:
+def die_with(supervisor: int) -> None:
     """Elsewhere than on Linux the watchdog does this, once no task holds the GIL."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -47,6 +47,10 @@ class Feeder:
         self._mixed = any(task.is_async for task in registry.values())
         self._started = self._finished = self._unacknowledged = 0
 
+    @property
+    def lanes(self) -> list[Lane]:
+        return list(self._lanes)
+
     def wake(self) -> None:
         self._signals.put(None)
 
@@ -73,6 +77,7 @@ class Feeder:
         deadline = monotonic() + _LAST_FORWARDS
         for lane in self._lanes:
             lane.forwarder.finish(deadline)
+            lane.send_last_tallies()
 
     def _rest(self, seconds: float) -> None:
         with suppress(Empty):

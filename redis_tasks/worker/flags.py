@@ -11,6 +11,8 @@ class Flags(Struct, frozen=True):
     coroutines: int = 100
     grace: float = 25.0
     burst: bool = False
+    reload: bool = False
+    http: tuple[str, int] | None = None
     max_jobs: int | None = None
     max_memory: int | None = None
     log_level: str | None = None
@@ -29,3 +31,4 @@ class Assignment(Struct, frozen=True):
 
 
 ASSIGNMENT_VARIABLE = "REDIS_TASKS_CHILD"
+RELOADER_VARIABLE = "REDIS_TASKS_RELOADER"  # its pid, for the worker that it starts

@@ -27,6 +27,7 @@ class Keeper:
     ) -> None:
         self.suspects = 0
         self.rounds = 0
+        self.trouble = Trouble(f"leases of queue {queue}")
         self.deaths: deque[Death] = deque()  # each stays until its jobs are safe
         self._broker, self._queue = broker, queue
         self._consumers, self._changed = consumers, changed
@@ -39,8 +40,7 @@ class Keeper:
         self._due.set()
 
     def _keep(self) -> None:
-        settings = self._broker.settings
-        trouble = Trouble(f"leases of queue {self._queue}")
+        settings, trouble = self._broker.settings, self.trouble
         while True:
             self._due.clear()
             started = time.monotonic()

@@ -17,6 +17,7 @@ from redis_tasks.worker.board import NEVER
 from redis_tasks.worker.forwarder import Forwarder
 from redis_tasks.worker.logs import Trouble
 from redis_tasks.worker.slots import Crew, Work
+from redis_tasks.worker.tallies import Tallies
 
 _POLL = 0.05  # between waits that come back at once
 _PAUSED_POLL = 1.0
@@ -47,6 +48,7 @@ class Lane(Host):
         self.visit_at = NEVER  # when it needs an exchange in any case
         self.try_other_crew_at = 0.0
         self.rated: list[Work] = []  # under a rate limit, which hasn't heard that they started
+        self.tallies = Tallies()
         self._longest_pause = min(1.0, broker.settings.lease / 10)
         self._trouble = Trouble(f"queue {queue}")
         self._clock_offset = 0.0
@@ -54,6 +56,11 @@ class Lane(Host):
         self._waiting = False
         self._requests: SimpleQueue[None] = SimpleQueue()
         _start(self._wait_on_request, f"wait:{queue}")
+
+    @property
+    def failing(self) -> bool:
+        """Only a claim shows that a trouble is over, and a full crew makes none."""
+        return self.broken or bool(self._trouble.count and self.crew.free > 0)
 
     def redis_time(self) -> int:
         """In milliseconds."""
@@ -77,6 +84,7 @@ class Lane(Host):
             return None
         now = time.monotonic()
         self._clock_offset = reply.now / 1e6 - now
+        self.tallies.add(reply.settled, now)
         if not reply.in_step:
             self.owed = self.stocked = True
             return reply
@@ -90,11 +98,18 @@ class Lane(Host):
                 self._requests.put(None)
         return reply
 
+    def send_last_tallies(self) -> None:
+        if self.tallies.due != NEVER and not self.broken:
+            self.tallies.due = 0.0
+            self.exchange(0)
+
     def _notes(self) -> Notes | None:
         now = time.monotonic()
-        if now < self._check_at and not self.rated:
+        if now < self._check_at and now < self.tallies.due and not self.rated:
             return None
         notes, rated, self.rated = Notes(), self.rated, []
+        if now >= self.tallies.due:
+            notes.tallies = self.tallies.take(self.redis_time())
         if now >= self._check_at:
             self._check_at = now + _CANCEL_POLL
             notes.check = [run.job.id for run in self.consumer.held if not run.verdict]
@@ -124,7 +139,7 @@ class Lane(Host):
             pause = _SURELY_STARTED if self.rated else _CANCEL_POLL
         if reply.next_due is not None:
             pause = min(pause, max(reply.next_due, 0.005))
-        self.visit_at = now + pause
+        self.visit_at = min(now + pause, self.tallies.due)
 
     def _probe(self) -> None:
         """Backs off away from the feeder, which has other queues to serve."""

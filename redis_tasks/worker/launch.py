@@ -9,7 +9,7 @@ import msgspec
 from redis_tasks.integration import FIRST_DIRECTORY, Integration
 from redis_tasks.verdicts import log
 from redis_tasks.worker import logs
-from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
+from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, RELOADER_VARIABLE, Assignment, Flags
 from redis_tasks.worker.signals import Signals
 
 
@@ -23,6 +23,15 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
         integration.intercept = None
         logs.set_up(assignment.flags.log_level)
         Child(integration, assignment).run()
+
+    if reloader := os.environ.pop(RELOADER_VARIABLE, None):
+        from redis_tasks.worker.child import die_with
+
+        die_with(int(reloader))
+    elif flags.reload:
+        from redis_tasks.worker.reloader import run_reloader
+
+        return run_reloader()
 
     from redis_tasks.worker.process import Command
     from redis_tasks.worker.supervisor import Supervisor

@@ -37,6 +37,8 @@ class Process:
         self.born = self.last_busy = time.monotonic()
         self.ready = False
         self.retiring = False  # it is finishing its jobs, and its place is free for another
+        self.reports: list[str] = []  # under --http, until the monitor has read them
+        self.failing: list[str] = []
         self.abort_at = NEVER
         self._kill_at = NEVER
         self._killed = False
@@ -68,7 +70,8 @@ class Process:
         if messages is None:
             self.channel.socket.close()
             self.channel = None
-        for (word,) in messages or ():
+        for word, *rest in messages or ():
+            self.reports += rest if word == channel.REPORT else []
             self.ready |= word == channel.READY
             self.retiring |= word == channel.RETIRING
 

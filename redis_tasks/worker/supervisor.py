@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from redis_tasks.broker.link import backoff
 from redis_tasks.envelope import encode, now_ms, random_token
@@ -23,6 +24,9 @@ from redis_tasks.worker.logs import announce
 from redis_tasks.worker.process import CLEAN_UP_TIME, Command, Process
 from redis_tasks.worker.scheduler import Scheduler
 from redis_tasks.worker.signals import Signals
+
+if TYPE_CHECKING:
+    from redis_tasks.worker.monitor import Monitor
 
 _TICK = 0.25
 _SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
@@ -54,6 +58,7 @@ class Supervisor:
         self._deadline = NEVER  # of the stop, once it has begun
         self._last_tick = self._awake_since = time.monotonic()
         self._exit_code = 0
+        self._monitor = self._start_monitor(flags.http) if flags.http else None
 
     def run(self) -> int:
         if self._start():
@@ -62,6 +67,15 @@ class Supervisor:
             self._see_off()
         announce("worker stopped")
         return self._exit_code
+
+    def _start_monitor(self, address: tuple[str, int]) -> "Monitor":
+        from redis_tasks.worker.monitor import Monitor, Vitals
+
+        def vitals() -> Vitals:
+            stopping, crashing = self._deadline != NEVER, self._early_deaths > 0
+            return Vitals(self._announced, stopping, crashing, self._children, dict(self._keepers))
+
+        return Monitor(self._broker, address, vitals)
 
     def _start(self) -> bool:
         checked: Future[None] = Future()
@@ -121,7 +135,10 @@ class Supervisor:
     def _reap(self) -> None:
         for child in self._children:
             child.listen()
-            if not (death := child.death()):
+            death = child.death()
+            if self._monitor:
+                self._monitor.absorb(child)
+            if not death:
                 continue
             self._children = [other for other in self._children if other is not child]
             for keeper in self._keepers.values():

@@ -1,7 +1,7 @@
 -- Counts a queue's jobs. Changes nothing.
 -- KEYS: base, ready.
 -- Reply: {now, ready, scheduled, running, dead, 1 if paused, the first job of each list,
--- descriptions of the live processes}.
+-- when the first scheduled job is due or nil, descriptions of the live processes}.
 -- needs: waiting
 
 local running, workers = 0, {}
@@ -14,4 +14,7 @@ for i = 1, #leased, 2 do
 end
 local count, heads = waiting()
 local later = call('ZCARD', base .. 'scheduled') + call('ZCARD', base .. 'blocked')
-return { now, count, later, running, call('ZCARD', base .. 'dead'), call('EXISTS', base .. 'paused'), heads, workers }
+return {
+  now, count, later, running, call('ZCARD', base .. 'dead'), call('EXISTS', base .. 'paused'),
+  heads, earliest(base .. 'scheduled') or false, workers,
+}

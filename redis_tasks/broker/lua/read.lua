@@ -1,38 +1,35 @@
 -- Reads a page of the jobs that a sorted set of ids lists. Changes nothing.
--- KEYS: base, ready. ARGV: the set's name, the hash with the jobs, 'up' or 'down', and the id
--- and score that the last page ended with ('' for none); or 'one' and the id that is wanted.
+-- KEYS: base, ready. ARGV: the set's name, the hash with the jobs, the most jobs and bytes to
+-- read, 'up' or 'down', and the id and score that the last page ended with.
+-- With no id ('') it begins at that score. With 'one' for a direction, it reads just that id.
 -- Reply: {{id, score, job, error or nil}, ...}.
 -- needs: base
 
-local index, order, last = base .. ARGV[1], ARGV[3], ARGV[4]
-local PAGE = 200
+local index, most, most_bytes = base .. ARGV[1], tonumber(ARGV[3]), tonumber(ARGV[4])
+local order, last, last_score = ARGV[5], ARGV[6], ARGV[7]
 
 local function entries()
+  local score, start = call('ZSCORE', index, last), nil
   if order == 'one' then
-    local score = call('ZSCORE', index, last)
     return score and { last, score } or {}
+  elseif score and tonumber(score) == tonumber(last_score) then
+    start = call(order == 'up' and 'ZRANK' or 'ZREVRANK', index, last) + 1
+  elseif order == 'up' then
+    start = call('ZCOUNT', index, '-inf', '(' .. last_score)
+  else
+    start = call('ZCOUNT', index, '(' .. last_score, '+inf')
   end
-  local start = 0
-  if last ~= '' then
-    local rank = call(order == 'up' and 'ZRANK' or 'ZREVRANK', index, last)
-    if rank and tonumber(call('ZSCORE', index, last)) == tonumber(ARGV[5]) then
-      start = rank + 1
-    elseif order == 'up' then
-      start = call('ZCOUNT', index, '-inf', '(' .. ARGV[5])
-    else
-      start = call('ZCOUNT', index, '(' .. ARGV[5], '+inf')
-    end
-  end
-  return call(order == 'up' and 'ZRANGE' or 'ZREVRANGE', index, start, start + PAGE - 1, 'WITHSCORES')
+  return call(order == 'up' and 'ZRANGE' or 'ZREVRANGE', index, start, start + most - 1, 'WITHSCORES')
 end
 
 local page, bytes, found = {}, 0, entries()
 for i = 1, #found, 2 do
   local id = found[i]
   local body = call('HGET', base .. ARGV[2], id) or ''
-  page[#page + 1] = { id, tonumber(found[i + 1]), body, call('HGET', base .. 'dead:errors', id) }
-  bytes = bytes + #body
-  if bytes >= MOST_BYTES then
+  local reason = ARGV[2] == 'dead:jobs' and call('HGET', base .. 'dead:errors', id)
+  page[#page + 1] = { id, tonumber(found[i + 1]), body, reason }
+  bytes = bytes + #body + #(reason or '')
+  if bytes >= most_bytes then
     break
   end
 end

@@ -1,15 +1,18 @@
 -- Reads a page of a list of jobs, from the right. Changes nothing.
--- KEYS: base, ready. ARGV: the list's name, how many to skip. Reply: jobs.
+-- KEYS: base, ready. ARGV: the list's name, how many to skip, the most jobs and bytes to read.
+-- Reply: jobs.
 -- needs: base
 
-local page, bytes, skip = {}, 0, tonumber(ARGV[2])
-while #page < 200 and bytes < MOST_BYTES do
-  local bodies = call('LRANGE', base .. ARGV[1], -skip - #page - 8, -skip - #page - 1)
+local skip, most, most_bytes = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local page, bytes, step = {}, 0, 1 -- sizes are unknown until read
+while #page < most and bytes < most_bytes do
+  local bodies = call('LRANGE', base .. ARGV[1], -skip - #page - step, -skip - #page - 1)
   for i = #bodies, 1, -1 do
     page[#page + 1], bytes = bodies[i], bytes + #bodies[i]
   end
-  if #bodies < 8 then
+  if #bodies < step then
     break
   end
+  step = bytes < 10000 * #page and 16 or 1
 end
 return page

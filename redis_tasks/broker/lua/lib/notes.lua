@@ -1,5 +1,5 @@
 -- What a worker tells Redis about jobs that stay with it (see Notes in messages.py).
--- needs: finish
+-- needs: finish, tally
 
 -- Returns the ids in `check` that have been cancelled.
 local function take_notes(notes)
@@ -22,10 +22,7 @@ local function take_notes(notes)
     open_gate(job.gate.name)
   end
   for _, tally in ipairs(notes.tallies or {}) do
-    for field, amount in pairs(tally.counts) do
-      call('HINCRBY', base .. tally.key, field, amount)
-    end
-    call('EXPIRE', base .. tally.key, tally.ttl)
+    add_tally(tally)
   end
   return { unpack(stopped) }
 end

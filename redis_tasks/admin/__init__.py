@@ -1,0 +1,43 @@
+"""Look at the queues and repair them. The command line and the dashboard are built on this.
+
+Times are aware and in UTC, and durations are seconds. Any function may raise `BrokerUnavailable`,
+or `ConfigurationError` for a bad argument.
+"""
+
+from redis_tasks.admin.checkup import Finding, doctor
+from redis_tasks.admin.figures import SPANS, Point, TaskStats, history, task_stats
+from redis_tasks.admin.listing import LOOK_AHEAD, STATES, JobInfo, Page, job, jobs, page
+from redis_tasks.admin.overview import queue_named, queues, status
+from redis_tasks.admin.repairs import FailureGroup, count_dead, delete, failures, retry
+from redis_tasks.admin.steering import ScheduleInfo, cancel, pause, resume, run_schedule, schedules
+
+__all__ = [
+    "LOOK_AHEAD",
+    "SPANS",
+    "STATES",
+    "FailureGroup",
+    "Finding",
+    "JobInfo",
+    "Page",
+    "Point",
+    "ScheduleInfo",
+    "TaskStats",
+    "cancel",
+    "count_dead",
+    "delete",
+    "doctor",
+    "failures",
+    "history",
+    "job",
+    "jobs",
+    "page",
+    "pause",
+    "queue_named",
+    "queues",
+    "resume",
+    "retry",
+    "run_schedule",
+    "schedules",
+    "status",
+    "task_stats",
+]

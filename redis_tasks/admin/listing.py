@@ -1,0 +1,177 @@
+"""Reading jobs: all of a state, a page of them, or one."""
+
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Unpack
+
+import msgspec
+
+from redis_tasks import values
+from redis_tasks.admin.overview import inventories
+from redis_tasks.admin.selection import (
+    Filters,
+    Selection,
+    errors_of,
+    headline,
+    in_turn,
+    moment,
+    present_name,
+)
+from redis_tasks.arguments import show
+from redis_tasks.broker.inventory import Inventory, Place, Stored
+from redis_tasks.broker.messages import MOST_BYTES
+from redis_tasks.envelope import NO_PAST, Error, queue_of
+from redis_tasks.errors import ConfigurationError, NotTracked
+from redis_tasks.job import Job, Progress, Status, get_job
+
+STATES = ("ready", "scheduled", "running", "dead")
+LOOK_AHEAD = 2000  # the most jobs that one page, or one search of a list, looks at
+
+
+@dataclass(frozen=True, slots=True)
+class JobInfo:
+    id: str
+    task: str
+    queue: str
+    state: str
+    args: dict[str, Any] = field(default_factory=dict)
+    attempt: int = 1
+    time: datetime | None = None  # when it became or becomes due; for a dead job, when it died
+    errors: tuple[Error, ...] = ()  # oldest first
+    meta: dict[str, Any] = field(default_factory=dict)
+    progress: Progress | None = None
+    body: bytes = field(default=b"", repr=False)
+
+    @property
+    def error(self) -> str | None:
+        """The last one, as "Type: message"."""
+        return headline(self.errors[-1]) if self.errors else None
+
+    @property
+    def traceback(self) -> str:
+        return self.errors[-1].traceback if self.errors else ""
+
+    @property
+    def earlier_errors(self) -> tuple[Error, ...]:
+        return self.errors[:-1]
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    jobs: list[JobInfo]
+    next: str | None  # for `after`; None at the end
+
+
+def jobs(state: str, **filters: Unpack[Filters]) -> Iterator[JobInfo]:
+    """Read lazily. Ready jobs come next first, scheduled ones soonest first, dead newest first."""
+    state, wanted = _read(state, filters)
+    return (describe(stored, state) for stored in wanted.walk(state) if wanted.takes(stored))
+
+
+def page(
+    state: str, *, after: str | None = "", limit: int = 50, **filters: Unpack[Filters]
+) -> Page:
+    """A bounded piece of `jobs()`. Where few match, it may be short or empty and yet go on."""
+    state, wanted = _read(state, filters)
+    try:
+        limit = values.integer(1)(limit)
+    except ValueError as error:
+        raise ConfigurationError(f"limit: {error}") from None
+    found: list[JobInfo] = []
+    last = None
+    for stored, too_far in _measured(wanted.walk(state, _place(after) if after else None)):
+        taken = wanted.takes(stored)
+        if too_far or (taken and len(found) == limit):
+            return Page(found, urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("="))
+        if taken:
+            found.append(describe(stored, state))
+        last = stored.place
+    return Page(found, None)
+
+
+def job(id: str, *, queue: str | None = None) -> JobInfo | None:
+    """None if it has ended, or is further back in its queue than `LOOK_AHEAD`.
+
+    Of a tracked job that can't be found, only the state and the progress are known.
+    """
+    job_id, homes = whereabouts(id, queue)
+    found = next(filter(None, (_search(inventory, job_id) for inventory in homes)), None)
+    with suppress(NotTracked):
+        tracked = get_job(job_id)
+        found = found or JobInfo(job_id, "", queue_of(job_id), _state_of(tracked))
+        progress = tracked.progress()
+        return replace(found, progress=None if progress == Progress() else progress)
+    return found
+
+
+def whereabouts(job_id: str, queue: str | None) -> tuple[str, list[Inventory]]:
+    """The id as it is stored, and the queues to search. Another language's id may name none."""
+    try:
+        job_id = get_job(job_id).id
+    except NotTracked:
+        return job_id.strip(), inventories(queue)
+    return job_id, inventories(queue or queue_of(job_id))
+
+
+def describe(stored: Stored, state: str) -> JobInfo:
+    job = stored.job
+    time = stored.place.score if stored.place.shelf.timed else job.at * 1000
+    return JobInfo(
+        id=stored.id,
+        task=present_name(job.task),
+        queue=stored.queue,
+        state=state,
+        args=show(job.args),
+        attempt=(job.past or NO_PAST).attempt,
+        time=moment(time) if time else None,
+        errors=errors_of(stored),
+        meta=show(job.meta),
+        body=stored.body,
+    )
+
+
+def _read(state: str, filters: Filters) -> tuple[str, Selection]:
+    clean, wanted = state.strip().lower(), Selection.of(filters)
+    if clean not in STATES:
+        raise ConfigurationError(f"the state must be one of {', '.join(STATES)}, not {state!r}")
+    if wanted.until is not None and clean != "dead":
+        raise ConfigurationError("before: only dead jobs can be selected by time")
+    return clean, wanted
+
+
+def _place(cursor: str) -> Place:
+    with suppress(ValueError):
+        place = msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=Place)
+        if abs(place.score) < 2**53:
+            return place
+    raise ConfigurationError(f"after: {cursor!r:.80} isn't the `next` of a page")
+
+
+def _measured(walk: Iterable[Stored]) -> Iterator[tuple[Stored, bool]]:
+    """Each job, and whether enough had been read before it."""
+    size = 0
+    for number, stored in enumerate(walk):
+        yield stored, number >= LOOK_AHEAD or size >= MOST_BYTES
+        size += stored.size
+
+
+def _search(inventory: Inventory, job_id: str) -> JobInfo | None:
+    for shelf in (inventory.dead(), inventory.scheduled(), inventory.blocked()):
+        if indexed := inventory.find(shelf, job_id):
+            return describe(indexed, "dead" if indexed.error else "scheduled")
+    # In the direction in which jobs move, so that one doesn't slip past.
+    for state, shelves in (("ready", inventory.ready()), ("running", inventory.running())):
+        for stored, too_far in _measured(in_turn(shelves)):
+            if stored.id == job_id != "":
+                return describe(stored, "cancelled" if stored.cancelled else state)
+            if too_far:
+                break
+    return None
+
+
+def _state_of(tracked: Job[Any]) -> str:
+    status = tracked.status()
+    return "ready" if status is Status.QUEUED else status.value

@@ -1,0 +1,82 @@
+"""The queues and their workers, at a glance."""
+
+from typing import Any
+
+import msgspec
+
+from redis_tasks import values
+from redis_tasks.broker.inventory import Counts, Inventory, read_job
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError
+from redis_tasks.integration import current
+from redis_tasks.registry import registry
+
+_NOTHING = Counts(0, 0, 0, 0, 0, False, [], None, [])
+
+
+def queues() -> list[str]:
+    """Every queue that has been used, or that an imported task names."""
+    named = {task.plan().options.queue for task in list(registry.values())}
+    return sorted({"default", *named, *current().broker.known_queues()})
+
+
+def status() -> dict[str, Any]:
+    """Each queue's counts and latency, and the live workers.
+
+    A queue that can't be read has zeros and an "error", and doesn't hide the others.
+    """
+    report: dict[str, Any] = {}
+    workers: dict[str, dict[str, Any]] = {}
+    for inventory in inventories(None):
+        try:
+            counts, trouble = inventory.counts(), {}
+        except BrokerUnavailable as error:
+            counts, trouble = _NOTHING, {"error": str(error)}
+        report[inventory.queue] = summarize(counts) | trouble
+        for description in counts.workers:
+            _merge_process(workers, msgspec.json.decode(description), inventory.queue)
+    return {"queues": report, "workers": list(workers.values())}
+
+
+def summarize(counts: Counts) -> dict[str, Any]:
+    # A scheduled job that is overdue is waiting too: it has no worker to move it on.
+    due = [read_job(head).at * 1000 for head in counts.heads] + [counts.first_due or 0]
+    oldest = min([counts.now, *filter(None, due)])
+    return {
+        "ready": counts.ready,
+        "scheduled": counts.scheduled,
+        "running": counts.running,
+        "dead": counts.dead,
+        "latency": round((counts.now - oldest) / 1e6, 3),
+        "paused": bool(counts.paused),
+        "workers": len({msgspec.json.decode(process)["id"] for process in counts.workers}),
+    }
+
+
+def inventories(queue: str | None) -> list[Inventory]:
+    """Of that queue, or of all."""
+    return [inventory_of(queue)] if queue else list(map(current().broker.inventory, queues()))
+
+
+def inventory_of(queue: str) -> Inventory:
+    return current().broker.inventory(queue_named(queue))
+
+
+def queue_named(typed: str) -> str:
+    """The queue that a person means: letter case counts only where it tells two apart."""
+    try:
+        name = values.key_part(typed)
+    except ValueError as error:
+        raise ConfigurationError(f"queue: {error}") from None
+    alike = [known for known in queues() if known.lower() == name.lower()]
+    return alike[0] if len(alike) == 1 else name
+
+
+def _merge_process(workers: dict[str, dict[str, Any]], process: dict[str, Any], queue: str) -> None:
+    child, running = process.pop("child"), process.pop("running")
+    lists: dict[str, list[Any]] = {"queues": [], "processes": [], "running": []}
+    worker = workers.setdefault(process["id"], process | lists)
+    if queue not in worker["queues"]:
+        worker["queues"].append(queue)
+    if child not in worker["processes"]:
+        worker["processes"].append(child)
+        worker["running"] += running

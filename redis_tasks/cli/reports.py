@@ -1,0 +1,132 @@
+"""The verbs that change nothing. Each returns its exit code."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any
+
+from redis_tasks import admin, values
+from redis_tasks.cli.options import Given, read_filters, read_flag
+from redis_tasks.cli.output import (
+    complain,
+    duration,
+    plain,
+    print_json,
+    print_json_list,
+    print_table,
+)
+from redis_tasks.verdicts import one_line
+
+_ROWS_FOR_PEOPLE = 100
+_COUNTS = ("ready", "scheduled", "running", "dead")
+_JOB_FIELDS = ("id", "task", "queue", "args", "error", "attempt", "time", "meta", "traceback")
+
+
+def status(options: Given) -> int:
+    report = admin.status()
+    if options["json"]:
+        print_json(report)
+    else:
+        header = ["QUEUE", *map(str.upper, _COUNTS), "LATENCY", "WORKERS", ""]
+        print_table(header, (_queue_row(*entry) for entry in report["queues"].items()))
+        print()
+        header = ["WORKER", "QUEUES", "PROCESSES", "THREADS", "RUNNING", "UP", ""]
+        _table_or("No worker is running.", header, map(_worker_row, report["workers"]))
+    errors = [queue["error"] for queue in report["queues"].values() if "error" in queue]
+    for error in errors:
+        complain("error", error)
+    return 1 if errors else 0
+
+
+def jobs(options: Given) -> int:
+    limit = read_flag(options, "limit", values.integer(1))
+    found = admin.jobs(options["state"], **read_filters(options))
+    if options["json"]:
+        print_json_list({f: getattr(job, f) for f in _JOB_FIELDS} for job in islice(found, limit))
+        return 0
+    rows = [
+        [job.id, job.task, job.time, json.dumps(plain(job.args), ensure_ascii=False), job.error]
+        for job in islice(found, limit or _ROWS_FOR_PEOPLE)
+    ]
+    _table_or("No such jobs.", ["ID", "TASK", "TIME (UTC)", "ARGUMENTS", "ERROR"], rows)
+    if next(found, None):
+        print(f"These are the first {len(rows)}; --limit shows more.")
+    return 0
+
+
+def failures(options: Given) -> int:
+    groups = admin.failures(**read_filters(options))
+    if options["json"]:
+        print_json(groups)
+        return 0
+    header = ["JOBS", "QUEUE", "TASK", "ERROR", "LATEST (UTC)", "ITS MESSAGE"]
+    rows = ([g.count, g.queue, g.task, g.type, g.latest, g.message] for g in groups)
+    _table_or("No dead jobs.", header, rows)
+    return 0
+
+
+def stats(options: Given) -> int:
+    tasks = admin.task_stats(options["span"], **read_filters(options))
+    if options["json"]:
+        print_json(tasks)
+        return 0
+    times = ("run_p50", "run_p95", "run_max", "wait_p50", "wait_p95")
+    header = ["TASK", "QUEUE", "SUCCEEDED", "FAILED", *(t.upper().replace("_", " ") for t in times)]
+    rows = (
+        [
+            row.task,
+            row.queue,
+            row.succeeded,
+            row.failed,
+            *(duration(getattr(row, t)) for t in times),
+        ]
+        for row in tasks
+    )
+    _table_or("No job has run in that time.", header, rows)
+    return 0
+
+
+def doctor(options: Given) -> int:
+    findings = admin.doctor()
+    if options["json"]:
+        print_json(findings)
+    else:
+        for finding in findings:
+            print(f"{finding.level:9}{finding.check:13}{one_line(finding.message)}")
+            if finding.remedy:
+                print(f"{'':22}{one_line(finding.remedy)}")
+    return 1 if any(finding.level == "error" for finding in findings) else 0
+
+
+def _table_or(nothing: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    if rows := list(rows):
+        print_table(header, rows)
+    else:
+        print(nothing)
+
+
+def _queue_row(name: str, queue: dict[str, Any]) -> list[Any]:
+    if "error" in queue:
+        return [name, *"?" * 6, "can't be read"]
+    stranded = not queue["workers"] and (queue["ready"] or queue["running"] or queue["latency"])
+    remark = "paused" if queue["paused"] else "no worker" if stranded else ""
+    return [
+        name,
+        *(queue[c] for c in _COUNTS),
+        duration(queue["latency"]),
+        queue["workers"],
+        remark,
+    ]
+
+
+def _worker_row(worker: dict[str, Any]) -> list[Any]:
+    return [
+        f"{worker['host']}:{worker['pid']}",
+        ",".join(worker["queues"]),
+        len(worker["processes"]),
+        worker["threads"],
+        len(worker["running"]),
+        duration(max(0.0, time.time() - worker["since"])),
+        "stopping" if worker["stopping"] else "",
+    ]
