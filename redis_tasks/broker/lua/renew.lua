@@ -3,7 +3,7 @@
 -- (consumer, description) for each process.
 -- Reply: {consumers whose lease has run out, number of suspect jobs, 1 if `outgoing` has
 -- messages}.
--- needs: place, dead, lease
+-- needs: place, dead, lease, waiting
 
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
@@ -30,9 +30,14 @@ for _, consumer in ipairs(up_to(departed, now - 3600 * SECOND, 100)) do
   call('ZREM', departed, consumer)
 end
 
--- A mark whose job had already ended is dropped once no list could still hold that job.
-if call('EXISTS', ready, priorities, base .. 'suspect') == 0 then
-  call('ZREMRANGEBYSCORE', cancelled, '-inf', now - 3600 * SECOND)
+-- A mark whose job had already ended is dropped once no list could still hold that job. A worker
+-- may hold it too, even a dead one, so while any holds a job the mark stays for a week.
+local stale = now - 3600 * SECOND
+if (earliest(cancelled) or now) <= stale and call('EXISTS', ready, priorities, base .. 'suspect') == 0 then
+  for _, consumer in ipairs(call('ZRANGE', leases, 0, -1)) do
+    stale = held_by(consumer) > 0 and now - 7 * 86400 * SECOND or stale
+  end
+  call('ZREMRANGEBYSCORE', cancelled, '-inf', stale)
 end
 
 local paused = call('EXISTS', base .. 'paused') == 1

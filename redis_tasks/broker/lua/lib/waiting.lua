@@ -19,6 +19,6 @@ end
 
 local function held_by(consumer)
   local inbox = base .. 'inbox:' .. consumer
-  local landed = call('LINDEX', inbox, 0) == WAKE and 0 or call('LLEN', inbox)
+  local landed = call('LLEN', inbox) - #call('LPOS', inbox, WAKE, 'COUNT', 0)
   return landed + call('LLEN', base .. 'processing:' .. consumer)
 end
