@@ -20,8 +20,6 @@ A = TypeVar("A")
 def run(call: Callable[[A], T], job: A) -> T:
     for database in of_this_thread():
         if database.connection is not None:
-            if any(other.in_atomic_block for other in of_this_thread()):
-                return call(job)  # in a test: the connections are its own
             _check_connections()
             break
     try:
@@ -55,8 +53,17 @@ async def arun(call: Callable[[A], Awaitable[T]], job: A) -> T:
                 close_caches()
 
 
+def end_start_up() -> None:
+    """A query at import would otherwise keep its connection, or its place in a pool, for ever."""
+    for database in list(of_this_thread()):
+        if not database.in_atomic_block:
+            database.close()
+
+
 def _check_connections() -> None:
     for database in list(of_this_thread()):
+        if database.in_atomic_block:  # a timeout cut the last clean-up short
+            _release(database, thread_ends=False)
         database.close_if_unusable_or_obsolete()
         database.health_check_enabled = True  # a user can reload a page, but a job would be dead
 

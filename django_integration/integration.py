@@ -27,6 +27,9 @@ class Django(Integration):
     def config(self) -> Any:
         return getattr(settings, "REDIS_TASKS", {})
 
+    def timezone(self) -> str:
+        return settings.TIME_ZONE or super().timezone()
+
     def import_tasks(self) -> None:
         import_app_tasks()
         super().import_tasks()
@@ -40,7 +43,10 @@ class Django(Integration):
         database = transactions.to_follow(options.database, intercepted)
         if database is None or options.on_commit is False:
             return self.deliver(parcels)
-        if not intercepted:
+        if intercepted:
+            if not transactions.has_hooks(database):
+                return self.deliver(parcels)
+        else:
             if self.settings.outbox:
                 if outbox.is_allowed_on(database.alias):
                     return outbox.store(self, database, parcels)
@@ -50,13 +56,18 @@ class Django(Integration):
                     f"with autocommit off on database {database.alias!r}, only the outbox can "
                     "hold a job until the commit. Turn it on, or send using(on_commit=False)."
                 )
-        transactions.on_commit(database, partial(self.deliver, parcels), intercepted)
+        send = transactions.Send([parcel.id for parcel in parcels], partial(self.deliver, parcels))
+        transactions.on_commit(database, send, intercepted)
 
     def after_commit(self, action: Callable[[], None]) -> bool:
         intercepted = self.intercept is not None
         if found := transactions.open_now(intercepted):
             transactions.after_all(found, action, intercepted)
         return bool(found)
+
+    def is_uncommitted(self, job_id: str) -> bool:
+        found = databases.in_transaction()
+        return any(job_id in send.job_ids for db in found for send in transactions.sends(db))
 
     async def offload(self, call: Callable[[], T]) -> T:
         if callers := databases.in_transaction():  # the loop itself runs inside `atomic()`

@@ -26,6 +26,9 @@ T = TypeVar("T")
 
 TABLE = "redis_tasks_outbox"
 
+# The sender needn't wait for the disk twice: if a crash brings a row back, Redis knows its job.
+_NO_FLUSH = " AND set_config('synchronous_commit', 'off', true) = 'off'"
+
 log = logging.getLogger("redis_tasks")
 _decode_route = msgspec.json.Decoder(Route).decode
 
@@ -60,15 +63,16 @@ def store(integration: Integration, database: Database, parcels: Sequence[Parcel
         sizes.append((route.id, len(parcel.body)))
     for portion in portions(rows):
         _insert(database, portion)
-    hooks = (hook[1] for hook in reversed(database.run_on_commit))
-    commit = next((hook for hook in hooks if isinstance(hook, _Commit)), None)
+    earlier = (send.action for send in transactions.sends(database))
+    commit = next((action for action in earlier if isinstance(action, _Commit)), None)
     commit = commit or _Commit(integration, database)
     commit.sizes += sizes
-    transactions.on_commit(database, commit, under_test=False)
+    send = transactions.Send([parcel.id for parcel in parcels], commit)
+    transactions.on_commit(database, send, under_test=False)
 
 
 class _Commit:
-    """One transaction's jobs. Each send adds it as a hook, and the first call forwards them all."""
+    """One transaction's jobs. The hook of each send calls it, and the first forwards them all."""
 
     def __init__(self, integration: Integration, database: Database) -> None:
         self._integration, self._database = integration, database
@@ -96,7 +100,8 @@ def forward(integration: Integration, database: Database, job_ids: Sequence[str]
             return
         integration.deliver(parcels := [_parcel(*row) for row in rows])
         numbers = ", ".join([f"{row[0]:d}" for row in rows])
-        cursor.execute(f"DELETE FROM {TABLE} WHERE id IN ({numbers})")
+        alone = database.vendor == "postgresql" and database.autocommit
+        cursor.execute(f"DELETE FROM {TABLE} WHERE id IN ({numbers}){_NO_FLUSH if alone else ''}")
     integration.broker.producer.release(parcels)
 
 

@@ -20,8 +20,17 @@ from django_integration.databases import Database, of_this_thread
 UNUSED_FOR = 1.0
 LIFETIME = 60.0  # so that new credentials, role defaults and DNS take effect
 
-# DISCARD ALL leaves a custom setting empty rather than undefined, and can't undo the others.
-_LASTING = re.compile(r'set_config|setseed|\bset\s+(\w+\s+)?[\w"]+\.|^\s*(listen|load)\b')
+_JUST_ANSWERED = 0.002  # then a session needs no health check
+
+# DISCARD ALL, as PostgreSQL's manual spells it out: so it can share a round trip.
+_RESET = (
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
+    "SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
+)
+# The reset leaves a custom setting empty rather than undefined, and can't undo the others.
+_LASTING = re.compile(
+    r"""set_config(?!\('\w+')|setseed|\bset\s+(\w+\s+)?[\w"]+\.|^\s*(listen|load)\b"""
+)
 # What a job can change on the driver's own object, in psycopg 3 or 2.
 _TRAITS = (
     *("isolation_level", "read_only", "readonly", "deferrable", "prepare_threshold"),
@@ -40,14 +49,19 @@ class _Session:
         self._traits = self._read_traits()
         self._adapters = hasattr(raw, "adapters") and type(raw.adapters)(raw.adapters)
 
-    def reset(self) -> bool:
+    def reset(self, zone: str | None) -> bool:
+        """Django's set-up would take a round trip to set the zone, unless it is right already."""
         if self.spoiled or time.monotonic() > self._too_old_at:
             return False
         if self._adapters:
             self.raw._adapters = type(self._adapters)(self._adapters)
-        return self._read_traits() == self._traits and self.succeeds(b"DISCARD ALL")
+        sql = _RESET + ("; SET TIME ZONE '{}'".format(zone.replace("'", "''")) if zone else "")
+        return self._read_traits() == self._traits and self._succeeds(sql.encode())
 
-    def succeeds(self, sql: bytes) -> bool:
+    def is_alive(self) -> bool:
+        return time.monotonic() - self.unused_since < _JUST_ANSWERED or self._succeeds(b"SELECT")
+
+    def _succeeds(self, sql: bytes) -> bool:
         raw = self.raw
         try:
             if raw.closed or not raw.autocommit or raw.info.transaction_status:
@@ -110,7 +124,7 @@ class _Connector:
     def __call__(self, params: dict[str, Any]) -> Any:
         database = self._database
         while session := _spares.take(database.alias):
-            if session.params == params and session.succeeds(b"SELECT"):
+            if session.params == params and session.is_alive():
                 database.isolation_level = session.isolation_level
                 break
             session.raw.close()
@@ -157,7 +171,7 @@ def close(database: Database) -> None:
     connector = database.get_new_connection
     if isinstance(connector, _Connector):
         session, connector.session = connector.session, None
-        if session and session.raw is database.connection and session.reset():
+        if session and session.raw is database.connection and session.reset(database.timezone_name):
             database.connection = None
             _spares.put(database.alias, session)
     database.close()

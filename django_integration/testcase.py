@@ -12,7 +12,7 @@ from django_integration.databases import Database
 _NO_SAVEPOINT = "none"  # makes Django report the end of an `atomic(savepoint=False)` too
 
 
-class _Held(partial[None]):
+class Held(partial[None]):
     """Tells our hooks from the app's, which are left to `captureOnCommitCallbacks`."""
 
 
@@ -28,7 +28,7 @@ def is_all_there_is(database: Database) -> bool:
 def on_release(database: Database, action: Callable[[], None]) -> None:
     if "savepoint_commit" not in vars(database):
         _watch(database)
-    database.on_commit(_Held(action))  # Django drops it if an inner savepoint rolls back
+    database.on_commit(Held(action))  # Django drops it if an inner savepoint rolls back
 
 
 def _watch(database: Database) -> None:
@@ -48,12 +48,12 @@ def _watch(database: Database) -> None:
             return real_release(savepoint)
         del database.savepoint_commit, database.savepoint_rollback
         hooks = database.run_on_commit
-        database.run_on_commit = [hook for hook in hooks if not isinstance(hook[1], _Held)]
+        database.run_on_commit = [hook for hook in hooks if not isinstance(hook[1], Held)]
         if savepoint != _NO_SAVEPOINT:
             real_release(savepoint)
         if not database.needs_rollback:
             for _, action, _ in hooks:
-                if isinstance(action, _Held):
+                if isinstance(action, Held):
                     action()
 
     vars(database).update(savepoint_commit=release, savepoint_rollback=rollback)

@@ -1,12 +1,31 @@
 """Which transaction a send follows, and how to act once it has committed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from django_integration import testcase
 from django_integration.databases import Database, in_transaction
 from redis_tasks.errors import ConfigurationError
+
+
+@dataclass(slots=True)
+class Send:
+    """The hook of one send. Django drops it with the savepoint or transaction that rolls back."""
+
+    job_ids: list[str]
+    action: Callable[[], None]
+
+    def __call__(self) -> None:
+        self.action()
+
+
+def sends(database: Database) -> Iterator[Send]:
+    """Those that wait for this transaction, the latest first."""
+    for _, hook, _ in reversed(database.run_on_commit):
+        if isinstance(action := hook.func if isinstance(hook, testcase.Held) else hook, Send):
+            yield action
 
 
 def open_now(under_test: bool) -> list[Database]:
@@ -32,12 +51,17 @@ def is_manual(database: Database) -> bool:
     return not (database.in_atomic_block and database.commit_on_exit)
 
 
+def has_hooks(database: Database) -> bool:
+    """Where `AUTOCOMMIT` is off in the settings, Django tells nobody of a commit."""
+    return bool(database.settings_dict["AUTOCOMMIT"])
+
+
 def on_commit(database: Database, action: Callable[[], None], under_test: bool) -> None:
     if under_test and testcase.depth(database):
         testcase.on_release(database, action)
     elif not is_manual(database):
         database.on_commit(action)
-    elif database.settings_dict["AUTOCOMMIT"]:  # Django runs hooks once that is back on
+    elif has_hooks(database):  # Django runs them once autocommit is back on
         with transaction.atomic(database.alias, savepoint=False):
             database.on_commit(action)
 

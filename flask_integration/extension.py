@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from flask import Flask, appcontext_pushed, current_app, has_app_context
@@ -45,6 +47,10 @@ class FlaskIntegration(Integration):
         )
         return found
 
+    def timezone(self) -> str:
+        """Flask has no zone of its own, so this is Flask-Babel's."""
+        return str(self.app.config.get("BABEL_DEFAULT_TIMEZONE") or super().timezone())
+
     def worker_command(self) -> list[str]:
         return worker_command(self.app)
 
@@ -56,6 +62,13 @@ class FlaskIntegration(Integration):
     def after_commit(self, action: Callable[[], None]) -> bool:
         return self._hold(lambda _: action(), (), always=False)
 
+    def is_uncommitted(self, job_id: str) -> bool:
+        if (session := self._session()) is None:
+            return False
+        from flask_integration import sessions
+
+        return sessions.is_held(session, job_id)
+
     def run(self, call: Callable[[A], T], job: A) -> T:
         if self._expects_sqlalchemy:
             self._watch_sessions(self.app, last_chance=True)
@@ -65,16 +78,21 @@ class FlaskIntegration(Integration):
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         if self._expects_sqlalchemy:
             self._watch_sessions(self.app, last_chance=True)
+        if any(map(iscoroutinefunction, self.app.teardown_appcontext_funcs)):
+            return await _tear_down_in_a_thread(self.app, call(job))
         with self.app.app_context():
             return await call(job)
 
-    def _hold(self, action: Callable[[Any], None], parcels: Sequence[Parcel], always: bool) -> bool:
+    def _session(self) -> Any:
         db = self.app.extensions.get("sqlalchemy")
-        if db is None or not has_app_context():
+        return db.session if db is not None and has_app_context() else None
+
+    def _hold(self, action: Callable[[Any], None], parcels: Sequence[Parcel], always: bool) -> bool:
+        if (session := self._session()) is None:
             return False
         from flask_integration import sessions
 
-        return sessions.hold(db.session, action, parcels, always=always)
+        return sessions.hold(session, action, parcels, always=always)
 
     def _watch_sessions(self, app: Flask, last_chance: bool = False) -> None:
         if found := "flask_sqlalchemy" in sys.modules:
@@ -84,3 +102,20 @@ class FlaskIntegration(Integration):
         if found or last_chance:  # a receiver would slow every job down
             appcontext_pushed.disconnect(self._watch_sessions)
             self._expects_sqlalchemy = False
+
+
+async def _tear_down_in_a_thread(app: Flask, job: Awaitable[T]) -> T:
+    """Flask can't run an `async def` teardown function in a thread that has an event loop."""
+    import asyncio
+
+    app_context, variables, error = app.app_context(), copy_context(), None
+    variables.run(app_context.push)  # only the same variables can pop it
+    for variable, value in variables.items():
+        variable.set(value)
+    try:
+        return await job
+    except BaseException as caught:
+        error = caught
+        raise
+    finally:
+        await asyncio.to_thread(variables.run, app_context.pop, error)

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from redis_tasks.broker.messages import Parcel
 from redis_tasks.envelope import decode
+from redis_tasks.errors import BrokerUnavailable
 
 log = logging.getLogger("redis_tasks")
 
@@ -76,6 +77,11 @@ def hold(
     return True
 
 
+def is_held(scoped: scoped_session[Session], job_id: str) -> bool:
+    work = scoped.info.get(_KEY) if scoped.registry.has() else None
+    return work is not None and any(job_id == p.id for held in work.held for p in held.parcels)
+
+
 def _has_writes(session: Session) -> bool:
     if session.in_nested_transaction() or (session.in_transaction() and _work(session).wrote):
         return True
@@ -127,17 +133,31 @@ def _on_end(session: Session, transaction: SessionTransaction) -> None:
     elif transaction.parent is None:
         del session.info[_KEY]
         if committed:
-            for held in work.held:
-                held.action(held.parcels)
+            _carry_out(work.held)
         elif not work.rolled_back:
             _warn_of_drop([parcel for held in work.held for parcel in held.parcels])
+
+
+def _carry_out(waiting: list[_Held]) -> None:
+    for position, held in enumerate(waiting):
+        try:
+            held.action(held.parcels)
+        except BrokerUnavailable as error:
+            unsent = _describe([parcel for rest in waiting[position:] for parcel in rest.parcels])
+            raise BrokerUnavailable(
+                f"the session has committed, but sending its {unsent} failed. {error}"
+            ) from error
+
+
+def _describe(parcels: list[Parcel]) -> str:
+    tasks = sorted({decode(parcel.body).task for parcel in parcels})
+    return f"{len(parcels)} job(s) of {', '.join(tasks)}"
 
 
 def _warn_of_drop(parcels: list[Parcel]) -> None:
     if parcels:
         log.warning(
-            "%d job(s) of %s were not sent: they waited for a commit, and the session was closed "
+            "%s were not sent: they waited for a commit, and the session was closed "
             "without one. Commit it, or send using(on_commit=False).",
-            len(parcels),
-            ", ".join(sorted({decode(parcel.body).task for parcel in parcels})),
+            _describe(parcels),
         )

@@ -4,8 +4,10 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
+from django_integration import checks, context
 from django_integration.integration import integration
 from redis_tasks.cli import add_verbs, execute
+from redis_tasks.integration import Integration
 
 
 class Command(BaseCommand):
@@ -18,6 +20,18 @@ class Command(BaseCommand):
                 verb.add_argument(flag, default=SUPPRESS, help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
+        load = _load_worker if options.setdefault("verb", "worker") == "worker" else _load
         with redirect_stdout(self.stdout._out):
-            if code := execute(lambda: integration, {"verb": "worker"} | options):
+            if code := execute(load, options):
                 raise SystemExit(code)
+
+
+def _load() -> Integration:
+    return integration
+
+
+def _load_worker() -> Integration:
+    checks.refuse_shared_cache()
+    integration.import_tasks()
+    context.end_start_up()
+    return integration

@@ -1,0 +1,43 @@
+"""What the tests of Django and Flask share."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from django.db import connections
+
+from django_integration import outbox
+from django_integration.integration import integration
+from django_integration.relay import LEFT_AFTER, Relay
+from redis_tasks import task
+
+
+@task
+def note(key: str | int) -> None:
+    pass
+
+
+def sent(server, queue="default"):
+    """The `key` of each job that is ready, first sent first."""
+    bodies = server.client.lrange(f"{{rt:{queue}}}:ready", 0, -1)
+    return [json.loads(body)["args"]["key"] for body in reversed(bodies)]
+
+
+def sql(statement, alias="default"):
+    with connections[alias].cursor() as cursor:
+        cursor.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def rows(alias="default"):
+    return sql(f"SELECT count(*) FROM {outbox.TABLE}", alias)[0][0]
+
+
+def age(seconds=LEFT_AFTER):
+    """The statement that makes the outbox's rows this much older."""
+    return f"UPDATE {outbox.TABLE} SET sent_at = sent_at - {int(seconds * 1e6)}"
+
+
+def relay_once(alias="default"):
+    """One round of a worker's relay, which has a thread of its own."""
+    with ThreadPoolExecutor() as thread:
+        thread.submit(Relay(integration, alias)).result()
