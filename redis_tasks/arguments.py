@@ -9,7 +9,17 @@ from typing import Any, Optional, get_args, get_origin
 import msgspec
 from msgspec.structs import asdict, astuple
 
-from redis_tasks.codec import Budget, Refused, codec_for, is_json_shaped, pack, resolve, unpack
+from redis_tasks.codec import (
+    Budget,
+    Refused,
+    codec_for,
+    is_json_shaped,
+    pack,
+    resolve,
+    signature_of,
+    unpack,
+)
+from redis_tasks.codec.plain import LONGEST_BARE
 from redis_tasks.codec.same import same
 from redis_tasks.codec.typed import UNIONS
 from redis_tasks.errors import InvalidArguments
@@ -29,7 +39,7 @@ class Signature:
 
     def __init__(self, name: str, function: Callable[..., Any], validate: bool) -> None:
         self._name = name
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self._parameters = self._signature.parameters
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
 
@@ -40,26 +50,33 @@ class Signature:
         self.result = codec_for(hint(self._signature.return_annotation))
         self._hints = {p.name: _widen(p, hint(p.annotation)) for p in self._parameters.values()}
         self._codecs = {name: codec_for(hint) for name, hint in self._hints.items()}
+        self._positional_only = [
+            p for p in self._parameters.values() if p.kind is p.POSITIONAL_ONLY
+        ]
         self._by_keyword = any(p.kind is p.KEYWORD_ONLY for p in self._parameters.values())
+        # Nothing says which arguments a decorator supplies, so `validate=False` lets any be absent.
+        self._partial = not validate and hasattr(function, "__wrapped__")
         # A decorator may tell a default from a value that was passed.
         self._decoder = None if hasattr(function, "__wrapped__") else self._compile_decoder()
-        # Calls already seen to need no conversion: their types and keywords -> parameter names.
-        self._bare_shapes: dict[tuple[Any, ...], tuple[str, ...]] = {}
+        # Calls already seen to need no conversion: their types and keywords -> parameter names,
+        # and where the strings are.
+        self._bare_shapes: dict[tuple[Any, ...], tuple[tuple[str, ...], list[int]]] = {}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any], limit: int) -> bytes:
         given = (*args, *kwargs.values()) if kwargs else args
         shape = (*map(type, given), *kwargs)
-        if (names := self._bare_shapes.get(shape)) is not None:
+        if known := self._bare_shapes.get(shape):
+            names, texts = known
             try:
+                for position in texts:
+                    if len(given[position]) > limit:
+                        raise ValueError
                 encoded = _encode(dict(zip(names, given)))  # noqa: B905
-                if len(encoded) <= limit:
+                if (size := len(encoded)) <= limit and (size < LONGEST_BARE or _no_huge_int(given)):
                     return encoded
-            except ValueError:  # a huge integer or a lone surrogate
+            except ValueError:  # a huge value or a lone surrogate
                 pass
-        try:
-            bound = self._signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise InvalidArguments(f"{self._name}(): {error}.") from None
+        bound = self._bind(args, kwargs)
         encoded = encode_values(self._name, bound, limit, self._dump)
         self._remember(shape, (*list(self._parameters)[: len(args)], *kwargs), bound)
         return encoded
@@ -99,6 +116,16 @@ class Signature:
             raise _invalid(self._name, name, error) from None
         return given
 
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        skipped = self._positional_only[len(args) :]
+        if skipped and skipped[0].default is not Parameter.empty:
+            args += tuple(p.default for p in skipped)  # else `bind` gives them a keyword's value
+        try:
+            bind = self._signature.bind_partial if self._partial else self._signature.bind
+            return bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidArguments(f"{self._name}(): {error}.") from None
+
     def _load_spare(self, given: dict[str, Any]) -> dict[str, Any]:
         """A sender that can't see the signature puts `**kwargs` beside the other arguments."""
         spare = {name: given.pop(name) for name in list(given) if name not in self._codecs}
@@ -113,6 +140,8 @@ class Signature:
             if parameter.name in given or parameter.kind in _VARIADIC:
                 continue
             if parameter.default is Parameter.empty:
+                if self._partial:
+                    continue
                 raise InvalidArguments(f"{self._name}({parameter.name}): the argument is missing.")
             if parameter.kind is Parameter.POSITIONAL_ONLY or self._has_varargs(parameter, given):
                 given[parameter.name] = parameter.default
@@ -142,7 +171,7 @@ class Signature:
         if len(self._bare_shapes) < _MOST_SHAPES and tuple(bound) == names:
             kinds = zip(names, shape, strict=False)
             if all(self._takes_bare(name, kind) for name, kind in kinds):
-                self._bare_shapes[shape] = names
+                self._bare_shapes[shape] = names, [i for i, kind in enumerate(shape) if kind is str]
 
     def _takes_bare(self, name: str, kind: type) -> bool:
         if kind not in _BARE or self._parameters[name].kind in _VARIADIC:
@@ -184,6 +213,10 @@ def _invalid(task: str, name: str, error: Exception) -> InvalidArguments:
         RecursionError: "nested too deeply",
     }.get(type(error), error)
     return InvalidArguments(f"{task}({name:.80}{path}): {reason}.")
+
+
+def _no_huge_int(values: tuple[Any, ...]) -> bool:
+    return not any(type(value) is int and value.bit_length() > 64 for value in values)
 
 
 def _widen(parameter: Parameter, hint: Any) -> Any:

@@ -1,7 +1,17 @@
 """Turns values into JSON's types and back, so that they arrive unchanged or not at all."""
 
-from redis_tasks.codec.classes import resolve
+from redis_tasks.codec.hints import resolve, signature_of
 from redis_tasks.codec.plain import Budget, Codec, Refused, pack, unpack
 from redis_tasks.codec.typed import codec_for, is_json_shaped
 
-__all__ = ["Budget", "Codec", "Refused", "codec_for", "is_json_shaped", "pack", "resolve", "unpack"]
+__all__ = [
+    "Budget",
+    "Codec",
+    "Refused",
+    "codec_for",
+    "is_json_shaped",
+    "pack",
+    "resolve",
+    "signature_of",
+    "unpack",
+]

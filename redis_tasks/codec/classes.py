@@ -4,9 +4,6 @@ Their constructors can do anything, so each value is rebuilt and compared before
 """
 
 import dataclasses
-import sys
-import types
-import typing
 from collections.abc import Callable
 from enum import Enum
 from pathlib import PurePath
@@ -14,11 +11,13 @@ from typing import Any
 
 import msgspec
 
+from redis_tasks.codec.hints import annotations_of, field_hints
 from redis_tasks.codec.plain import (
     Budget,
     Codec,
     Dump,
     Refused,
+    advice_on,
     construct,
     mismatch,
     pack,
@@ -26,15 +25,6 @@ from redis_tasks.codec.plain import (
     unpack,
 )
 from redis_tasks.codec.same import same
-
-
-def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """Evaluate one annotation. One that exists only for type checkers counts as none."""
-    holder = types.SimpleNamespace(__annotations__={"it": annotation})
-    try:
-        return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
-    except Exception:
-        return Any
 
 
 def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
@@ -46,7 +36,7 @@ def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
     if hasattr(kind, "model_validate"):
         return _proven(kind, _dump_model, lambda wire: kind.model_validate(unpack(wire)))
     if (names := _field_names(kind)) is not None:
-        hints = _field_hints(kind)
+        hints = field_hints(kind)
         return _record(kind, {name: codec_for(hints.get(name, Any)) for name in names})
     if getattr(kind, "_is_protocol", False):
         return codec_for(Any)
@@ -66,22 +56,10 @@ def _field_names(kind: Any) -> list[str] | None:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind) if field.init]
     if _is_typed_dict(kind):
-        return list(kind.__annotations__)
+        return list(annotations_of(kind))
     if issubclass(kind, msgspec.Struct):
         return list(kind.__struct_fields__)
     return list(kind._fields) if issubclass(kind, tuple) and hasattr(kind, "_fields") else None
-
-
-def _field_hints(kind: type) -> dict[str, Any]:
-    hints = {}
-    for base in reversed(kind.__mro__):
-        namespace = {
-            kind.__name__: kind,
-            **getattr(sys.modules.get(base.__module__), "__dict__", {}),
-        }
-        for name, annotation in getattr(base, "__annotations__", {}).items():
-            hints[name] = resolve(annotation, namespace)
-    return hints
 
 
 def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
@@ -92,7 +70,7 @@ def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
         return construct(label, read, wire)
 
     def dump(value: Any, budget: Budget) -> Any:
-        if not isinstance(value, accepted):
+        if not isinstance(value, accepted) or advice_on(value):  # a row can be a dataclass too
             raise mismatch(label, value)
         wire = construct(label, write, value, budget)
         if not same(value, load(wire)):
@@ -104,10 +82,10 @@ def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
 
 
 def _record(kind: Any, fields: dict[str, Codec]) -> Codec:
-    label = kind.__name__
+    label, required = kind.__name__, _required_keys(kind)
 
     def convert(given: dict[str, Any], each: Callable[[Codec, Any], Any]) -> dict[str, Any]:
-        if missing := _required_keys(kind) - given.keys():
+        if missing := required - given.keys():
             raise Refused(f"expected {label}, got a dict without {min(missing)!r}")
         converted = {}
         for name, value in given.items():
@@ -141,7 +119,7 @@ def _required_keys(kind: Any) -> set[str]:
     return {
         name
         for name in getattr(kind, "__required_keys__", ())
-        if "NotRequired[" not in str(kind.__annotations__[name])
+        if "NotRequired[" not in str(annotations_of(kind)[name])
     }
 
 

@@ -7,21 +7,28 @@ never an import.
 import base64
 import math
 from collections.abc import Callable, Collection
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 MAX_DEPTH = 100
-_LARGEST_BARE = 10**4000  # Python refuses to write or read much longer decimals
+LONGEST_BARE = 4000  # digits; Python refuses to write or read much longer decimals
+_LARGEST_BARE = 10**LONGEST_BARE
 
 Clock = TypeVar("Clock", datetime, time)
 
+
+def _advise_on_rows(value: Any) -> str | None:
+    return "Pass its primary key" if hasattr(type(value), "__mapper__") else None  # SQLAlchemy's
+
+
 # Frameworks add to these: classes that stand for a string, and advice on what is refused.
 TEXT_CLASSES: list[type] = [str]
-ADVICE: list[Callable[[Any], str | None]] = []
+ADVICE: list[Callable[[Any], str | None]] = [_advise_on_rows]
 
 
 class Refused(Exception):
@@ -32,6 +39,10 @@ class Refused(Exception):
     def under(self, step: str) -> "Refused":
         self.path = step + self.path
         return self
+
+
+class WrongType(Refused):
+    """Says less than other refusals about a value that no member of a union takes."""
 
 
 class OverLimit(Refused):
@@ -75,20 +86,41 @@ def construct(label: str, build: Callable[..., Any], /, *args: Any, **kwargs: An
         return build(*args, **kwargs)
     except Refused:
         raise
+    except RecursionError:
+        raise OverLimit("nested too deeply") from None
     except Exception as error:
         raise Refused(f"expected a valid {label} ({type(error).__name__})") from error
 
 
 def mismatch(expected: str, value: Any, advice: str = "") -> Refused:
-    advice = next(filter(None, (advise(value) for advise in ADVICE)), advice)
+    advice = advice_on(value) or advice
     got = "None" if value is None else type(value).__name__
-    return Refused(f"expected {expected}, got {got}" + (f". {advice}" if advice else ""))
+    return WrongType(f"expected {expected}, got {got}" + (f". {advice}" if advice else ""))
+
+
+def advice_on(value: Any) -> str | None:
+    return next(filter(None, (advise(value) for advise in ADVICE)), None)
 
 
 def as_text(value: Any) -> str | None:
-    if isinstance(value, str):
+    if issubclass(type(value), str):
         return str.__str__(value)  # a true str: `str()` would ask the subclass
-    return as_text(str(value)) if isinstance(value, tuple(TEXT_CLASSES)) else None
+    if isinstance(value, tuple(TEXT_CLASSES)) and value == (text := str(value)):
+        return as_text(text)  # what is lazy needn't be text
+    return None
+
+
+def as_builtin(value: Any, kind: type) -> Any:
+    """An instance of a subclass of `kind` as a `kind` that is equal to it, or else None."""
+    if kind is str:
+        return as_text(value)
+    if not issubclass(type(value), kind) or type(value) is bool:
+        return None
+    if kind in _WRITERS:
+        builtin = construct(kind.__name__, _READERS[_tag(kind)], _WRITERS[kind](value))
+    else:
+        builtin = kind(value)
+    return builtin if builtin == value else None
 
 
 def dump_items(items: Collection[Any], dump: Dump, budget: Budget) -> list[Any]:
@@ -114,7 +146,8 @@ def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, budget: Budget)
             bare_keys = bare_keys and type(key) is str and key[:1] != "$"
             pairs.append((key, dump_value(value, budget)))
     except Refused as refused:
-        raise refused.under(f"[{key!r:.40}]") from None
+        shown = type(key) is str or (type(key) is int and abs(key) < _LARGEST_BARE)
+        raise refused.under(f"[{key!r:.40}]" if shown else "[...]") from None
     finally:
         budget.depth -= 1
     return dict(pairs) if bare_keys else {"$dict": [list(pair) for pair in pairs]}
@@ -126,6 +159,9 @@ def pack(value: Any, budget: Budget) -> Any:
         budget.spend(len(value))
         return value
     if kind is int:
+        if value.bit_length() <= 64:
+            return value
+        budget.spend(value.bit_length() // 4)
         return value if abs(value) < _LARGEST_BARE else {"$int": hex(value)}
     if kind is bool or value is None:
         return value
@@ -138,14 +174,30 @@ def pack(value: Any, budget: Budget) -> Any:
     if kind in (tuple, set, frozenset):
         return tag_collection(kind, dump_items(value, pack, budget))
     if kind in _WRITERS:
-        budget.spend(len(value) if kind is bytes else 10)
-        return {f"${kind.__name__.lower()}": _WRITERS[kind](value)}
+        if kind is bytes:
+            budget.spend(len(value))  # before the work of writing it
+        written = _WRITERS[kind](value)
+        budget.spend(10 if kind is bytes else len(written))
+        return {_tag(kind): written}
+    return pack(_stand_in(value, budget), budget)
+
+
+def _stand_in(value: Any, budget: Budget) -> Any:
     if not isinstance(value, Enum) and (text := as_text(value)) is not None:
-        return pack(text, budget)
-    if budget.simplify:
-        return pack(budget.simplify(value), budget)
-    advice = "Annotate the parameter with its class, or pass plain values"
-    raise mismatch("JSON's types, a date or time, Decimal, UUID or bytes", value, advice)
+        return text
+    for kind in _WRITERS:  # a frozen clock's classes count the real ones as their own
+        if issubclass(kind, type(value)) and (builtin := as_builtin(value, kind)) is not None:
+            return builtin
+    if budget.simplify and not advice_on(value):
+        return budget.simplify(value)
+    base = next((kind for kind in (dict, list, *_WRITERS) if isinstance(value, kind)), None)
+    advice = f"Annotate the parameter as {base.__name__ if base else 'its class'}"
+    expected = "JSON's types, a date or time, Decimal, UUID or bytes"
+    raise mismatch(expected, value, f"{advice}, or pass plain values")
+
+
+def _tag(kind: type) -> str:
+    return f"${kind.__name__.lower()}"
 
 
 def tag_collection(kind: type, items: list[Any]) -> Any:
@@ -179,13 +231,13 @@ def unpack(wire: Any) -> Any:
         raise Refused(f"holds a malformed {tag}") from None
 
 
-def _write_clock(value: datetime | time) -> str:
+def write_clock(value: datetime | time) -> str:
     """ISO 8601, then what that loses: a zone's name in brackets, and * for a second pass."""
     zone = value.tzinfo
     if type(zone) is ZoneInfo and zone.key:
         name = f"[{zone.key}]"
-    elif zone is None or (type(zone) is timezone and not zone.utcoffset(None).microseconds):
-        name = ""
+    elif zone is None or ((fixed := zone.utcoffset(None)) is not None and not fixed.microseconds):
+        name = ""  # any library's fixed offset arrives as a `datetime.timezone`
     else:
         advice = "Use zoneinfo.ZoneInfo or datetime.timezone"
         raise Refused(f"expected a standard time zone, got {type(zone).__name__}. {advice}")
@@ -199,8 +251,8 @@ def _read_clock(kind: type[Clock], text: str) -> Clock:
 
 
 _WRITERS: dict[type, Callable[[Any], Any]] = {
-    datetime: _write_clock,
-    time: _write_clock,
+    datetime: write_clock,
+    time: write_clock,
     date: date.isoformat,
     timedelta: lambda value: [value.days, value.seconds, value.microseconds],
     Decimal: str,
@@ -208,8 +260,8 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
     bytes: lambda value: base64.b64encode(value).decode(),
 }
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "$datetime": lambda text: _read_clock(datetime, text),
-    "$time": lambda text: _read_clock(time, text),
+    "$datetime": partial(_read_clock, datetime),
+    "$time": partial(_read_clock, time),
     "$date": date.fromisoformat,
     "$timedelta": lambda parts: timedelta(*parts),
     "$decimal": Decimal,
@@ -223,4 +275,4 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "$dict": dict,
     "$as": lambda pair: pair[1],  # a union's member by name, which only an annotation can use
 }
-TAGGED = frozenset(_WRITERS)
+TAGGED = tuple(_WRITERS)

@@ -6,17 +6,19 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from redis_tasks.codec.plain import as_text
+from redis_tasks.codec.plain import TAGGED, as_builtin, write_clock
+
+_BUILTINS = {str, int, float, list, tuple, set, frozenset, dict, *TAGGED}
 
 
 def same(sent: Any, arrived: Any) -> bool:
-    """Whether `arrived` is equal to `sent` and of its type, at every depth."""
+    """Whether `arrived` equals `sent` at every depth, and is of its type or its built-in base."""
     kind = type(sent)
     if kind is not type(arrived):
-        if type(arrived) is str:
-            return as_text(sent) == arrived
-        widened = type(arrived) in (int, float) and isinstance(sent, int) and kind is not bool
-        return widened and sent == arrived
+        if type(arrived) is float and isinstance(sent, int):
+            return kind is not bool and bool(sent == arrived)
+        builtin = as_builtin(sent, type(arrived)) if type(arrived) in _BUILTINS else None
+        return builtin is not None and same(builtin, arrived)
     if isinstance(sent, list | tuple):
         return len(sent) == len(arrived) and all(map(same, sent, arrived))
     if isinstance(sent, dict):
@@ -24,9 +26,10 @@ def same(sent: Any, arrived: Any) -> bool:
     if isinstance(sent, float | Decimal):
         return repr(sent) == repr(arrived)  # NaN is not equal to itself
     if isinstance(sent, datetime | time):
-        return bool(sent == arrived and (sent.tzinfo, sent.fold) == (arrived.tzinfo, arrived.fold))
+        return write_clock(sent) == write_clock(arrived)
     if isinstance(sent, set | frozenset):
-        return sent == arrived and all(map(same, sorted(sent, key=repr), sorted(arrived, key=repr)))
+        twins = {item: item for item in arrived}
+        return sent == arrived and all(same(item, twins[item]) for item in sent)
     if isinstance(sent, Enum):
         return sent is arrived
     if dataclasses.is_dataclass(kind):

@@ -5,8 +5,6 @@ send: an ISO string for a datetime, a list for a tuple.
 """
 
 import collections.abc as abc
-import operator
-import re
 import sys
 import types
 import typing
@@ -17,13 +15,13 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from redis_tasks.codec.classes import codec_for_class
+from redis_tasks.codec.constraints import checked, constrained
 from redis_tasks.codec.plain import (
     TAGGED,
     Budget,
     Codec,
-    OverLimit,
     Refused,
-    as_text,
+    as_builtin,
     construct,
     dump_items,
     dump_mapping,
@@ -34,6 +32,7 @@ from redis_tasks.codec.plain import (
     unpack,
 )
 from redis_tasks.codec.same import same
+from redis_tasks.codec.unions import union
 
 Built = dict[Any, Codec]  # what is being built, so that a recursive type ends
 
@@ -63,9 +62,9 @@ def codec_for(annotation: Any, built: Built | None = None) -> Codec:
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     child = partial(codec_for, built=built)
     if origin is Annotated:
-        return _constrained(child(inner[0]), inner[1:])
+        return constrained(child(inner[0]), inner[1:])
     if origin in UNIONS:
-        return _union([child(member) for member in inner])
+        return union([child(member) for member in inner])
     if origin is Literal:
         return _literal(inner)
     if type(origin).__name__ == "_SpecialForm" and inner:  # Required, Final and the like
@@ -78,8 +77,9 @@ def codec_for(annotation: Any, built: Built | None = None) -> Codec:
         return _scalar(NoneType)
     if not isinstance(origin, type) or origin in (Any, object):
         return ANY
-    if origin in (NoneType, bool, int, float, str) or origin in TAGGED:
-        return _scalar(origin)
+    for kind in (NoneType, bool, int, float, str, *TAGGED):
+        if kind in origin.__mro__ and issubclass(kind, origin):  # also a frozen clock's datetime
+            return _scalar(kind)
     if origin in _MAPPINGS:
         return _mapping(origin, *map(child, inner or (Any, Any)))
     if origin is tuple and hasattr(annotation, "__args__") and inner[-1:] != (...,):
@@ -113,11 +113,11 @@ def _scalar(kind: type) -> Codec:
     def dump(value: Any, budget: Budget) -> Any:
         if type(value) is kind:
             return pack(value, budget)
-        if kind is str and (text := as_text(value)) is not None:
-            return pack(text, budget)
-        if kind in (int, float) and isinstance(value, int) and type(value) is not bool:
-            if kind is int or (abs(value) <= sys.float_info.max and float(value) == value):
-                return pack(kind(value), budget)
+        if (builtin := as_builtin(value, kind)) is not None:
+            return pack(builtin, budget)
+        if kind is float and (whole := as_builtin(value, int)) is not None:
+            if abs(whole) <= sys.float_info.max and float(whole) == whole:
+                return float(whole)
             raise Refused("expected float, got an int that no float equals")
         raise mismatch(label, value)
 
@@ -139,8 +139,9 @@ def _collection(origin: type, item: Codec) -> Codec:
     kinds = [kind for kind in _COLLECTIONS.values() if issubclass(kind, origin)]
 
     def dump(value: Any, budget: Budget) -> Any:
-        if type(value) in kinds:
-            return tag_collection(type(value), dump_items(value, item.dump, budget))
+        for kind in kinds:
+            if issubclass(type(value), kind):
+                return tag_collection(kind, dump_items(value, item.dump, budget))
         raise mismatch(label, value, "Pass a list" if list in kinds else "")
 
     def load(wire: Any) -> Any:
@@ -157,7 +158,7 @@ def _fixed_tuple(items: list[Codec]) -> Codec:
     label = f"tuple[{', '.join(item.label for item in items)}]"
 
     def dump(value: Any, budget: Budget) -> Any:
-        if type(value) is not tuple or len(value) != len(items):
+        if not isinstance(value, tuple) or len(value) != len(items):
             raise mismatch(label, value)
         pairs = list(zip(items, value, strict=True))
         return {"$tuple": dump_items(pairs, lambda pair, b: pair[0].dump(pair[1], b), budget)}
@@ -197,93 +198,12 @@ def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
     return Codec(label, dump, load)
 
 
-def _union(members: list[Codec]) -> Codec:
-    label = " | ".join(member.label for member in members)
-    by_label = {member.label: member for member in members}
-    rivals = [member for member in members if member.label != "None"]
-
-    def readings(wire: Any, attempt: Callable[[Codec], Any]) -> list[Any]:
-        found, refusals = [], []
-        for member in members:
-            try:
-                found.append(attempt(member))
-            except OverLimit:
-                raise
-            except Refused as refused:
-                refusals.append(refused)
-        if not found:
-            raise next((r for r in refusals if r.path), None) or mismatch(label, wire)
-        return found
-
-    def load(wire: Any) -> Any:
-        tag, content = split_tag(wire)
-        if tag == "$as" and content[0] in by_label:
-            return by_label[content[0]].load(content[1])
-        found = readings(wire, lambda member: member.load(wire))
-        return next((value for value in found if type(value) is type(wire)), found[0])
-
-    def dump(value: Any, budget: Budget) -> Any:
-        options = readings(value, lambda member: (member, member.dump(value, budget)))
-        if len(rivals) == 1 and options[0][1] is not None:
-            return options[0][1]
-        exact = (option for option in options if type(option[0].load(option[1])) is type(value))
-        member, wire = next(exact, options[0])
-        meant = member.load(wire)
-        for candidate in (wire, {"$as": [member.label, wire]}):
-            if same(meant, arrived := load(candidate)) and same(arrived, meant):
-                return candidate
-        raise Refused(f"the members of {label} can't be told apart")
-
-    return Codec(label, dump, load)
-
-
 def _literal(choices: tuple[Any, ...]) -> Codec:
     label = f"one of {', '.join(map(repr, choices))}"
-    base = _union([codec_for(kind) for kind in dict.fromkeys(map(type, choices))])
+    base = union([codec_for(kind) for kind in dict.fromkeys(map(type, choices))])
 
     def check(value: Any) -> None:
         if not any(same(value, choice) for choice in choices):
             raise Refused(f"expected {label}, got another {type(value).__name__}")
 
-    return _checked(base._replace(label=label), check)
-
-
-def _constrained(base: Codec, extras: tuple[Any, ...]) -> Codec:
-    """msgspec's `Meta`, and the annotated-types and pydantic constraints that match it."""
-    rules: dict[str, Any] = {}
-    for extra in extras:
-        for rule in (extra, *getattr(extra, "metadata", ())):
-            rules |= {n: v for n in _RULES if (v := getattr(rule, n, None)) is not None}
-
-    def check(value: Any) -> None:
-        for name, bound in rules.items():
-            if value is not None and not construct(base.label, _RULES[name], value, bound):
-                got = f"got a {type(value).__name__} that isn't"
-                raise Refused(f"expected {base.label} with {name}={bound!r}, {got}")
-
-    return _checked(base, check) if rules else base
-
-
-_RULES: dict[str, Callable[[Any, Any], Any]] = {
-    "gt": operator.gt,
-    "ge": operator.ge,
-    "lt": operator.lt,
-    "le": operator.le,
-    "multiple_of": lambda value, step: value % step == 0,
-    "pattern": lambda value, pattern: re.search(pattern, value),
-    "min_length": lambda value, least: len(value) >= least,
-    "max_length": lambda value, most: len(value) <= most,
-    "tz": lambda value, aware: (value.tzinfo is not None) == bool(aware),
-}
-
-
-def _checked(base: Codec, check: Callable[[Any], None]) -> Codec:
-    def load(wire: Any) -> Any:
-        check(value := base.load(wire))
-        return value
-
-    def dump(value: Any, budget: Budget) -> Any:
-        load(wire := base.dump(value, budget))
-        return wire
-
-    return Codec(base.label, dump, load)
+    return checked(base._replace(label=label), check)
