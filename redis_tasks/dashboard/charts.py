@@ -25,5 +25,5 @@ class Chart:
     def top(self) -> int:
         """A round number, with a whole half, that no bar exceeds."""
         tallest = max(value for _, value in self.bars)
-        round_numbers = (digit * 10**power for power in count() for digit in (2, 4, 6, 8, 10))
+        round_numbers = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16))
         return next(number for number in round_numbers if number >= tallest)

@@ -1,6 +1,6 @@
 """The pages that only read. Each answers one question, with a bounded amount of work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from redis_tasks import admin
@@ -12,8 +12,8 @@ JOBS_PER_PAGE = 50
 
 
 def overview(request: Request) -> Response:
-    queue, span = request.get("queue"), _span(request)
-    status = admin.status()
+    span, status = _span(request), admin.status()
+    queue = _spelled(request.get("queue"), status["queues"])
     queues = {name: _with_health(q) for name, q in status["queues"].items() if queue in ("", name)}
     if not queues:
         raise Refusal(404, "No such queue", f"Nothing has been sent to a queue named {queue!r}.")
@@ -81,6 +81,12 @@ def find_job(request: Request) -> admin.JobInfo | None:
 
 def _span(request: Request) -> str:
     return request.get("span").lower() or "hour"
+
+
+def _spelled(queue: str, known: Collection[str]) -> str:
+    """As it is in Redis, whatever the case in which it was typed."""
+    alike = (name for name in known if name.lower() == queue.lower())
+    return queue if queue in known else next(alike, queue)
 
 
 def _with_health(queue: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from redis_tasks.dashboard.changes import CHANGES
 from redis_tasks.dashboard.pages import PAGES
 from redis_tasks.dashboard.rendering import ASSETS, render
 from redis_tasks.dashboard.web import Refusal, Request, Response
-from redis_tasks.errors import BrokerUnavailable, ConfigurationError
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError, NotTracked
 
 
 def respond(request: Request) -> Response:
@@ -12,7 +12,7 @@ def respond(request: Request) -> Response:
         return _route(request)
     except BrokerUnavailable as error:
         refusal = Refusal(503, "Redis is unavailable", str(error))
-    except ConfigurationError as error:
+    except (ConfigurationError, NotTracked) as error:
         refusal = Refusal(400, "That can't be done", str(error))
     except Refusal as error:
         refusal = error

@@ -35,6 +35,8 @@ function replace(part, fresh) {
   const identity = (control) => control.getAttribute("href") ?? control.ariaLabel;
   const focused = controls(part).find((control) => control === document.activeElement);
   const scrolled = [...part.querySelectorAll(".scrolls")].map((box) => box.scrollLeft);
+  const filters = part.querySelector(".filters"); // with what has been typed into it
+  if (filters) fresh.querySelector(".filters")?.replaceWith(filters);
   part.replaceWith(fresh);
   fresh.querySelectorAll(".scrolls").forEach((box, i) => (box.scrollLeft = scrolled[i] ?? 0));
   if (focused) {

@@ -1,0 +1,144 @@
+"""Who may look, who may change, and what mounting the dashboard costs an app."""
+
+import io
+
+import pytest
+from django.core.management import call_command
+from flask import redirect
+from flask_wtf import CSRFProtect
+
+import flask_integration
+from redis_tasks import ConfigurationError, admin, send
+from redis_tasks.dashboard.changes import CHANGES
+from redis_tasks.dashboard.pages import PAGES
+
+PATHS = [f"{path}/" if path else "" for path in (*PAGES, *CHANGES)]
+
+
+def is_paused():
+    return admin.status()["queues"]["default"]["paused"]
+
+
+def test_django_sends_all_but_staff_to_its_login(django_visitor):
+    visitor = django_visitor("view", "change", is_staff=False)
+    for _ in ("logged in", "anonymous"):
+        for path in PATHS:
+            assert visitor.open(path).headers["Location"].startswith("/admin/login/")
+        visitor.client.logout()
+
+
+def test_django_refuses_staff_without_the_permission(django_visitor):
+    visitor = django_visitor()
+    assert {visitor.open(path).status for path in PATHS} == {403}
+    assert "Queues" not in visitor.get("/admin/").links
+
+
+def test_the_admins_index_leads_to_the_dashboard_and_back(django_visitor):
+    visitor = django_visitor("view")
+    index = visitor.get("/admin/")
+    assert index.links["Queues"] == "/admin/django_integration/queue/"
+    assert visitor.follow(index, "Queues").links["Admin"] == "/admin/"
+
+
+@pytest.mark.django_db
+def test_the_model_behind_the_permissions_upsets_no_command():
+    call_command("makemigrations", "--check", "--dry-run", stdout=io.StringIO())
+    call_command("dumpdata", "django_integration", stdout=(dump := io.StringIO()))
+    assert dump.getvalue().strip() == "[]"
+
+
+def test_flask_needs_a_function_to_authorize():
+    with pytest.raises(TypeError, match="authorize"):
+        flask_integration.dashboard()
+    for wrong in (None, True):
+        with pytest.raises(ConfigurationError, match="authorize"):
+            flask_integration.dashboard(authorize=wrong)
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"), [(False, 403), (None, 403), (redirect("/login"), 302), (("no", 401), 401)]
+)
+def test_flask_refuses_in_the_way_that_authorize_does(flask_visitor, answer, status):
+    visitor = flask_visitor(lambda: answer)
+    assert {visitor.open(path).status for path in PATHS} == {status}
+    assert visitor.post("/tasks/pause/", {"queue": "default"}).status == status
+
+
+def test_flask_awaits_an_async_authorize(flask_visitor):
+    async def nobody():
+        return False
+
+    assert flask_visitor(nobody).open().status == 403
+
+
+def test_a_viewer_is_offered_no_change_and_can_make_none(visitor_of):
+    visitor = visitor_of("view")
+    job = send("shop.tasks.work", {"key": 1}, on_commit=False)
+    assert visitor.open().forms == {}
+    jobs = visitor.open("jobs/")
+    assert (len(jobs.rows), "Cancel" in jobs.links) == (1, False)
+    [token] = cookies_of(visitor.client)
+    fields = {"csrf_token": token, "csrfmiddlewaretoken": token, "queue": "default", "id": job.id}
+    for change in CHANGES:
+        page = visitor.post(f"{visitor.root}{change}/", fields)
+        assert (page.status, "not change them" in page.text) == (403, True)
+    assert not is_paused()
+
+
+def cookies_of(client):
+    if hasattr(client, "cookies"):
+        return [client.cookies["csrftoken"].value]
+    return [client.get_cookie("redis_tasks_csrf", path="/tasks/").value]
+
+
+def test_a_change_needs_a_post_with_the_token(visitor_of):
+    visitor = visitor_of("change")
+    url, fields = visitor.open().forms["Pause default"]
+    [name] = [name for name in fields if "csrf" in name]
+    assert visitor.open("pause/", **fields).status == 405
+    assert visitor.post(url, {"queue": "default"}).status == 403
+    assert visitor.post(url, fields | {name: "é" * 64}).status == 403
+    elsewhere = {"Origin": "http://other.example", "Sec-Fetch-Site": "same-site"}
+    assert visitor.post(url, fields, **elsewhere).status == 403
+    assert not is_paused()
+    assert visitor.post(url, fields).status == 200
+    assert is_paused()
+
+
+def test_changes_work_under_flask_wtfs_own_protection(flask_visitor):
+    def protect(app):
+        app.secret_key = "for tests"
+        CSRFProtect(app)
+
+    visitor = flask_visitor(set_up=protect)
+    assert visitor.post("/tasks/pause/", {"queue": "default"}).status == 403
+    visitor.press(visitor.open(), "Pause default")
+    assert is_paused()
+
+
+@pytest.mark.parametrize("back", ["//other.example/", "/other.example", "https://other.example"])
+def test_a_change_returns_only_to_the_dashboard(flask_visitor, back):
+    visitor = flask_visitor(prefix="")
+    url, fields = visitor.open().forms["Pause default"]
+    response = visitor.client.post(url, data=fields | {"back": back})
+    assert response.headers["Location"] == "/?done=pause&count=1"
+
+
+@pytest.mark.parametrize("front_end", ["django", "flask"])
+def test_a_process_that_only_sends_imports_none_of_it(project, front_end):
+    config = """
+        INSTALLED_APPS = ["django_integration", "shop"] + [
+            f"django.contrib.{name}" for name in ("admin", "auth", "contenttypes")
+        ]
+    """
+    mount = {
+        "django": "from django.contrib import admin; assert 'queue/' in str("
+        "[url.pattern.describe() for url in admin.site.get_urls()])",
+        "flask": "from flask_integration import dashboard; app.register_blueprint(dashboard(bool))",
+    }
+    app = project("", front_end, config=config)
+    app.run(mount[front_end])
+    app.run("work.delay(1)")
+    modules = app.run("list(sys.modules)")
+    assert [name for name in modules if name.startswith("redis_tasks.dashboard")] == []
+    assert "redis_tasks.admin" not in modules
