@@ -1,6 +1,5 @@
 """`unique`, `debounce`, `rate_limit` and `concurrency`: which jobs count as one another's kind."""
 
-import inspect
 import re
 from collections.abc import Callable
 from hashlib import blake2b
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from redis_tasks import values
+from redis_tasks.codec import signature_of
 from redis_tasks.codec.same import same
 from redis_tasks.envelope import Gate
 from redis_tasks.errors import ConfigurationError, InvalidArguments
@@ -25,7 +25,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 class Limits:
     def __init__(self, task: "Task[..., Any, Any]", options: Options) -> None:
         self._name, self._signature, self._options = task.name, task.signature, options
-        parameters = inspect.signature(task.function).parameters.values()
+        parameters = signature_of(task.function).parameters.values()
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._spare = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
         self._gate = None
@@ -92,7 +92,7 @@ def limits_for(
 
 
 def check_key(key: str, function: Callable[..., Any]) -> None:
-    parameters = inspect.signature(function).parameters
+    parameters = signature_of(function).parameters
     takes_any = any(p.kind is Parameter.VAR_KEYWORD for p in parameters.values())
     try:
         fields = [field for _, field, _, _ in Formatter().parse(key) if field is not None]

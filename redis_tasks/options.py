@@ -1,6 +1,5 @@
 """The options of `@task` and `using()`, and the checks that make mistakes fail early."""
 
-import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, Protocol, TypedDict
 from zoneinfo import ZoneInfo
 
 from redis_tasks import timetable, values
+from redis_tasks.codec import signature_of
 from redis_tasks.errors import ConfigurationError
 
 Duration = float | timedelta
@@ -141,7 +141,7 @@ def task_name(value: Any) -> str:
     if not hasattr(value, "prepare"):
         raise ValueError(f"expected a @task or its name, got {value!r}")
     try:
-        inspect.signature(value.function).bind("the failure")
+        signature_of(value.function).bind("the failure")
     except TypeError:
         raise ValueError(f"{value.name} must take one argument, the Failure") from None
     return str(value.name)

@@ -10,6 +10,7 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, ove
 
 from redis_tasks import values
 from redis_tasks.arguments import Signature
+from redis_tasks.codec import signature_of
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.integration import current
 from redis_tasks.job import Job
@@ -158,7 +159,7 @@ def _check(made: Task[..., Any, Any]) -> Options:
         if options.key:
             check_key(options.key, made.function)
         if options.cron or options.every:
-            inspect.signature(made.function).bind()
+            signature_of(made.function).bind()
     except TypeError as error:
         advice = "a scheduled task gets no arguments, unless SCHEDULE gives them"
         raise ConfigurationError(f"{made.name}: {error}: {advice}") from None
