@@ -41,7 +41,7 @@ class Exchange(NamedTuple, Generic[C]):
     more: bool = True  # whether another exchange might find a job
     next_due: float | None = None  # seconds until a scheduled or limited job may be ready
     paused: bool = False
-    cancelling: bool = False  # whether any job of the queue is marked as cancelled
+    cancelling: bool = True  # whether any job of the queue may be marked as cancelled
     cancelled: Collection[str] = ()  # of the ids that were checked
     outgoing: bool = False
 
