@@ -216,7 +216,8 @@ def _backoff(run: Run) -> float:
 
 def _put_off(run: Run, kind: str, reason: str, now: int) -> Verdict:
     first = run.past.refused or now
-    if now - first >= MISFIT_PATIENCE * 1000 or not bytes(run.job.args).startswith(b"{"):
+    malformed = run.job.v <= FORMAT_VERSION and not bytes(run.job.args).startswith(b"{")
+    if malformed or now - first >= MISFIT_PATIENCE * 1000:
         return _dead(run, _error(kind, reason))
     level = logging.DEBUG if run.past.refused else logging.WARNING
     note(level, run, f"put off for a worker that can run it: {reason}")

@@ -80,8 +80,11 @@ class Producer:
 
     def _register(self, slot: Slot, queue: str) -> Keys:
         registry, keys = registry_key(self._prefix), queue_keys(self._prefix, queue)
+        fresh = keys, time.monotonic() + _REGISTER_EVERY
+        if queue in self._registered:  # a repeat that fails mustn't fail the send's next try too
+            self._registered[queue] = fresh
         slot.call(registry, (b"SADD", registry, queue))
-        self._registered[queue] = keys, time.monotonic() + _REGISTER_EVERY
+        self._registered[queue] = fresh
         return keys
 
 

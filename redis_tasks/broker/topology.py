@@ -56,7 +56,7 @@ class Topology:
 
     def _options(self, address: Address, timeout: float) -> dict[str, Any]:
         """The URL's options, overruled where a promise depends on it."""
-        options = self.location.options | {
+        options: dict[str, Any] = self.location.options | {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
             "decode_responses": False,
@@ -166,7 +166,7 @@ class _Sentinels(_Directory):
 
     def _view(self, client: Redis) -> _View:
         try:
-            state = client.sentinel_master(self.location.service)
+            state: Any = client.sentinel_master(self.location.service)
         except AuthenticationError:
             advice = "give Sentinel's own as sentinel_username and sentinel_password in the URL"
             raise AuthenticationError(advice) from None

@@ -40,6 +40,7 @@ class Child:
         self._feeder = Feeder(integration, assignment, board, self._worn_out)
         self._aborting = False
         self._hooks = integration.hooks
+        duties.follow_failovers(integration.broker)
         board.stamp(time.monotonic(), 0)
 
     def run(self) -> NoReturn:
@@ -124,9 +125,9 @@ class Child:
                 self._feeder.stop()
                 self._aborting |= word == channel.ABORT
 
-    def _worn_out(self, finished: int) -> bool:
-        if self._flags.max_jobs and finished >= self._flags.max_jobs:
-            reason = f"{finished} jobs"
+    def _worn_out(self, begun: int) -> bool:
+        if self._flags.max_jobs and begun >= self._flags.max_jobs:
+            reason = f"{begun} jobs"
         elif self._flags.max_memory and (used := _peak_megabytes()) > self._flags.max_memory:
             reason = f"using {used} MB"
         else:

@@ -158,6 +158,15 @@ class Feeder:
                 run.host.owed = True
             if ran and not self.stopping and self._worn_out(self._finished):
                 self.stop()
+        if self._idles_beside_its_last_jobs() and self._worn_out(
+            self._finished + len(self._board.running())
+        ):
+            self.stop()
+
+    def _idles_beside_its_last_jobs(self) -> bool:
+        """They may be long. Until one job has ended it stays, or processes would pile up."""
+        last = self._started == self._assignment.flags.max_jobs and self._finished > 0
+        return last and not self.stopping and all(crew.free > 0 for crew in self.crews)
 
     def _room(self, crew: Crew) -> int:
         """How many more jobs `crew` should be given."""

@@ -54,7 +54,7 @@ class Lane(Host):
         self._clock_offset = 0.0
         self._check_at = NEVER  # when to ask again whether its jobs have been cancelled
         self._waiting = False
-        self._requests: SimpleQueue[None] = SimpleQueue()
+        self._requests: SimpleQueue[int] = SimpleQueue()
         _start(self._wait_on_request, f"wait:{queue}")
 
     @property
@@ -75,6 +75,7 @@ class Lane(Host):
     ) -> Exchange[Work] | None:
         """None if it failed. The lane is then `broken` until Redis answers again."""
         self.owed, self.stocked = False, self.stocked and not want
+        epoch = self._broker.topology.epoch
         try:
             reply = self.consumer.exchange(want, suspects, notes or self._notes())
         except Exception as error:
@@ -95,7 +96,7 @@ class Lane(Host):
                 self.stocked = True
             elif not (suspects or self.paused or self._waiting):
                 self._waiting = True
-                self._requests.put(None)
+                self._requests.put(epoch)
         return reply
 
     def send_last_tallies(self) -> None:
@@ -161,11 +162,12 @@ class Lane(Host):
         block = self._broker.settings.block
         wait = partial(wait_for_job, self._broker.link(), self._keys, self.name, block)
         while True:
-            self._requests.get()
+            epoch = self._requests.get()
             while True:
                 started = time.monotonic()
                 try:
-                    if self.stopping or wait():
+                    # After a failover, only an exchange shows what the new primary says we hold.
+                    if self.stopping or epoch != self._broker.topology.epoch or wait():
                         break
                 except Exception:  # the exchange that follows reports it, or polls a full Redis
                     time.sleep(max(0.0, started + 2 * _POLL - time.monotonic()))

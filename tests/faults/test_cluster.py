@@ -92,6 +92,7 @@ def test_a_sender_outlasts_the_silence_of_the_shard_that_lists_the_queues(projec
     app.worker("-Q", queue)
     app.run("redis_tasks.broker.producer._REGISTER_EVERY = 0")  # as if a minute had passed
     assert_runs(app, "before", queue)
+    app.run("redis_tasks.broker.producer._REGISTER_EVERY = 60")
     silent.process.signal(signal.SIGSTOP)
     assert_runs(app, queue=queue)
 

@@ -28,14 +28,22 @@ def test_no_process_runs_more_than_max_jobs(project, flags):
     assert max(collections.Counter(e.pid for e in app.ledger.events("start")).values()) == 30
 
 
-def test_a_long_job_among_the_last_does_not_idle_the_worker(project, redis_server):
+def test_a_long_last_job_does_not_idle_the_worker(project, redis_server):
     app = project()
-    app.worker("--max-jobs", 3)
-    app.run("work.delay('long', gate='go'); [work.delay(n) for n in range(4)]")
-    app.ledger.wait_for("end", count=4)
+    app.worker("--max-jobs", 2)
+    assert_runs(app, "first")
+    app.run("work.delay('long', gate='go')")
+    assert_runs(app, "meanwhile")
     app.ledger.open_gate("go")
     wait_until_empty(redis_server)
     assert app.ledger.count("start", "long") == app.ledger.count("end", "long") == 1
+
+
+def test_with_one_thread_a_replacement_waits_for_the_last_job(project):
+    app = project()
+    app.run("enqueue_many(work.prepare(n, seconds=1.5 * (n == 1)) for n in range(3))")
+    app.burst("--max-jobs", 2, "-t", 1)
+    assert [event.kind for event in app.ledger.events()] == ["start", "end"] * 3
 
 
 def test_a_process_past_max_memory_finishes_its_jobs_and_is_replaced(project, redis_server):

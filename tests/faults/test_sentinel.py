@@ -9,6 +9,7 @@ from tests.faults.helpers import (
     READY,
     TASKS,
     assert_runs,
+    held,
     load,
     longest_gap,
     more,
@@ -78,11 +79,28 @@ def test_a_blocked_worker_follows_before_the_old_primary_is_told(project, start_
     group.primary.client.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
     group.force_failover()
     group.wait_for_primary(group.replicas[0])
-    assert_runs(app)
+    wait_until_idle(group.replicas[0])
     assert group.primary.client.info("replication")["role"] == "master"
     app.ledger.open_gate("go")
     wait_until_empty(group.replicas[0])
     assert repeats(app) == 0
+
+
+def test_a_job_acknowledged_only_to_the_old_primary_is_not_held_for_ever(project, start_redis):
+    group = SentinelGroup(start_redis)
+    app = project(URL=group.url)
+    app.worker()
+    app.run("work.delay('across', gate='go')")
+    app.ledger.wait_for("start")
+    wait_for_replicas(group.primary, 1)
+    group.force_failover()
+    wait_until(lambda: group.replicas[0].client.info("replication")["role"] == "master")
+    group.sentinels[0].process.signal(signal.SIGSTOP)  # so that nobody hears of it yet
+    app.ledger.open_gate("go")
+    wait_until_empty(group.primary)
+    assert len(held(group.replicas[0])) == 1
+    group.sentinels[0].process.signal(signal.SIGCONT)
+    wait_until_empty(group.replicas[0])
 
 
 def test_a_worker_that_blocks_on_a_demoted_primary_finds_the_new_one(project, start_redis):

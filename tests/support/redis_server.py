@@ -17,6 +17,8 @@ import tempfile
 from pathlib import Path
 
 import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from tests.support.ports import HOST, free_port, is_listening
 from tests.support.processes import MissingProgram
@@ -38,7 +40,12 @@ class RedisServer:
         self.config = {"bind": HOST, "port": self.port, "save": "86400 1", **config}
         password = config.get("requirepass")
         self.url = f"redis://{f':{password}@' if password else ''}{HOST}:{self.port}/0"
-        self.client = redis.Redis.from_url(self.url, socket_timeout=PATIENCE)
+        self.client = redis.Redis.from_url(
+            self.url,
+            socket_timeout=PATIENCE,
+            retry=Retry(NoBackoff(), 1),  # Sentinel cuts every client of a server that it promotes
+            retry_on_error=[redis.ConnectionError],
+        )
         self.process = None
 
     def start(self):
