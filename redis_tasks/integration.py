@@ -109,6 +109,13 @@ class Integration:
     def deliver(self, parcels: Sequence[Parcel]) -> None:
         (self.intercept or self.broker.producer.send)(parcels)
 
+    def deliver_held(self, parcels: Sequence[Parcel]) -> None:
+        """After a commit, when it is too late to give a merged job the other's id."""
+        for parcel in parcels:
+            if parcel.route and parcel.route.unique:
+                parcel.route.held = True
+        self.deliver(parcels)
+
     def after_commit(self, action: Callable[[], None]) -> bool:
         """Keep `action` for the commit of the caller's transaction. False if there is none."""
         return False

@@ -30,8 +30,10 @@ class Route(Struct, omit_defaults=True):
     priority: int = 0
     gate: Gate | None = None
     track: bool = False
+    keep: bool = False  # its record holds the job too, for whoever asks what was sent
     unique: str | None = None  # merge it into the job that waits under this key...
     replace: bool = False  # ...which then takes this one's arguments and delay
+    held: bool = False  # it waited for a commit, so its sender has handed out the id
     after: int = 0  # keep it until this many inputs have come
     # Not a job but a message for the job `id`:
     input: int = 0  # the body is its input at this position, from 1

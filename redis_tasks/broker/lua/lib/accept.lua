@@ -43,7 +43,7 @@ local function merge(route, body)
     route.id = other
     place(route, string.sub(body, 1, first + 5) .. other .. string.sub(body, last))
   end
-  if route.track and route.once then -- its sender has already handed out the id
+  if route.track and (route.once or route.held) then -- its sender has already handed out the id
     call('HSET', record_of(mine), 'merged', other)
     call('PEXPIRE', record_of(mine), 7 * 86400000)
   end
