@@ -10,7 +10,7 @@ from typing import Any, Unpack
 import msgspec
 
 from redis_tasks import values
-from redis_tasks.admin.overview import inventories
+from redis_tasks.admin.overview import inventories, queue_named
 from redis_tasks.admin.selection import (
     Filters,
     Selection,
@@ -113,7 +113,9 @@ def whereabouts(job_id: str, queue: str | None) -> tuple[str, list[Inventory]]:
         job_id = get_job(job_id).id
     except NotTracked:
         return job_id.strip(), inventories(queue)
-    return job_id, inventories(queue or queue_of(job_id))
+    home, _, token = job_id.rpartition(".")
+    home = queue_named(home)
+    return f"{home}.{token}", inventories(queue or home)
 
 
 def describe(stored: Stored, state: str) -> JobInfo:

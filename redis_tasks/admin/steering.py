@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from redis_tasks import values
-from redis_tasks.admin.listing import job
+from redis_tasks.admin.listing import job, whereabouts
 from redis_tasks.admin.overview import inventory_of
 from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.integration import current
@@ -24,7 +24,7 @@ class ScheduleInfo:
 def cancel(id: str) -> bool:
     """Cancel a job in any state. False if it is known to have ended."""
     try:
-        return get_job(id).cancel()
+        return get_job(whereabouts(id, None)[0]).cancel()
     except NotTracked:
         if found := job(id):  # its id is another language's
             return inventory_of(found.queue).cancel(found.id)

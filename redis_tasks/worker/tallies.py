@@ -18,7 +18,7 @@ class Tallies:
     def __init__(self) -> None:
         self.due = NEVER
         self.taken: deque[Measures] = deque(maxlen=8)  # for `--http`, which reads them in time
-        self._by_task: dict[Any, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        self._by_task: Measures = defaultdict(lambda: defaultdict(int))
 
     def add(self, runs: list[Work], now: float) -> None:
         """Counts are exact, and so are the timings of jobs that were slow or didn't succeed."""
@@ -37,14 +37,14 @@ class Tallies:
 
     def take(self, redis_time: int) -> list[Tally]:
         """If the exchange that carries them fails, they are lost rather than counted twice."""
-        by_name = {task.name: measures for task, measures in self._by_task.items()}
+        by_name = dict(self._by_task)
         self._by_task.clear()
         self.due = NEVER
         self.taken.append(by_name)
         return list(to_tallies(by_name, redis_time // 1000))
 
     def _note(self, run: Work, weight: int) -> None:
-        measures = self._by_task[run.task]
+        measures = self._by_task[run.task.name if run.task else run.job.task]
         if run.succeeded or run.failed:
             measures[SUCCEEDED if run.succeeded else FAILED] += weight
         measures[BUSY] += int(run.elapsed * 1e6) * weight

@@ -1,4 +1,4 @@
-"""status, jobs, retry and delete."""
+"""The verbs, through each front end. tests/ops has the details of their output."""
 
 import pytest
 
@@ -127,3 +127,16 @@ def test_status_names_a_queue_whose_key_has_the_wrong_type(project, redis_server
     output = app.verb("status", check=False).output
     assert "spoilt" in output
     assert "Traceback" not in output
+
+
+def test_send_pause_cancel_resume_and_doctor(project, front_end):
+    app = project("", front_end)
+    app.verb("pause", "default")
+    app.worker()
+    ids = {key: app.json("send", "shop.tasks.work", f'{{"key": "{key}"}}')["id"] for key in "ab"}
+    app.verb("cancel", ids["a"])
+    assert "paused" in app.verb("doctor").stdout
+    assert app.ledger.keys("start") == []
+    app.verb("resume", "default")
+    app.ledger.wait_for("end", "b")
+    assert app.ledger.keys("start") == ["b"]

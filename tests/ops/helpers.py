@@ -1,0 +1,56 @@
+"""Puts jobs into each state without a worker, through the real scripts."""
+
+import urllib.request
+from contextlib import closing
+from urllib.error import HTTPError
+
+from redis_tasks import enqueue_many, verdicts
+from redis_tasks.broker.consumer import Consumer
+from redis_tasks.envelope import now_ms, random_token
+from redis_tasks.integration import current
+from redis_tasks.run import Host, Run
+from redis_tasks.task import prepare_by_name
+
+
+def send_many(count, task="shop.work", first=0, **options):
+    """The ids of new jobs, whose one argument `n` counts from `first`."""
+    numbers = range(first, first + count)
+    return [j.id for j in enqueue_many(prepare_by_name(task, {"n": n}, options) for n in numbers)]
+
+
+def hold(count, queue="default", error=None):
+    """Claim the next jobs, as a worker would; and with `error`, fail them."""
+    broker, name = current().broker, random_token()
+    with closing(broker.link()) as link:
+        consumer = Consumer(link, broker.keys(queue), name, 600, Run)
+        while count:
+            claimed = consumer.exchange(count).claimed
+            assert claimed, "the queue ran dry"
+            count -= len(claimed)
+            for run in claimed if error else ():
+                run.queue, run.host = queue, Host(current(), queue, name)
+                if verdicts.recognize(run):
+                    run.verdict = verdicts.after_error(run, error, now_ms())
+        consumer.exchange(0)
+
+
+def bury(count, task="shop.work", error=None, queue="default", first=0):
+    """The ids of new dead jobs, oldest first. The queue must have no ready job."""
+    ids = send_many(count, task, first, queue=queue)
+    hold(count, queue, error or ValueError("card declined"))
+    return ids
+
+
+def ids_of(jobs):
+    return [job.id for job in jobs]
+
+
+def get(url):
+    """The status and the text of the answer."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        answer = opener.open(url, timeout=30)
+    except HTTPError as refusal:
+        answer = refusal
+    with answer:
+        return answer.status, answer.read().decode()
