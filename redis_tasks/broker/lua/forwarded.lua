@@ -4,7 +4,10 @@
 
 local outgoing = base .. 'outgoing'
 for _, message in ipairs(ARGV) do
-  call('LREM', outgoing, 1, message)
+  -- Another worker may have removed it, and then LREM would search the whole list.
+  if call('LINDEX', outgoing, 0) == message then
+    call('LPOP', outgoing)
+  end
 end
 local page, bytes = {}, 0
 while #page < 200 and bytes < MOST_BYTES do
