@@ -13,7 +13,7 @@ import msgspec
 from redis_tasks import values
 from redis_tasks.broker.records import Record, Records
 from redis_tasks.envelope import queue_of
-from redis_tasks.errors import JobFailed, NotTracked
+from redis_tasks.errors import BrokerUnavailable, JobFailed, NotTracked
 from redis_tasks.integration import current
 from redis_tasks.options import Duration
 from redis_tasks.outcomes import read_result
@@ -75,7 +75,7 @@ class Job(Generic[R_co]):
         record = self._record()
         if record.outcome is None:
             with self._waitable().watching(record.id, news.set):
-                while (record := self._record(watched=True)).outcome is None:
+                while (record := self._watch(record)).outcome is None:
                     news.wait(self._spell(record, deadline))
                     news.clear()
         return self._value(record)
@@ -88,7 +88,7 @@ class Job(Generic[R_co]):
         record = await offload(self._record)
         if record.outcome is None:
             with self._waitable().watching(record.id, tell):
-                while (record := await offload(partial(self._record, True))).outcome is None:
+                while (record := await offload(partial(self._watch, record))).outcome is None:
                     spell = self._spell(record, deadline)
                     with suppress(TimeoutError):
                         await asyncio.wait_for(news.wait(), spell)
@@ -109,6 +109,13 @@ class Job(Generic[R_co]):
                 "result_ttl, or the transaction that sends it hasn't committed"
             )
         raise NotTracked(f"job {self.id} {reason}.")
+
+    def _watch(self, last: Record) -> Record:
+        """The job outlasts an outage or a failover, so a wait that has begun does too."""
+        try:
+            return self._record(watched=True)
+        except BrokerUnavailable:
+            return last
 
     def _waitable(self) -> Records:
         if current().intercept is not None:
