@@ -47,6 +47,7 @@ class Schedule:
             now, last = self._tick(
                 last, self.times.caught_up(last, now), encode(job.route), job.body
             )
+            plan.integration.broker.register_queue(plan.options.queue)
         return (self.times.after(last) - now) / 1e6
 
     def _tick(self, *firing: int | bytes) -> tuple[int, int]:

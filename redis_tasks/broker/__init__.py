@@ -36,5 +36,8 @@ class Broker:
             self._records.setdefault(queue, Records(self.pool, self.keys(queue), self.link))
         return self._records[queue]
 
+    def register_queue(self, queue: str) -> None:
+        self.pool.attempt(leases.register_queue, self.settings.prefix, queue)
+
     def known_queues(self) -> set[str]:
         return self.pool.attempt(leases.known_queues, self.settings.prefix)
