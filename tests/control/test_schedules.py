@@ -1,0 +1,133 @@
+"""`cron`, `every` and `SCHEDULE`, in real workers."""
+
+import itertools
+import time
+
+import pytest
+
+from tests.control.helpers import assert_nothing_left
+from tests.support.waiting import holds_for, wait_until
+
+NEXT_TICK = "from redis_tasks.schedules import all_schedules; str(all_schedules()[0].next_tick())"
+
+
+def beat(options):
+    return f"""
+    @task({options})
+    async def beat():
+        ledger.record("beat")
+    """
+
+
+def rewind(server, seconds):
+    """As if no worker had run for so long."""
+    [key] = server.client.keys("*:tick:*")
+    server.client.decrby(key, seconds * 1_000_000)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_async"), [("every=1", False), ("cron='* * * * * *'", True)]
+)
+def test_four_workers_run_one_job_per_tick(shop, redis_server, options, is_async):
+    app = shop(beat(options), is_async=is_async)
+    started = time.time()
+    workers = app.workers(4)
+    first = app.ledger.count("beat")
+    ready = time.time()
+    app.ledger.wait_for("beat", count=first + 4)
+    assert time.time() - ready > 2
+    assert app.ledger.count("beat") <= time.time() - started + 1
+    for worker in workers:
+        assert worker.stop() == 0
+    app.burst()
+    assert_nothing_left(redis_server)
+
+
+@pytest.mark.parametrize("kind", ["every", "cron"])
+def test_sixty_missed_ticks_give_one_run(shop, redis_server, kind):
+    far_from_now = f"0 {(time.gmtime().tm_hour + 12) % 24} * * *"
+    app = shop(beat("every=86400" if kind == "every" else f"cron={far_from_now!r}"))
+    worker = app.worker()
+    wait_until(lambda: redis_server.client.keys("*:tick:*"))
+    worker.stop()
+    assert app.ledger.count("beat") == 0
+    rewind(redis_server, 60 * 86400)
+    app.workers(2)
+    app.ledger.wait_for("beat")
+    holds_for(1, lambda: app.ledger.count("beat") == 1)
+
+
+def test_a_deploy_does_not_reset_every(shop, redis_server):
+    app = shop(beat("every=3600"))
+    old = app.worker()
+    wait_until(lambda: redis_server.client.keys("*:tick:*"))
+    due = app.run(NEXT_TICK)
+    old.stop()
+    rewind(redis_server, 3597)
+    assert app.run(NEXT_TICK) < due
+    app.worker()
+    app.ledger.wait_for("beat")
+
+
+def test_ticks_do_not_pile_up_behind_a_paused_queue(shop):
+    app = shop(beat("every=0.05"))
+    app.verb("pause", "default")
+    app.worker()
+    app.wait_for_counts(ready=1)
+    holds_for(1, lambda: app.counts()["ready"] == 1)
+    assert app.ledger.count("beat") == 0
+    app.verb("resume", "default")
+    app.ledger.wait_for("beat", count=3)
+
+
+def test_a_worker_keeps_time_for_a_queue_that_it_does_not_serve(shop):
+    app = shop(beat("every=0.05, queue='reports'"))
+    app.worker("-Q", "default")
+    wait_until(lambda: app.json("jobs", "ready"))
+    holds_for(0.5, lambda: app.counts("reports")["ready"] == 1)
+
+
+def test_concurrency_keeps_slow_ticks_from_overlapping(shop):
+    source = """
+    @task(every=0.05, concurrency=1)
+    def sync():
+        with ledger.run():
+            time.sleep(0.2)
+    """
+    app = shop(source)
+    app.worker()
+    app.ledger.wait_for("end", count=4)
+    kinds = [event.kind for event in app.ledger.events()]
+    assert all(earlier != later for earlier, later in itertools.pairwise(kinds))
+    assert app.counts()["ready"] <= 1
+
+
+def test_the_setting_schedules_a_task_with_arguments(shop, front_end):
+    schedule = {
+        "first": {"task": "shop.tasks.work", "every": 0.1, "args": {"key": "a"}},
+        "second": {"task": "shop.tasks.work", "every": "0.1", "args": {"key": "b"}, "queue": "b"},
+    }
+    app = shop("", front_end, SCHEDULE=schedule)
+    app.worker()
+    app.ledger.wait_for("end", "a", count=2)
+    app.ledger.wait_for("end", "b", count=2)
+
+
+def test_cron_follows_djangos_time_zone(shop):
+    app = shop(beat("cron='0 3 * * *'"), "django", config="TIME_ZONE = 'Asia/Tokyo'")
+    assert app.run(NEXT_TICK).endswith(" 18:00:00+00:00")
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ({"task": "shop.tasks.wrok", "every": 1}, "Did you mean shop.tasks.work?"),
+        ({"task": "shop.tasks.work", "every": 1, "args": {"kye": 1}}, "kye"),
+        ({"task": "shop.tasks.work", "cron": "61 * * * *"}, "61 * * * *"),
+    ],
+)
+def test_a_bad_entry_stops_the_worker_at_start_up(shop, entry, complaint):
+    worker = shop(SCHEDULE={"nightly": entry}).worker(wait=False)
+    assert worker.wait() != 0
+    assert "nightly" in worker.stderr and complaint in worker.stderr
+    assert "worker ready" not in worker.stderr and "Traceback" not in worker.stderr
