@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import json
+import re
 
+from tests.support.project import ROOT
 from tests.support.waiting import wait_until
 
 READY = "{rt:default}:ready"
@@ -36,6 +38,12 @@ TASKS = """
             number += 1
             time.sleep(0.005)
 """
+
+
+def documented_user():
+    """The ACL rule that the manual gives."""
+    [rule] = re.findall(r"^ACL SETUSER (.+)$", (ROOT / "docs/deploying.md").read_text(), re.M)
+    return rule
 
 
 def held(server, queue="default"):

@@ -1,14 +1,19 @@
 """TLS, unix sockets, and a user with few rights, on each kind of deployment."""
 
-import re
 import tempfile
 
 import pytest
 
-from tests.faults.helpers import TASKS, assert_runs, load, refusal_to_start, wait_for_dead
+from tests.faults.helpers import (
+    TASKS,
+    assert_runs,
+    documented_user,
+    load,
+    refusal_to_start,
+    wait_for_dead,
+)
 from tests.support.certificates import Certificate, tls_config, url_for
 from tests.support.cluster import Cluster, queue_slot
-from tests.support.project import ROOT
 from tests.support.sentinel import SentinelGroup
 
 KINDS = ["single", "sentinel", "cluster"]
@@ -19,12 +24,6 @@ FAILING = """
     def failing():
         raise ValueError("out of stock")
 """
-
-
-def documented_user():
-    """The ACL rule that the manual gives."""
-    [rule] = re.findall(r"^ACL SETUSER (.+)$", (ROOT / "docs/deploying.md").read_text(), re.M)
-    return rule
 
 
 def deploy(start_redis, kind, certificate=None, **config):

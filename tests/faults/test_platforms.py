@@ -1,0 +1,61 @@
+"""What the page on deploying says of start-up, and of systems other than Linux."""
+
+import signal
+
+import pytest
+
+from tests.faults.helpers import assert_runs
+from tests.support.processes import is_alive
+from tests.support.waiting import wait_until
+
+# Takes away what macOS lacks, and the signal with which Linux ends an orphaned child.
+WITHOUT_LINUX = """
+    import ctypes, os, select, socket
+
+    LINUX_ONLY = {
+        os: "memfd_create waitid pidfd_open eventfd pipe2 sched_getaffinity",
+        select: "epoll",
+        socket: "TCP_KEEPIDLE TCP_USER_TIMEOUT SOCK_CLOEXEC SOCK_NONBLOCK",
+    }
+    for module, names in LINUX_ONLY.items():
+        for name in names.split():
+            vars(module).pop(name, None)
+    ctypes.CDLL.prctl = lambda *arguments: 0
+"""
+
+
+def test_a_worker_needs_nothing_that_only_linux_has(project):
+    source = """
+        @task
+        async def look():
+            ledger.record("linux", hasattr(os, "memfd_create"))
+    """
+    app = project(source, files={"site/sitecustomize.py": WITHOUT_LINUX})
+    app.env["PYTHONPATH"] += f":{app.directory / 'site'}"
+    worker = app.worker()
+    app.run("look.delay()")
+    assert app.ledger.wait_for("linux")[0].key is False
+    assert worker.stop() == 0
+
+    worker = app.worker()
+    child = assert_runs(app).pid
+    worker.signal(signal.SIGKILL)
+    wait_until(lambda: not is_alive(child), "the child to end itself")
+
+
+@pytest.mark.parametrize("front_end", ["django", "flask"])
+def test_sigterm_while_the_framework_loads_ends_a_worker_that_holds_nothing(project, front_end):
+    loading = """
+        import os
+        from tests.support import ledger
+
+        if os.environ["TEST_WORKER"].startswith("worker"):
+            ledger.record("loading")
+            ledger.pass_gate("loaded")
+    """
+    app = project("", front_end, config=loading)
+    app.run("work.delay('waiting')")
+    worker = app.worker(wait=False)
+    app.ledger.wait_for("loading")
+    assert worker.stop() == -signal.SIGTERM
+    assert app.counts()["ready"] == 1
