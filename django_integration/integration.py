@@ -56,7 +56,7 @@ class Django(Integration):
                     f"with autocommit off on database {database.alias!r}, only the outbox can "
                     "hold a job until the commit. Turn it on, or send using(on_commit=False)."
                 )
-        send = transactions.Send([parcel.id for parcel in parcels], partial(self.deliver, parcels))
+        send = transactions.Send.of(parcels, partial(self.deliver_held, parcels))
         transactions.on_commit(database, send, intercepted)
 
     def after_commit(self, action: Callable[[], None]) -> bool:
@@ -66,8 +66,12 @@ class Django(Integration):
         return bool(found)
 
     def is_uncommitted(self, job_id: str) -> bool:
-        found = databases.in_transaction()
-        return any(job_id in send.job_ids for db in found for send in transactions.sends(db))
+        return self.uncommitted(job_id) is not None
+
+    def uncommitted(self, job_id: str) -> bytes | None:
+        """The job, if it waits for the caller's commit. Empty unless its record will keep it."""
+        sends = (send for db in databases.in_transaction() for send in transactions.sends(db))
+        return next((send.jobs[job_id] for send in sends if job_id in send.jobs), None)
 
     async def offload(self, call: Callable[[], T]) -> T:
         if callers := databases.in_transaction():  # the loop itself runs inside `atomic()`

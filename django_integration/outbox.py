@@ -67,7 +67,7 @@ def store(integration: Integration, database: Database, parcels: Sequence[Parcel
     commit = next((action for action in earlier if isinstance(action, _Commit)), None)
     commit = commit or _Commit(integration, database)
     commit.sizes += sizes
-    send = transactions.Send([parcel.id for parcel in parcels], commit)
+    send = transactions.Send.of(parcels, commit)
     transactions.on_commit(database, send, under_test=False)
 
 

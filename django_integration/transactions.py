@@ -7,6 +7,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
 from django_integration import testcase
 from django_integration.databases import Database, in_transaction
+from redis_tasks.broker.messages import Parcel
 from redis_tasks.errors import ConfigurationError
 
 
@@ -14,8 +15,12 @@ from redis_tasks.errors import ConfigurationError
 class Send:
     """The hook of one send. Django drops it with the savepoint or transaction that rolls back."""
 
-    job_ids: list[str]
+    jobs: dict[str, bytes]  # by id; the bytes only of those that will be kept in their records
     action: Callable[[], None]
+
+    @classmethod
+    def of(cls, parcels: Sequence[Parcel], action: Callable[[], None]) -> "Send":
+        return cls({p.id: p.body if p.route and p.route.keep else b"" for p in parcels}, action)
 
     def __call__(self) -> None:
         self.action()

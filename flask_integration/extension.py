@@ -56,7 +56,7 @@ class FlaskIntegration(Integration):
 
     def send(self, parcels: Sequence[Parcel], options: Options) -> None:
         wait = options.on_commit
-        if wait is False or not self._hold(self.deliver, parcels, always=bool(wait)):
+        if wait is False or not self._hold(self.deliver_held, parcels, always=bool(wait)):
             self.deliver(parcels)
 
     def after_commit(self, action: Callable[[], None]) -> bool:

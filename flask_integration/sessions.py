@@ -83,8 +83,11 @@ def is_held(scoped: scoped_session[Session], job_id: str) -> bool:
 
 
 def _has_writes(session: Session) -> bool:
-    if session.in_nested_transaction() or (session.in_transaction() and _work(session).wrote):
-        return True
+    if session.in_transaction():
+        if _work(session).rolled_back:  # by a failed flush: no commit can follow
+            return False
+        if _work(session).wrote or session.in_nested_transaction():
+            return True
     return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
 
 

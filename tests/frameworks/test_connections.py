@@ -49,6 +49,8 @@ RESET = [
     """one("SET statement_timeout = '9s'; SET search_path = pg_catalog")""",
     """one("SET TIME ZONE 'Asia/Tokyo'; SET lock_timeout = 0")""",
     """one("SET ROLE pg_monitor")""",
+    """one("SELECT set_config('work_mem', '9MB', false)")""",
+    """one("SET default_transaction_read_only = on")""",
     """one("SET SESSION AUTHORIZATION pg_monitor")""",
     """one("CREATE TEMPORARY TABLE scratch (n int)")""",
     """one("SELECT pg_advisory_lock(42)")""",

@@ -7,8 +7,10 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.db import DatabaseError, transaction
 from django.db.transaction import TransactionManagementError
+from django.test import TestCase
 from django.test.utils import CaptureQueriesContext
 
+from django_integration.integration import integration
 from redis_tasks import ConfigurationError, InvalidArguments, enqueue_many
 from tests.frameworks.helpers import age, note, relay_once, rows, sent, sql
 
@@ -151,6 +153,31 @@ def test_a_missing_migration_is_named(database_entry, use_database, django_redis
         note.delay("a")
     note.delay("outside")
     assert sent(django_redis) == ["outside"]
+
+
+@pytest.mark.parametrize("outbox", [True, False])
+def test_a_job_is_uncommitted_until_its_savepoint_or_transaction_ends(
+    database, django_redis, settings, outbox
+):
+    settings.REDIS_TASKS = {"URL": django_redis.url, "OUTBOX": outbox}
+    with transaction.atomic():
+        kept = note.delay("kept")
+        with suppress(Failure), transaction.atomic():
+            undone = note.delay("undone")
+            raise Failure
+        assert [integration.is_uncommitted(job.id) for job in (kept, undone)] == [True, False]
+    assert not integration.is_uncommitted(kept.id)
+
+
+def test_only_the_outboxs_own_delete_skips_the_flush(postgres, use_database, django_redis):
+    use_database(postgres.create_database())
+    with transaction.atomic():
+        with TestCase.captureOnCommitCallbacks(execute=True):
+            note.delay("a")
+        assert sql("SHOW synchronous_commit") == [("on",)]
+    with transaction.atomic():
+        note.delay("b")
+    assert (sent(django_redis), sql("SHOW synchronous_commit")) == (["a", "b"], [("on",)])
 
 
 def test_without_the_outbox_jobs_still_follow_the_commit(

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from flask import Flask
 from flask_sqlalchemy import SQLAlchemy
-from sqlalchemy import select, text, update
+from sqlalchemy import event, select, text, update
 from sqlalchemy.exc import IntegrityError
 
 from flask_integration import RedisTasks
@@ -108,6 +108,24 @@ def test_a_commit_that_fails_sends_nothing(redis_server):
     db.session.rollback()
     db.session.commit()
     assert sent(redis_server) == []
+
+
+def test_a_job_that_reports_a_failed_commit_is_sent_at_once(redis_server):
+    db.session.add(User(id=1))
+    with suppress(IntegrityError):
+        db.session.commit()
+    note.delay("report")
+    assert sent(redis_server) == ["report"]
+
+
+@pytest.mark.parametrize("moment", ["before_flush", "after_flush", "before_commit", "after_commit"])
+def test_the_apps_own_listeners_may_send(redis_server, moment):
+    event.listen(db.session(), moment, lambda *_: note.delay(moment))
+    db.session.add(User())
+    db.session.flush()
+    assert sent(redis_server) == []
+    db.session.commit()
+    assert sent(redis_server) == [moment]
 
 
 def test_on_commit_overrides_the_guess(redis_server):
