@@ -13,6 +13,8 @@ from redis_tasks.job import Job
 from redis_tasks.options import Named, task_name
 from redis_tasks.sending import Call
 
+_MOST_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
+
 
 @dataclass(slots=True)
 class _Step:
@@ -120,6 +122,7 @@ def _lay_out(
                     f"at most {MOST_JOBS} steps can wait for {earlier.call.plan.task}. "
                     "Let that task send the group itself."
                 )
+        _check_pairs(before)
         return _Stage([step], 1, False)
     if part.on_failure:
         alarms = (*alarms, alarm_for(part.on_failure, "default"))
@@ -130,3 +133,12 @@ def _lay_out(
     stages = [_lay_out(inner, before, alarms, steps) for inner in part.parts]
     last = [step for stage in stages if stage.steps is not before.steps for step in stage.steps]
     return _Stage(last or before.steps, len(last), True)
+
+
+def _check_pairs(before: _Stage) -> None:
+    followers = len(before.steps[0].successors) if before.steps else 0
+    if followers > 1 and followers * len(before.steps) > _MOST_PAIRS:
+        raise InvalidArguments(
+            f"a group of {len(before.steps)} can't be followed directly by so large a group: "
+            f"that is over {_MOST_PAIRS} pairs of steps. Put a single step between them."
+        )

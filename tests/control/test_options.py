@@ -100,6 +100,14 @@ def test_a_workflow_takes_only_calls():
         group([merged.prepare()])
 
 
+def test_a_workflow_with_too_many_links_is_refused_before_anything_is_sent():
+    call = task(greet).prepare()
+    with pytest.raises(InvalidArguments, match="at most 500 steps can wait"):
+        chain(call, group([call] * 501)).delay()
+    with pytest.raises(InvalidArguments, match="Put a single step between them"):
+        chain(group([call] * 20_000), group([call] * 500)).delay()
+
+
 def test_in_a_plain_call_the_jobs_methods_work_and_save_nothing():
     job = current_job()
     job.checkpoint(5)

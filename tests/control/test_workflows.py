@@ -93,6 +93,19 @@ def test_deleting_a_dead_step_cancels_the_rest(shop, redis_server):
     assert app.ledger.keys("start") == [1] and app.ledger.count("alarm") == 1
 
 
+def test_expected_failures_cancel_the_rest_and_are_reported_once(shop, redis_server):
+    source = """
+    @task(throws=KeyError)
+    def part():
+        raise KeyError
+    """
+    app = shop(source)
+    app.run("group([part.prepare()] * 2000, then=work.prepare('then'), on_failure=alarm).delay()")
+    app.burst()
+    assert [event.kind for event in app.ledger.events()] == ["alarm"]
+    assert_nothing_left(redis_server)
+
+
 def test_cancelling_the_last_step_leaves_the_others_to_run(shop, redis_server):
     app = shop(STEPS)
     app.run("job = group([on('a', 1), on('b', 2)], then=on('a', 3)).delay(); job.cancel()")

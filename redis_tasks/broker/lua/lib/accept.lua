@@ -58,7 +58,9 @@ local function accept(route, body)
   elseif route.input then
     feed(id, route.input, body)
   elseif route.cancel then
-    cancel(id)
+    if call('ZSCORE', blocked, id) then -- or an earlier message has, and a new mark would linger
+      cancel(id)
+    end
   elseif route.after then
     block(route, body)
   else
