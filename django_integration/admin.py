@@ -34,7 +34,7 @@ class QueueAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
                 method=str(request.method),
                 root=reverse(f"admin:{_URL_NAME}", current_app=self.admin_site.name),
                 path=page,
-                params=(request.POST if request.method == "POST" else request.GET).dict(),  # type: ignore[arg-type]
+                params=(request.POST if request.method == "POST" else request.GET).dict(),
                 can_change=self.has_change_permission(request),
                 csrf_field="csrfmiddlewaretoken",
                 csrf_token=get_token(request),

@@ -26,4 +26,4 @@ class Chart:
         """A round number, with a whole half, that no bar exceeds."""
         tallest = max(value for _, value in self.bars)
         round_numbers = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16))
-        return next(number for number in round_numbers if number >= tallest)
+        return int(next(number for number in round_numbers if number >= tallest))

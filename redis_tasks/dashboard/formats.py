@@ -31,7 +31,8 @@ def duration(seconds: float | None) -> str:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 10:
         return f"{round(seconds, 1):g} s"
-    parts, left = [], round(seconds)
+    parts: list[str] = []
+    left = round(seconds)
     for size, unit in _UNITS:
         count, left = divmod(left, size)
         if count or parts:

@@ -11,8 +11,9 @@ from redis_tasks.dashboard.masking import Mask
 from redis_tasks.dashboard.web import Request, Response
 
 # Served from here, so that there is no `collectstatic` to forget. Pages link to them by version.
+# Not under static/, which a Flask app has a route of its own for.
 ASSETS = {
-    f"static/{name}": Response(
+    f"assets/{name}": Response(
         files("redis_tasks.dashboard").joinpath("static", name).read_bytes(),
         extra_headers={
             "Content-Type": f"{kind}; charset=utf-8",

@@ -18,6 +18,10 @@ TASKS = """
     def keep_failing(order: int):
         raise LookupError(f"try {current_job().attempt} found nothing")
 
+    @task(retries=1, backoff=600)
+    def fail_and_wait():
+        raise OSError("not yet")
+
     @task(result_ttl=60)
     def count():
         current_job().report(done=3, total=10, message="counting")

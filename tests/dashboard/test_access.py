@@ -1,13 +1,18 @@
 """Who may look, who may change, and what mounting the dashboard costs an app."""
 
 import io
+import re
 
 import pytest
+from django.contrib.admin import AdminSite
 from django.core.management import call_command
+from django.urls import path as route
 from flask import redirect
 from flask_wtf import CSRFProtect
 
 import flask_integration
+from django_integration.admin import QueueAdmin
+from django_integration.models import Queue
 from redis_tasks import ConfigurationError, admin, send
 from redis_tasks.dashboard.changes import CHANGES
 from redis_tasks.dashboard.pages import PAGES
@@ -38,6 +43,22 @@ def test_the_admins_index_leads_to_the_dashboard_and_back(django_visitor):
     index = visitor.get("/admin/")
     assert index.links["Queues"] == "/admin/django_integration/queue/"
     assert visitor.follow(index, "Queues").links["Admin"] == "/admin/"
+
+
+def test_it_mounts_on_an_admin_site_of_ones_own(django_visitor, settings):
+    site = AdminSite("office")
+    site.register(Queue, QueueAdmin)
+    settings.ROOT_URLCONF = type("Urls", (), {"urlpatterns": [route("office/", site.urls)]})
+    visitor = django_visitor("change")
+    page = visitor.press(visitor.follow(visitor.get("/office/"), "Queues"), "Pause default")
+    assert (page.links["Admin"], is_paused()) == ("/office/", True)
+
+
+@pytest.mark.parametrize("prefix", ["", "/deep/down"])
+def test_flask_serves_the_style_and_the_script_under_any_prefix(flask_visitor, prefix):
+    visitor = flask_visitor(prefix=prefix)
+    urls = re.findall(r'(?:stylesheet" href|script src)="(.*?)"', visitor.open().html)
+    assert [visitor.client.get(url).mimetype for url in urls] == ["text/css", "text/javascript"]
 
 
 @pytest.mark.django_db

@@ -117,6 +117,16 @@ def test_the_page_follows_redis_down_and_up_unless_frozen(browser, serve, redis_
     browser.wait_for("Throughput")
 
 
+def test_a_refresh_keeps_what_was_typed(browser, serve):
+    app = serve("flask")
+    browser.press("Jobs")
+    browser.wait_for("No ready jobs")
+    browser.evaluate("document.querySelector('[name=task]').value = 'half a na'")
+    app.run("work.delay(1)")
+    browser.wait_for("shop.tasks.work")
+    assert browser.evaluate("document.querySelector('[name=task]').value") == "half a na"
+
+
 def test_both_themes_and_a_phone(browser, serve):
     app = serve("flask")
     assert not is_dark(browser)

@@ -89,6 +89,11 @@ def test_cancelling_a_waiting_and_a_running_job(visitor, app):
     assert app.ledger.keys("start") == ["running"]
 
 
+def test_cancelling_what_is_no_jobs_id_is_explained(visitor):
+    page = visitor.press(visitor.open("cancel/", id="nonsense"), "Cancel the job")
+    assert (page.status, "nonsense" in page.text) == (400, True)
+
+
 def test_pause_and_resume(visitor):
     page = visitor.press(visitor.open(span="day"), "Pause default")
     assert page.row("default").startswith("default Paused")

@@ -1,5 +1,7 @@
 """What the pages say about real jobs, run by real workers."""
 
+import re
+
 import pytest
 
 from redis_tasks import admin, send
@@ -26,6 +28,7 @@ def test_a_queue_with_jobs_and_no_worker_stands_out(visitor, app):
     assert "No worker serves mail , which holds 3 jobs" in page.text
     assert page.rows[0].startswith("mail No worker 3 ")
     assert page.rows[1] == "default 0 0 s 0 0 0 1 Pause"
+    assert [row.split()[0] for row in visitor.open(queue=" Mail").rows] == ["mail"]
 
 
 def test_an_unreadable_queue_hides_no_other(visitor, redis_server):
@@ -71,6 +74,13 @@ def test_failures_are_grouped_and_lead_to_the_traceback(visitor, app):
         assert f"Attempt {attempt} failed" in page.text
         assert f"LookupError: try {attempt} found nothing" in page.text
     assert "in keep_failing raise LookupError" in page.text
+
+
+def test_a_job_that_waits_to_retry_shows_why(visitor, app):
+    job = send("shop.tasks.fail_and_wait", {})
+    app.burst()
+    page = visitor.open("job/", id=f" {job.id} ")
+    assert re.search(r"Attempt 1 failed .* OSError: not yet Attempt 2 is due in ", page.text)
 
 
 def test_a_worker_shows_what_it_runs_and_how_far_that_is(visitor, app):
@@ -133,6 +143,7 @@ def test_users_text_stays_text_and_secrets_stay_hidden(visitor, app, redis_serve
         ("job/", {"id": "default.gone"}, 404, "Job not found"),
         ("retry/", {"id": "default.gone"}, 404, "No such dead job"),
         ("delete-all/", {}, 404, "No dead jobs match"),
+        ("cancel/", {}, 400, "has no id"),
         ("run/", {"name": "nothing"}, 404, "No such schedule"),
     ],
 )
