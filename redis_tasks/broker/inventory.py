@@ -90,7 +90,9 @@ class Inventory:
         self._pool, self._keys, self.queue = pool, keys, queue
 
     def counts(self) -> Counts:
-        return Counts(*self._run("count"))
+        counts = Counts(*self._run("count"))
+        heads = (self._attempt(Slot.call, self._keys.base, ("LINDEX", *at)) for at in counts.heads)
+        return counts._replace(heads=list(filter(None, heads)))
 
     def seconds(self) -> int:
         """Redis's clock."""
@@ -173,6 +175,14 @@ class Inventory:
     def hasten(self, job_id: str) -> None:
         """Make a scheduled job due now."""
         self._call("ZADD", "scheduled", "XX", 0, job_id)
+
+    def forget_starts(self) -> int:
+        """Let the rate limits that hold jobs back begin afresh. Returns how many there were."""
+        gates = self._call("ZRANGE", "gates:due", 0, -1)
+        for gate in gates:
+            self._call("DEL", f"gate:starts:{gate.decode()}")
+            self._call("ZADD", "gates:due", 0, gate)
+        return len(gates)
 
     def set_paused(self, paused: bool) -> None:
         self._run("pause", int(paused))

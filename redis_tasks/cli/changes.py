@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from redis_tasks import admin, values
@@ -114,12 +115,18 @@ def _read_arguments(given: str) -> dict[str, Any]:
     example = """such as '{"user_id": 42}'"""
     try:
         text = sys.stdin.buffer.read() if given.strip() == "-" else given.encode()
-        args = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
+        args = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_unrounded)
+    except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidArguments(f"the arguments must be JSON, {example}: {error}") from None
     if not isinstance(args, dict):
         raise InvalidArguments(f"the arguments must be a JSON object, by name, {example}")
     return args
+
+
+def _unrounded(digits: str) -> float:
+    if Decimal(repr(number := float(digits))) != Decimal(digits):
+        raise InvalidArguments(f"{digits:.60} would become {number}. For a Decimal, quote it.")
+    return number
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

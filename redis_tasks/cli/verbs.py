@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Callable
 from functools import partial
+from io import TextIOWrapper
 
 from redis_tasks import admin
 from redis_tasks.cli import changes, reports, worker
@@ -76,6 +77,8 @@ def execute(integration: Callable[[], Integration], options: Given) -> int:
         if options["verb"] == "worker":
             return worker.run(load, options)
         load()
+        if isinstance(sys.stdout, TextIOWrapper):  # a job's text may not fit the locale
+            sys.stdout.reconfigure(errors="backslashreplace")
         code = _VERBS[options["verb"]][0](options)
         sys.stdout.flush()
         return code

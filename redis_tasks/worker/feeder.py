@@ -77,7 +77,8 @@ class Feeder:
         deadline = monotonic() + _LAST_FORWARDS
         for lane in self._lanes:
             lane.forwarder.finish(deadline)
-            lane.send_last_tallies()
+            if monotonic() < deadline:  # a silent Redis must not cost a timeout per queue
+                lane.send_last_tallies()
 
     def _rest(self, seconds: float) -> None:
         with suppress(Empty):

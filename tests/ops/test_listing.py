@@ -8,6 +8,8 @@ from decimal import Decimal
 import pytest
 
 from redis_tasks import BrokerUnavailable, ConfigurationError, admin, chain, send, task
+from redis_tasks.broker.keys import WAKE
+from redis_tasks.envelope import now_ms
 from tests.ops.helpers import bury, hold, ids_of, send_many
 from tests.support.waiting import wait_until
 
@@ -35,6 +37,13 @@ def test_a_queue_that_cannot_be_read_is_named_and_hides_no_other(redis):
     assert "queue spoilt" in queues["spoilt"]["error"]
     with pytest.raises(BrokerUnavailable, match=r"queue spoilt.*wrong type"):
         list(admin.jobs("ready"))
+
+
+def test_latency_is_that_of_the_oldest_first_job_behind_any_wake_token(redis):
+    send_many(1, priority=5)
+    redis.rpush("{rt:default}:ready", json.dumps({"task": "t", "at": now_ms() - 500_000}), WAKE)
+    queue = admin.status()["queues"]["default"]
+    assert queue["ready"] == 2 and 500 <= queue["latency"] < 600
 
 
 def test_an_overdue_scheduled_job_shows_as_latency():

@@ -60,6 +60,13 @@ def test_text_from_jobs_cannot_steer_the_terminal(verb):
         assert "\x1b" not in out and len(out.splitlines()) == 2
 
 
+def test_a_table_prints_in_any_locale(redis_server):
+    bury(1, error=ValueError("Zoë"))
+    env = environment(REDIS_TASKS_URL=redis_server.url, PYTHONIOENCODING="ascii")
+    command = [sys.executable, "-m", "redis_tasks", "jobs", "dead"]
+    assert rb"Zo\xeb" in subprocess.check_output(command, env=env)
+
+
 def test_retry_does_what_it_can_and_fails_for_the_rest(verb):
     first, second, third = bury(3)
     outcome = verb("retry", f"{first}, {second}", first, "typo", "--json")
@@ -126,12 +133,13 @@ def test_send_reads_standard_input(verb, bill, monkeypatch, encoding):
         (["shop.tasks.bill"], "user_id"),
         (["shop.tasks.bill", '{"user_id": "7"}'], "expected int"),
         (["shop.tasks.bill", "{'user_id': 7}"], "must be JSON"),
+        (["shop.tasks.bill", '{"user_id": 7, "amount": 1234567890123456.789}'], "quote it"),
         (["shop.tasks.bill", "[7]"], "by name"),
         (["shop.tasks.bill", '{"user_id": 7, "user_id": 8}'], "twice"),
         (["shop.tasks.bill", "[" * 100_000], "must be JSON"),
         (["shop.tasks.bill", '{"user_id": 7}', "--priority", "high"], "priority"),
     ],
-    ids=range(8),
+    ids=lambda value: value if isinstance(value, str) else value[-1][:20],
 )
 def test_a_mistaken_send_sends_nothing(verb, bill, words, cause):
     assert cause in refusal(verb("send", *words))

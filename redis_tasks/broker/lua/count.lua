@@ -1,6 +1,6 @@
 -- Counts a queue's jobs. Changes nothing.
 -- KEYS: base, ready.
--- Reply: {now, ready, scheduled, running, dead, 1 if paused, the first job of each list,
+-- Reply: {now, ready, scheduled, running, dead, 1 if paused, where each list's first job is,
 -- when the first scheduled job is due or nil, descriptions of the live processes}.
 -- needs: waiting
 

@@ -1,17 +1,16 @@
 -- needs: line
 
--- How many jobs wait for a worker or at a gate, and the first of each list that holds any.
+-- How many jobs wait for a worker or at a gate, and {list, index} of each list's first job.
+-- It reads none: a large string holds Redis up several times longer if it enters Lua.
 local function waiting()
   local lists, count, heads = { ready, base .. 'suspect' }, 0, {}
   for _, priority in ipairs(up_to(priorities, DOOMED - 1, 201)) do
     lists[#lists + 1] = list_at(tonumber(priority))
   end
   for _, list in ipairs(lists) do
-    local head = call('LINDEX', list, -1)
-    if head == WAKE then
-      count, head = count - 1, call('LINDEX', list, -2)
-    end
-    count, heads[#heads + 1] = count + call('LLEN', list), head or nil
+    local tokens = call('LPOS', list, WAKE, 'RANK', -1, 'MAXLEN', 1) and 1 or 0
+    local jobs = call('LLEN', list) - tokens
+    count, heads[#heads + 1] = count + jobs, jobs > 0 and { list, -1 - tokens } or nil
   end
   local waits_for_other = call('ZCARD', base .. 'scheduled') + call('ZCARD', base .. 'blocked')
   return count + call('HLEN', base .. 'parked') - waits_for_other, heads
