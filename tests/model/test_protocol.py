@@ -1,0 +1,70 @@
+"""No order of events breaks a promise; and the machine notices a script that would."""
+
+import contextlib
+import logging
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from redis_tasks import broker, envelope
+from redis_tasks.integration import Integration, activate
+from redis_tasks.registry import registry
+from tests.model import app
+from tests.model.machine import Machine
+from tests.model.wire import Wire
+
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
+SEED = int(os.environ.get("MODEL_SEED", 1))
+SHRINK = "MODEL_SHRINK" in os.environ  # takes minutes
+
+# Text in the scripts, and what to put in its place.
+FLAWS = {
+    "a resend adds its jobs again": ("tonumber(last) < tonumber(ARGV[2])", "true"),
+    "a late exchange is obeyed": ("version ~= tonumber(ARGV[2])", "ARGV[2] == '-1'"),
+    "an outage costs the leases": ("now - last > lease * 0.4", "false"),
+    "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),
+    "a slot is kept": ("call('ZREM', gate_key('held', leave.gate), leave.id)", ""),
+    "a rate ignores admitted jobs": ("- call('ZCOUNT', held, ADMITTED, ADMITTED)", ""),
+}
+
+
+@pytest.fixture
+def explore(redis_server, monkeypatch, caplog):
+    caplog.set_level(logging.CRITICAL, "redis_tasks")
+
+    def run(edits=()):
+        wire, tasks = Wire(redis_server, monkeypatch, tuple(edits)), app.declare()
+        limits = settings(
+            max_examples=EXAMPLES,
+            stateful_step_count=20,
+            phases=[Phase.generate] + [Phase.shrink] * SHRINK,
+            deadline=None,
+            database=None,
+            report_multiple_bugs=False,
+            suppress_health_check=list(HealthCheck),
+        )
+        with contextlib.closing(wire):
+            machine = seed(SEED)(lambda: Machine(redis_server.url, wire, tasks))
+            run_state_machine_as_test(machine, settings=limits)
+
+    previous = activate(Integration())
+    with mock.patch.dict(registry, clear=True):
+        yield run
+    activate(previous)
+    envelope._tokens.clear()
+
+
+def test_no_order_of_events_breaks_a_promise(explore):
+    explore()
+
+
+@pytest.mark.parametrize("flaw", FLAWS)
+def test_the_machine_notices_a_flawed_script(explore, flaw):
+    scripts = Path(broker.__file__).parent.rglob("*.lua")
+    assert any(FLAWS[flaw][0] in script.read_text() for script in scripts), "update FLAWS"
+    with pytest.raises(AssertionError):
+        explore([FLAWS[flaw]])

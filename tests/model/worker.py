@@ -1,0 +1,131 @@
+"""A worker's process on one queue, taken one step at a time. It follows worker/feeder.py."""
+
+from redis.exceptions import ConnectionError
+
+from redis_tasks import outcomes, verdicts
+from redis_tasks.broker.consumer import Consumer, wait_for_job
+from redis_tasks.broker.messages import Notes, Passage
+from redis_tasks.errors import Cancelled
+from redis_tasks.run import Host, Run
+from redis_tasks.worker.board import NEVER, Row
+from redis_tasks.worker.recovery import Death
+from tests.model.app import LEASE
+from tests.model.wire import SECOND
+
+
+class Worker(Host):
+    def __init__(self, integration, queue, name, wire, book):
+        super().__init__(integration, queue, name)
+        broker = integration.broker
+        self._wire, self._book = wire, book
+        self._link, self._keys = broker.link(), broker.keys(queue)
+        self._records = broker.records(queue)
+        self.consumer = Consumer(self._link, self._keys, name, LEASE, Run)
+        self.unstarted = {}  # run -> by when it must start
+        self.running = []
+        self.cancelled = set()
+        self.has_exchanged = False
+
+    def exchange(self, want, suspects=False):
+        notes = Notes(check=[run.job.id for run in self.consumer.held if not run.verdict])
+        for run in self.running:
+            if run.control.gate and not run.lost:
+                notes.started.append(Passage(run.job.id, run.control.gate))
+        self._exchange(want, suspects, notes)
+
+    def wait(self):
+        wait_for_job(self._link, self._keys, self.name, 1)
+
+    def start(self, run):
+        if self._wire.now > self.unstarted.pop(run) or run in self.cancelled:
+            self._settle(run, verdicts.hand_back(run))
+            return
+        cursor = self._records.load(f"state:{run.job.id}", "cursor")
+        inputs = list(self._records.inputs(run.job.id, run.control.inputs))
+        results = [found and outcomes.read_result(found) for found in inputs]
+        self._book.note_start(self.name, run.job, cursor, results)
+        self.running.append(run)
+
+    def hand_back(self, run):
+        del self.unstarted[run]
+        self._settle(run, verdicts.hand_back(run))
+
+    def checkpoint(self, run, cursor):
+        run.state = {}
+        saved = self._records.save(
+            self.name, run.claimed_at, f"state:{run.job.id}", "cursor", cursor
+        )
+        assert saved == self._holds(run), "a checkpoint is taken from the job's holder alone"
+        if saved:
+            self._book[run.job].cursor = cursor
+
+    def finish(self, run, error):
+        self.running.remove(run)
+        run.elapsed, run.result = 1.0, run.job.id
+        if run in self.cancelled:
+            self._settle(
+                run, verdicts.after_error(run, Cancelled(), self._milliseconds), "cancelled"
+            )
+        elif error:
+            self._settle(run, verdicts.after_error(run, error(), self._milliseconds), "failed")
+        else:
+            self._settle(run, verdicts.after_success(run), "succeeded")
+
+    def death(self, planned):
+        """What its supervisor would know."""
+        rows = [Row(1, NEVER, run.job.id.encode(), b"", False) for run in self.running]
+        return Death(self.name, "died", planned, False, rows, 0, 2)
+
+    @property
+    def _milliseconds(self):
+        return self._wire.now // 1000
+
+    def _holds(self, run):
+        held = self._book.queues[self.queue][f"processing:{self.name}"]
+        return not run.lost and run.body.decode() in held
+
+    def _settle(self, run, verdict, outcome=None):
+        run.verdict = verdict
+        if self._holds(run):
+            entry, step = self._book[run.job], verdict.step
+            entry.running = False
+            if step.place:
+                entry.not_before = self._wire.now + (step.place.delay or 0)
+            else:
+                entry.outcome = "dead" if step.bury else outcome
+
+    def _exchange(self, want, suspects, notes):
+        """Returns whether Redis did as it was asked."""
+        asked_at = self._wire.now
+        try:
+            reply = self.consumer.exchange(want, suspects, notes)
+        except ConnectionError:
+            return False
+        self.has_exchanged, self._book.heard_from[self.name] = True, asked_at
+        in_redis = self._book.queues[self.queue][f"processing:{self.name}"]
+        assert [run.body.decode() for run in self.consumer.held] == list(in_redis)
+        for run in reply.lost:
+            run.lost = True
+            self.unstarted.pop(run, None)
+        self.cancelled.update(run for run in self.consumer.held if run.job.id in reply.cancelled)
+        for run in reply.claimed:
+            run.queue, run.host, run.claimed_at = self.queue, self, reply.now // 1000
+            assert verdicts.recognize(run)
+        if reply.in_step and not suspects:
+            self._book.check_claims(self.queue, [run.job for run in reply.claimed], want)
+        if reply.claimed:
+            self._admit(reply.claimed, reply.cancelling, asked_at + LEASE * SECOND // 2)
+        return reply.in_step
+
+    def _admit(self, runs, cancelling, start_by):
+        notes = verdicts.opening_notes(runs, cancelling)
+        heard = notes is None or self._exchange(0, False, notes)
+        for run in runs:
+            if not heard:
+                self._settle(run, verdicts.hand_back(run))
+            elif run in self.cancelled:
+                self._settle(run, verdicts.cancelled(run), "cancelled")
+            elif verdict := verdicts.before_start(run, self._milliseconds):
+                self._settle(run, verdict)
+            else:
+                self.unstarted[run] = start_by

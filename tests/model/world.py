@@ -1,0 +1,104 @@
+"""The app, its workers and their supervisor: what the machine's rules act on."""
+
+import contextlib
+import itertools
+from functools import partial
+
+from hypothesis.stateful import RuleBasedStateMachine, invariant
+from redis.exceptions import ConnectionError
+
+from redis_tasks import envelope
+from redis_tasks.broker import leases
+from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.messages import Route
+from redis_tasks.integration import Integration, activate
+from redis_tasks.run import Run
+from redis_tasks.worker.recovery import judge
+from tests.model import app, stored
+from tests.model.app import AWAY, HOME, LEASE, QUEUES
+from tests.model.book import Book
+from tests.model.wire import Died
+from tests.model.worker import Worker
+
+
+class _Recording(Integration):
+    """Sends only when the machine says so."""
+
+    def deliver(self, parcels):
+        self.parcels += parcels
+
+
+class World(RuleBasedStateMachine):
+    def __init__(self, url, wire, tasks):
+        super().__init__()
+        self.wire, self.tasks = wire, tasks
+        self.app = _Recording({"url": url, "lease": LEASE})
+        self.broker, self.link = self.app.broker, self.app.broker.link()
+        activate(self.app)
+        wire.reset()
+        envelope._tokens[:] = map("{:020x}".format, range(5000))  # the same ids on a replay
+        self.book = Book(wire)
+        self.numbers = itertools.count(1)
+        self.workers = [self._new_worker(queue) for queue in (HOME, HOME, AWAY)]
+        self.outbox = []
+
+    @invariant()
+    def status_counts_each_job_once(self):
+        for queue in QUEUES:
+            counts, state = self.broker.inventory(queue).counts(), self.book.queues[queue]
+            total = counts.ready + counts.scheduled + counts.running + counts.dead
+            unlisted = {
+                f"inbox:{name}" for name in state["departed"].keys() - state["leases"].keys()
+            }
+            hidden = {stored.DOOMED, *unlisted}
+            assert total == sum(place not in hidden for place, _ in state.jobs.values())
+
+    def _new_worker(self, queue):
+        return Worker(self.app, queue, f"worker-{next(self.numbers)}", self.wire, self.book)
+
+    def _prepare(self, call):
+        return app.prepare(self.tasks, call, next(self.numbers))
+
+    def _places(self):
+        return {name: entry.place for name, entry in self.book.entries.items() if entry.place}
+
+    def _jobs_added_by(self, action, *arguments):
+        known = len(self.book.entries)
+        action(*arguments)
+        return list(self.book.entries.values())[known:]
+
+    def _dead(self):
+        return [entry for entry in self.book.present() if entry.place == "dead"]
+
+    def _deliver(self, parcels, mishap):
+        jobs, sent_at = [stored.decode(parcel.body.decode()) for parcel in parcels], self.wire.now
+        route = parcels[0].route or Route("")
+        twin = self.book.waiting_twin(jobs[0], route.replace)
+        with self.wire.suffering(mishap):
+            self.broker.producer.send(parcels)
+        assert not twin or parcels[0].id != jobs[0].id, f"it wasn't merged into {twin.job.id}"
+        assert not route.unique or len({parcel.id for parcel in parcels}) == 1
+        for parcel, job in zip(parcels, jobs, strict=True):
+            entry = self.book.entries[parcel.id]
+            assert entry.place and not (entry.running or entry.outcome), "it will never run"
+            if parcel.id == job.id or route.replace:
+                entry.not_before = sent_at + ((parcel.route and parcel.route.delay) or 0)
+        assert not route.replace or entry.job.args == jobs[-1].args, "the last call must win"
+
+    def _renew(self, queue, workers):
+        names, asked_at = [w.name for w in workers if w.queue == queue], self.wire.now
+        keys, settings = self.broker.keys(queue), self.app.settings
+        renewal = leases.renew(self.link, keys, settings, dict.fromkeys(names, b"{}"))
+        self.book.heard_from.update(dict.fromkeys(names, asked_at))
+        state = self.book.queues[queue]
+        assert not state.named("inbox:").keys() & {*names, *state["departed"]}
+        return renewal
+
+    def _keep(self, queue, workers, accident):
+        for name in self._renew(queue, workers).expired:
+            self._sweep(queue, name, None, accident)
+
+    def _sweep(self, queue, name, death, accident):
+        sweeper = Consumer(self.link, self.broker.keys(queue), name, LEASE, Run)
+        with contextlib.suppress(ConnectionError, Died), self.wire.suffering(accident):
+            sweeper.sweep(partial(judge, queue, death), even_if_leased=death is not None)
