@@ -123,8 +123,7 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
     if isinstance(error, run.options.throws):
         note(logging.INFO, run, f"failed as expected with {failure.type}")
         return _over(run, endings.failure(run, "failed", failure))
-    retry_on = run.options.retry_on or (Exception, JobTimeout)
-    if run.past.attempt > run.retries or not isinstance(error, (Retry, *retry_on)):
+    if not will_retry(run, error):
         return _dead(run, failure, error)
     asked = isinstance(error, Retry)
     wait = error.countdown if isinstance(error, Retry) else None
@@ -134,6 +133,14 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
     brief = Error(failure.type, failure.message[:200], failure.at)
     errors = (*run.past.errors, brief)[-_ERRORS_KEPT:]
     return _later(run, wait, Past(run.past.attempt + 1, started=True, errors=errors))
+
+
+def will_retry(run: Run, error: BaseException) -> bool:
+    retry_on = run.options.retry_on or (Exception, JobTimeout)
+    retriable = isinstance(error, (Retry, *retry_on)) and not isinstance(error, Cancelled)
+    return (
+        retriable and run.past.attempt <= run.retries and not isinstance(error, run.options.throws)
+    )
 
 
 def after_crash(run: Run, cause: str, alone: bool = False) -> Verdict:
