@@ -15,6 +15,7 @@ from redis_tasks.task import Task
 
 BLANK = Envelope("")
 _DEFAULTS = Options()
+_DOLLAR = ord("$")  # one byte is found far faster than two
 
 
 class Misfit(Exception):
@@ -77,10 +78,11 @@ active_run: ContextVar[Run | None] = ContextVar("redis_tasks.run", default=None)
 
 
 def _arguments(run: Run, task: Task[..., Any, Any]) -> Arguments:
+    job, body = run.job, run.body
     try:
-        if (control := run.job.control) and control.is_alarm:
-            return (read_failure(run.job.args),), {}
-        return task.signature.decode(run.job.args, b'"$' in run.body)
+        if job.control and job.control.is_alarm:
+            return (read_failure(job.args),), {}
+        return task.signature.decode(job.args, _DOLLAR in body and b'"$' in body)
     except InvalidArguments as error:
         raise Misfit(str(error)) from None
 

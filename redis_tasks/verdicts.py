@@ -3,8 +3,8 @@
 import logging
 import random
 import traceback
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -35,6 +35,7 @@ from redis_tasks.registry import registry
 from redis_tasks.run import BLANK, Misfit, Run, ainvoke, invoke
 
 log = logging.getLogger("redis_tasks")
+R = TypeVar("R", bound=Run)
 
 LONGEST_BACKOFF = 3600
 MISFIT_PATIENCE = 15 * 60  # about as long as a rolling deploy may take
@@ -43,17 +44,28 @@ _ERRORS_KEPT = 10
 
 
 def recognize(run: Run) -> bool:
-    """Read a claimed job and find its task. If it isn't a job at all, it is dead at once."""
-    try:
-        run.job = envelope.decode(run.body)
-    except envelope.Unreadable as error:
-        run.distinct = False
-        run.verdict = _dead(run, _error("Unreadable", str(error)))
-        return False
-    run.distinct = bool(run.job.id)
-    if run.job.v <= FORMAT_VERSION and (task := registry.get(run.job.task)):
-        run.task, run.options = task, task.plan().options
-    return True
+    return bool(recognize_all([run]))
+
+
+def recognize_all(runs: Iterable[R]) -> list[R]:
+    """Read claimed jobs and find their tasks. Any that is no job is left out, and dead at once."""
+    jobs, name, task, options = [], None, None, None
+    for run in runs:
+        try:
+            job = run.job = envelope.decode(run.body)
+        except envelope.Unreadable as error:
+            run.distinct = False
+            run.verdict = _dead(run, _error("Unreadable", str(error)))
+            continue
+        if not job.id:
+            run.distinct = False
+        if job.task != name:
+            task = registry.get(name := job.task)
+            options = task.plan().options if task else None
+        if options and job.v <= FORMAT_VERSION:
+            run.task, run.options = task, options
+        jobs.append(run)
+    return jobs
 
 
 def opening_notes(runs: Sequence[Run], cancelling: bool) -> Notes | None:

@@ -1,6 +1,7 @@
 """One thread's connections. A link never resends: only its caller knows if that is safe."""
 
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import hiredis
@@ -20,6 +21,8 @@ from redis_tasks.broker.keys import Keys
 from redis_tasks.broker.scripts import Script
 from redis_tasks.broker.topology import Topology
 from redis_tasks.url import Address
+
+Command = tuple[Any, ...]
 
 # redis-py 5 leaves these codes in the message, where later versions have classes.
 _REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
@@ -61,16 +64,31 @@ class Link:
         except NoScriptError:
             return self.call(keys.base, (b"EVAL", script.source, b"2", *keys, *args))
 
-    def call(self, key: bytes, command: tuple[Any, ...], follow_up: bool = False) -> Any:
+    def run_after(self, first: Command, script: Script, keys: Keys, *args: Any) -> None:
+        """Run a command and then a script, with nothing in between."""
+        queued = (b"MULTI",), first, (b"EVAL", script.source, b"2", *keys, *args)
+        for reply in self.call(keys.base, (b"EXEC",), before=queued):
+            if isinstance(reply, RedisError):
+                raise reply
+
+    def call(
+        self, key: bytes, command: Command, follow_up: bool = False, before: Sequence[Command] = ()
+    ) -> Any:
         """Run a command on the server that holds `key`.
 
         A `follow_up` is about the command before it, and so must use the same connection.
+        Those in `before` go in the same round trip, and their replies are dropped.
         """
         connection = self._by_key.get(key)
         if connection is None or (self._epoch != self._topology.epoch and not follow_up):
             connection = self._connect(key)
         try:
-            connection.send_packed_command((hiredis.pack_command(command),), False)
+            if before:
+                connection.send_packed_command(map(hiredis.pack_command, (*before, command)), False)
+                for _ in before:
+                    connection.read_response()
+            else:
+                connection.send_packed_command((hiredis.pack_command(command),), False)
             return connection.read_response()
         except BaseException as error:
             if is_passing(error) or not isinstance(error, ResponseError):
@@ -78,6 +96,8 @@ class Link:
                 self.close()
                 if isinstance(error, RedisError) and not isinstance(error, ResponseError):
                     self._topology.epoch += 1  # what cut this connection has cut the others
+            elif before:
+                self.close()  # replies may be left unread
             raise
 
     def address(self, key: bytes) -> Address:

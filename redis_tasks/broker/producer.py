@@ -16,6 +16,7 @@ from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.settings import Settings
 
 _DOUBT = "The job may have been sent."
+_LARGE = 16_000  # bytes per job
 _REGISTER_EVERY = 60  # in case Redis has lost its data
 
 
@@ -66,13 +67,15 @@ class Producer:
         if keys is None or until < time.monotonic():
             keys = self._register(slot, batch[0].queue)
         bodies = [parcel.body for parcel in batch if parcel.route is None]
-        if len(bodies) == len(batch):
-            slot.run(self._plain, keys, slot.producer, slot.sequence, self._memory, *bodies)
+        stamp = slot.producer, slot.sequence, self._memory
+        if len(bodies) == len(batch) and len(bodies[0]) < _LARGE:
+            slot.run(self._plain, keys, *stamp, *bodies)
+        elif len(bodies) == len(batch):
+            push = b"LPUSH", keys.ready, *bodies
+            slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
         else:
             pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
-            merged = slot.run(
-                self._routed, keys, slot.producer, slot.sequence, self._memory, *pairs
-            )
+            merged = slot.run(self._routed, keys, *stamp, *pairs)
             for position, job_id in decode(merged or b"{}").items():
                 batch[int(position) - 1].id = job_id
         if self._replicas:

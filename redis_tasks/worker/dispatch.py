@@ -12,7 +12,7 @@ def recognize(lane: Lane, reply: Exchange[Work]) -> list[Work]:
     queue, now = lane.queue, reply.now // 1000
     for run in reply.claimed:
         run.queue, run.host, run.claimed_at = queue, lane, now
-    runs = list(filter(verdicts.recognize, reply.claimed))
+    runs = verdicts.recognize_all(reply.claimed)
     if len(runs) < len(reply.claimed):
         lane.owed = lane.stocked = True
     return runs
@@ -28,11 +28,15 @@ def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list
     """The plain jobs and the `async def` ones that may start. The rest get their verdicts."""
     plain: list[Work] = []
     asynchronous: list[Work] = []
-    for position, run in enumerate(runs):
-        job, task, options = run.job, run.task, run.options
-        if not task or job.expires or not job.id or run.cancelled or options.is_limited:
+    options, limited, time_limit = None, False, NEVER
+    for run in runs:
+        job, task = run.job, run.task
+        if run.options is not options:
+            options = run.options
+            limited, time_limit = options.is_limited, options.timeout or NEVER
+        if not task or job.expires or not job.id or run.cancelled or limited:
             if not job.id:  # it comes back at once with one, and must not be overtaken
-                refuse(lane, runs[position:])
+                refuse(lane, runs[runs.index(run) :])
                 break
             run.verdict = (
                 verdicts.cancelled(run) if run.cancelled else verdicts.before_start(run, now)
@@ -42,6 +46,7 @@ def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list
                 continue
             if (gate := run.control.gate) and gate.rate:
                 lane.rated.append(run)
-        run.start_by, run.time_limit = start_by, run.timeout or NEVER
+        run.start_by = start_by
+        run.time_limit = (run.timeout or NEVER) if job.overrides else time_limit
         (asynchronous if task.is_async else plain).append(run)
     return plain, asynchronous

@@ -1,6 +1,7 @@
-"""The one thread of a child that exchanges with Redis: acknowledges, claims, and hands back."""
+"""A child's exchanges with Redis, one turn at a time: acknowledges, claims, and hands back."""
 
 import logging
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -19,7 +20,7 @@ from redis_tasks.worker.slots import Crew, Work
 from redis_tasks.worker.threads import Threads
 
 _BUSY_TICK = 0.01  # while jobs wait in this process, or their acknowledgements do
-_IDLE_TICK = 1.0
+_IDLE_TICK = 0.25
 _OTHER_CREW_EVERY = 0.25
 _LAST_FORWARDS = 1.0
 
@@ -35,7 +36,7 @@ class Feeder:
         flags = assignment.flags
         self._signals: SimpleQueue[None] = SimpleQueue()
         rows = range(flags.threads, flags.threads + flags.coroutines)
-        self.threads = Threads(integration, board, self.wake, flags.threads)
+        self.threads = Threads(integration, board, self.wake, self.step_in, flags.threads)
         self.coroutines = Coroutines(integration, board, self.wake, rows)
         self.crews: tuple[Crew, Crew] = self.threads, self.coroutines
         self.stopping = False
@@ -45,6 +46,9 @@ class Feeder:
         self._lanes: list[Lane] = []
         self._new_queues = list(assignment.queues)
         self._mixed = any(task.is_async for task in registry.values())
+        self._turning = threading.Lock()
+        self._next_turn = 0.0
+        self._trouble = logs.Trouble("the feeder")
         self._started = self._finished = self._unacknowledged = 0
 
     @property
@@ -53,6 +57,16 @@ class Feeder:
 
     def wake(self) -> None:
         self._signals.put(None)
+
+    def step_in(self) -> None:
+        """Take a turn in the calling thread, which is quicker than waking the feeder's."""
+        if not self._turning.acquire(False):
+            return self.wake()
+        try:
+            if monotonic() + self._safe_turn() < self._next_turn:
+                self.wake()
+        finally:
+            self._turning.release()
 
     def serve(self, queue: str) -> None:
         self._new_queues.append(queue)
@@ -67,13 +81,13 @@ class Feeder:
 
     def run(self) -> None:
         """Returns once it has been stopped and holds nothing."""
-        trouble = logs.Trouble("the feeder")
-        while not (self.stopping and not any(lane.consumer.held for lane in self._lanes)):
-            try:
-                self._rest(self._turn())
-            except Exception as error:
-                trouble.report(error, expected=False)
-                sleep(0.1)
+        while True:
+            with self._turning:
+                if self._is_done():
+                    break
+                pause = self._safe_turn()
+                self._next_turn = monotonic() + pause
+            self._rest(pause)
         deadline = monotonic() + _LAST_FORWARDS
         for lane in self._lanes:
             lane.forwarder.finish(deadline)
@@ -86,12 +100,23 @@ class Feeder:
             for _ in range(self._signals.qsize()):
                 self._signals.get()
 
+    def _is_done(self) -> bool:
+        return self.stopping and not any(lane.consumer.held for lane in self._lanes)
+
+    def _safe_turn(self) -> float:
+        try:
+            return self._turn()
+        except Exception as error:
+            self._trouble.report(error, expected=False)
+            sleep(0.1)
+            return 0
+
     def _turn(self) -> float:
         """One round over the queues. Returns how long the next can wait."""
         while self._new_queues:
             queue, name = self._new_queues.pop(0), self._assignment.consumer
             self._lanes.append(
-                Lane(self._integration, self._link, queue, name, self.threads, self.wake)
+                Lane(self._integration, self._link, queue, name, self.threads, self.step_in)
             )
         self._collect()
         lanes = [lane for lane in self._lanes if not lane.broken]
@@ -128,14 +153,16 @@ class Feeder:
             and not any(lane.stocked or lane.owed for lane in lanes)
         ):
             self.stopping = True
-        if self.stopping and not any(lane.consumer.held for lane in self._lanes):
+        if self._is_done():
             return 0
         if any(lane.owed or (lane.stocked and self._room(lane.crew) > 0) for lane in lanes):
             return 0
-        if any(not crew.todo.empty() or crew.finished for crew in self.crews):
-            return _BUSY_TICK
-        longest = _OTHER_CREW_EVERY if busy and self._mixed else _IDLE_TICK
-        return min([longest, *(lane.visit_at - now for lane in lanes)])
+        for crew in self.crews:
+            # A lone job for idle threads is taken at once, and its thread calls when it is done.
+            lone = crew is self.threads and crew.outstanding == 1
+            if crew.finished or not (lone or crew.todo.empty()):
+                return _BUSY_TICK
+        return min([_IDLE_TICK, *(lane.visit_at - now for lane in lanes)])
 
     def _collect(self) -> None:
         now = monotonic()

@@ -16,7 +16,7 @@ from redis_tasks.worker.slots import PREFETCH_WORK, QUICK, Crew, Slot, Work
 
 NUDGE = signal.SIGURG  # ends a system call on the main thread; otherwise ignored
 _REST_AFTER = 1.0
-_MOST_PREFETCH = 500
+_MOST_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
 
 
 class ThreadSlot(Slot):
@@ -47,9 +47,15 @@ class ThreadSlot(Slot):
 
 class Threads(Crew):
     def __init__(
-        self, integration: Integration, board: Board, wake: Callable[[], None], count: int
+        self,
+        integration: Integration,
+        board: Board,
+        wake: Callable[[], None],
+        step_in: Callable[[], None],
+        count: int,
     ) -> None:
         super().__init__(integration, board, wake)
+        self._step_in = step_in
         self.slots = [ThreadSlot(board, row) for row in range(count)]
         self._work, self._jobs = 0.0, 0.0  # recent totals, fading
 
@@ -116,7 +122,7 @@ class Threads(Crew):
             if elapsed > QUICK:
                 run.acknowledged = lambda: acknowledgements.put(None)
                 finish(run)
-                wake()
+                self._step_in()
                 acknowledgements.get()
             else:
                 finish(run)

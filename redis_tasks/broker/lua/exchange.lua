@@ -7,12 +7,13 @@
 -- needs: settle, notes, lease
 
 local lease, want = tonumber(ARGV[3]), tonumber(ARGV[4])
+local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
 
 -- Claims from the right of a list. Sizes are unknown until read, so it reads in growing steps.
 -- Returns whether the list ran dry.
 local function claim_from(list)
-  local step = 8
+  local step = 1
   while count < want and bytes < MOST_BYTES do
     local asked = math.min(step, want - count)
     local bodies = call('LRANGE', list, -asked, -1)
@@ -34,7 +35,7 @@ local function claim_from(list)
     if #bodies < asked and left == 0 then
       return true
     end
-    step = bytes < 10000 * count and 64 or 8
+    step = bytes <= 1000 * count and 125 or math.min(16, math.ceil((MOST_BYTES - bytes) * count / bytes))
   end
   return false
 end
@@ -49,7 +50,7 @@ local function claim_by_priority(lowest)
   table.sort(levels)
   for i = #levels, 1, -1 do
     local list = list_at(levels[i])
-    local dry = claim_from(list)
+    local dry = (levels[i] ~= 0 or claim_from(inbox)) and claim_from(list)
     if levels[i] ~= 0 and call('EXISTS', list) == 0 then
       call('ZREM', priorities, levels[i])
     end
@@ -77,6 +78,7 @@ if want > 0 and ARGV[5] == '1' then
 elseif want > 0 then
   dry = claim_by_priority(paused == 1 and DOOMED or -DOOMED)
 end
+empty_inbox(consumer)
 if paused == 0 and call('EXISTS', priorities) == 1 then
   wake() -- no blocked worker watches those lists
 end

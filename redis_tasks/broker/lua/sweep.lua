@@ -16,6 +16,7 @@ end
 
 call('ZADD', base .. 'departed', now, consumer)
 settle(4)
+empty_inbox(consumer)
 if call('EXISTS', processing) == 0 then
   call('ZREM', leases, consumer)
   call('HDEL', base .. 'workers', consumer)

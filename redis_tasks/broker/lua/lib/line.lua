@@ -16,8 +16,13 @@ local function list_at(priority)
   return priority == 0 and ready or ready .. ':' .. priority
 end
 
+-- Redis hashes every byte that enters Lua, so a large job is best not read.
+local function starts_with_wake(list)
+  return call('LPOS', list, WAKE, 'RANK', -1, 'MAXLEN', 1)
+end
+
 local function put_first(list, body)
-  if call('LINDEX', list, -1) == WAKE then
+  if starts_with_wake(list) then
     call('LSET', list, -1, body)
   else
     call('RPUSH', list, body)

@@ -46,7 +46,9 @@ local function settle(at)
   for i = at + 3, at + 2 + holes do
     call('LSET', processing, ARGV[i], HOLE)
   end
-  empty_inbox(consumer)
+  if #ARGV >= at + 3 + holes then
+    empty_inbox(consumer) -- first, so that the jobs that go back stay ahead of it
+  end
   for i = at + 3 + holes, #ARGV, 3 do
     local body = ARGV[i + 2]
     local step = cjson.decode(ARGV[i + 1])

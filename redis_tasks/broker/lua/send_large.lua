@@ -1,0 +1,11 @@
+-- Follows a bare LPUSH in one MULTI, and takes it back if it was a resend. Large jobs go this way,
+-- since Redis hashes every byte that enters Lua.
+-- KEYS: base, ready. ARGV: producer, sequence number, seconds to remember it, how many jobs.
+-- Reply: nil.
+-- needs: sequence
+
+unless_repeated(function()
+  redis.call('LLEN', KEYS[2]) -- fails if the LPUSH did
+end, function()
+  redis.call('LTRIM', KEYS[2], ARGV[4], -1)
+end)
