@@ -20,7 +20,7 @@ help:
 	@echo "make demo    stop a worker in mid-job, and see the job finish once"
 	@echo "make serve   run the Django example with traffic, to look at the dashboard"
 	@echo "make test    run the tests"
-	@echo "make lint    run ruff and mypy"
+	@echo "make lint    run ruff and mypy, and check the direction of imports"
 	@echo "make bench   measure speed"
 	@echo "make chaos   count lost and repeated jobs under random faults"
 	@echo "make venv    only build $(VENV), for development and the examples"
@@ -38,6 +38,7 @@ lint: $(INSTALLED)-dev+lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p redis_tasks -p django_integration -p flask_integration
+	$(BIN)/lint-imports --no-cache
 
 bench: $(INSTALLED)-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -6,17 +6,14 @@ from redis_tasks import outcomes
 from redis_tasks.broker.messages import End, Message, Route
 from redis_tasks.envelope import (
     FORMAT_VERSION,
-    Alarm,
     Control,
     Envelope,
     Error,
     encode,
-    new_id,
     now_ms,
     queue_of,
 )
 from redis_tasks.errors import InvalidArguments
-from redis_tasks.registry import registry
 from redis_tasks.run import Run
 
 CANCELLED = Error("Cancelled", "the job was cancelled")
@@ -70,19 +67,13 @@ def _cancellations(run: Run) -> list[Message]:
     return [Message(queue_of(s.id), Route(s.id, cancel=True)) for s in run.control.successors]
 
 
-def alarm_for(task: str, otherwise: str) -> Alarm:
-    """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
-    known = registry.get(task)
-    return Alarm(task, new_id(known.plan().options.queue if known else otherwise))
-
-
 def _alarms(run: Run, error: Error) -> Iterable[Message]:
     shared = alarms = run.control.alarms
     if run.task and (own := run.options.on_failure):
         # As a default, the handler would go on reporting its own failures.
         chosen = run.task.declared.get("on_failure") not in (None, run.task.name)
         if chosen or not run.control.is_alarm:
-            alarms = (alarm_for(own, run.queue), *shared)
+            alarms = (outcomes.alarm_for(own, run.queue), *shared)
     for alarm in alarms:
         args = outcomes.write_failure(run.job, run.task.name if run.task else run.job.task, error)
         control = Control(is_alarm=True)

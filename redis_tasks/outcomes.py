@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from redis_tasks.arguments import show
 from redis_tasks.codec import Budget, Codec, Refused, codec_for
-from redis_tasks.envelope import Envelope, Error, encode
+from redis_tasks.envelope import Alarm, Envelope, Error, encode, new_id
 from redis_tasks.errors import InvalidArguments, JobFailed
 from redis_tasks.registry import registry
 
@@ -67,6 +67,12 @@ def read_result(written: bytes) -> Any:
     except (Refused, ValueError, TypeError, LookupError) as error:
         reason = f"the result of {outcome.task} doesn't fit its annotation here: {error}"
         raise JobFailed("InvalidResult", reason) from None
+
+
+def alarm_for(task: str, otherwise: str) -> Alarm:
+    """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
+    known = registry.get(task)
+    return Alarm(task, new_id(known.plan().options.queue if known else otherwise))
 
 
 def write_failure(job: Envelope, task: str, error: Error) -> Raw:

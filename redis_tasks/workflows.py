@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from redis_tasks.broker.messages import MOST_JOBS
-from redis_tasks.endings import alarm_for
 from redis_tasks.envelope import Alarm, Successor, new_id, now_ms
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.integration import current
 from redis_tasks.job import Job
 from redis_tasks.options import Named, task_name
+from redis_tasks.outcomes import alarm_for
 from redis_tasks.sending import Call
 
 _MOST_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
