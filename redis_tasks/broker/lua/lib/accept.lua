@@ -41,6 +41,9 @@ local function merge(route, body)
   if route.replace then
     local first, last = string.find(body, '"id":"' .. mine .. '"', 1, true)
     route.id = other
+    if not route.track then -- the call that it replaces may have been, and nothing would end that
+      call('DEL', record_of(other))
+    end
     place(route, string.sub(body, 1, first + 5) .. other .. string.sub(body, last))
   end
   if route.track and (route.once or route.held) then -- its sender has already handed out the id
