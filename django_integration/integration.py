@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import AsyncToSync, sync_to_async
 from django.conf import settings
 from django.core.signals import setting_changed
 from django.db.models import Model, QuerySet
@@ -33,6 +33,10 @@ class Django(Integration):
     def import_tasks(self) -> None:
         import_app_tasks()
         super().import_tasks()
+        if "django.tasks" in sys.modules and len(settings.TASKS) > 1:
+            from django_integration.backend import adopt_tasks_of_other_backends
+
+            adopt_tasks_of_other_backends()
 
     def worker_command(self) -> list[str]:
         module = ["--settings", settings.SETTINGS_MODULE] if settings.SETTINGS_MODULE else []
@@ -74,9 +78,12 @@ class Django(Integration):
         return next((send.jobs[job_id] for send in sends if job_id in send.jobs), None)
 
     async def offload(self, call: Callable[[], T]) -> T:
-        if callers := databases.in_transaction():  # the loop itself runs inside `atomic()`
-            call = databases.borrowed(callers)(call)
-        return await sync_to_async(call)()
+        return await sync_to_async(_in_callers_transaction(call))()
+
+    def block_on(self, call: Callable[[], T]) -> T:
+        if parent := getattr(AsyncToSync.executors, "current", None):  # it has a test's connections
+            return cast(T, parent.submit(call).result())
+        return super().block_on(_in_callers_transaction(call))
 
     def run(self, call: Callable[[A], T], job: A) -> T:
         if self.intercept is not None:  # the connections are those of the test or the view
@@ -93,6 +100,12 @@ class Django(Integration):
         from django_integration.relay import relays  # a web process has no use for it
 
         return relays(self) if self.settings.outbox else ()
+
+
+def _in_callers_transaction(call: Callable[[], T]) -> Callable[[], T]:
+    """For another thread, where the loop itself runs inside `atomic()`."""
+    callers = databases.in_transaction()
+    return databases.borrowed(callers)(call) if callers else call
 
 
 def _advise(value: Any) -> str | None:

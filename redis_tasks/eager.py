@@ -2,15 +2,14 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from time import time_ns
 
 import msgspec
 
-from redis_tasks import verdicts
 from redis_tasks.broker.messages import End, Message, Parcel, Route
 from redis_tasks.broker.records import JobRecords, Record
 from redis_tasks.envelope import now_ms
-from redis_tasks.errors import JobFailed
-from redis_tasks.inline import MOST_SNOOZES, run_here
+from redis_tasks.inline import MOST_WAITS, endless, recognize, run_here
 from redis_tasks.integration import Integration
 from redis_tasks.run import Host, Run
 
@@ -42,6 +41,8 @@ class Eager(JobRecords):
                     line.append(step)
             elif not (route.input or route.cancel or parcel.id in seen):
                 seen.add(parcel.id)
+                if route.keep:
+                    self._hashes[f"job:{parcel.id}"]["job"] = parcel.body
                 ending, failure = self._run_to_its_end(parcel)
                 failures += [failure] if failure else []
                 line.extend(self._finish(parcel.id, ending))
@@ -63,20 +64,23 @@ class Eager(JobRecords):
     def load(self, name: str, field: str) -> bytes | None:
         return self._hashes.get(name, {}).get(field)
 
+    def fields(self, name: str) -> dict[str, bytes]:
+        return dict(self._hashes.get(name, {}))
+
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
         return (self.load(f"inputs:{job_id}", str(position)) for position in range(1, count + 1))
 
     def _run_to_its_end(self, parcel: Parcel) -> tuple[End | None, BaseException | None]:
         host, body, snoozes = Host(self._integration, parcel.queue, "eager"), parcel.body, 0
-        while snoozes < MOST_SNOOZES:
+        while snoozes <= MOST_WAITS:
             run = Run(body, queue=parcel.queue, host=host)
-            verdicts.recognize(run)
+            recognize(run)
             failure = run_here(run, now_ms())
             assert run.verdict
             if not run.verdict.step.place or (failure and not run.failed):
                 return run.verdict.step.ending, failure
             body, snoozes = run.verdict.body or body, snoozes + (not run.failed)
-        return None, JobFailed("Snooze", f"{run.job.task} snoozed {snoozes} times under EAGER")
+        return None, endless(run)
 
     def _finish(self, job_id: str, ending: End | None) -> list[Parcel]:
         self._hashes.pop(f"state:{job_id}", None)
@@ -84,7 +88,7 @@ class Eager(JobRecords):
             return []
         if ending.status and ending.outcome:
             record = {"status": ending.status.encode(), "outcome": ending.outcome.encode()}
-            self._hashes[f"job:{job_id}"].update(record)
+            self._hashes[f"job:{job_id}"].update(record, ended=b"%d" % (time_ns() // 1000))
             if len(self._hashes) > _MOST_RECORDS:
                 del self._hashes[next(name for name in self._hashes if name.startswith("job:"))]
         elsewhere = [msgspec.json.decode(text, type=Message) for text in ending.elsewhere]

@@ -2,15 +2,30 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 
+from msgspec.json import decode
+
 from redis_tasks import verdicts
+from redis_tasks.envelope import Error
 from redis_tasks.errors import InvalidArguments, JobFailed, Retry, Snooze
 from redis_tasks.middleware import invokers
 from redis_tasks.run import Misfit, Run
 
-MOST_SNOOZES = 100  # no time passes here, so a job that waits for something would never end
+MOST_WAITS = 100  # no time passes here, so a job that waits for something would never end
+
+
+def endless(run: Run) -> JobFailed:
+    reason = f"{run.job.task} has been snoozed, or sent again for later, {MOST_WAITS} times"
+    return JobFailed("Endless", f"{reason}. No time passes for it here")
+
+
+def recognize(run: Run) -> bool:
+    """A worker imports every task first, which a process that only sends hasn't done."""
+    if (readable := verdicts.recognize(run)) and run.task is None:
+        run.host.integration.import_tasks()
+        verdicts.recognize(run)
+    return readable
 
 
 def run_here(run: Run, now: int) -> BaseException | None:
@@ -22,7 +37,7 @@ def run_here(run: Run, now: int) -> BaseException | None:
         return None
     started = time.monotonic()
     try:
-        Context().run(_call, run)
+        _call_outside_any_loop(run)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -35,20 +50,21 @@ def run_here(run: Run, now: int) -> BaseException | None:
     run.elapsed = time.monotonic() - started
     run.verdict = verdicts.after_success(run)
     grave = run.verdict.step.bury
-    return JobFailed("InvalidResult", grave.error) if grave else None
+    return JobFailed("InvalidResult", decode(grave.error, type=Error).message) if grave else None
+
+
+def _call_outside_any_loop(run: Run) -> None:
+    """A caller's loop couldn't serve the job, nor would Django let the ORM run in it."""
+    if asyncio._get_running_loop():
+        run.host.integration.block_on(lambda: Context().run(_call, run))
+    else:
+        Context().run(_call, run)
 
 
 def _call(run: Run) -> None:
     integration = run.host.integration
     invoke, ainvoke = invokers(integration)
-    if not (run.task and run.task.is_async):
+    if run.task and run.task.is_async:
+        asyncio.run(integration.arun(ainvoke, run))
+    else:
         integration.run(invoke, run)
-        return
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # this thread's loop is busy with our caller
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(_call, run).result()
-    asyncio.run(integration.arun(ainvoke, run))

@@ -130,6 +130,13 @@ class Integration:
 
         return await asyncio.to_thread(call)
 
+    def block_on(self, call: Callable[[], T]) -> T:
+        """`offload`, for a coroutine that doesn't await. Only tests and `EAGER` stop a loop so."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(call).result()
+
     # In a worker
 
     def run(self, call: Callable[[A], T], job: A) -> T:
@@ -183,7 +190,7 @@ def substitute(stand_in: StandIn | None) -> StandIn | None:
     """Returns the stand-in that this one replaces."""
     global _stand_in
     previous, _stand_in = _stand_in, stand_in
-    for integration in _all:
+    for integration in _all if stand_in is not previous else ():
         integration.forget_settings()
     return previous
 

@@ -15,10 +15,10 @@ log = logging.getLogger("redis_tasks")
 class Savepoints:
     """Waits out an outage, since going on unsaved would repeat work, and failing would lose it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, kind: str = "state") -> None:
         self._run, self._integration = run, run.host.integration
         self._records = self._integration.records(run.queue)
-        self._hash = f"state:{run.job.id}"
+        self._hash = f"{kind}:{run.job.id}"
         run.state = self._known = {} if run.state is None else run.state
 
     def write(self, value: Any, subject: str) -> bytes:

@@ -1,27 +1,35 @@
 """For the tests of an app: jobs wait in a fake Redis until the test runs them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
+from itertools import islice
 from typing import Any, NamedTuple
 
 from redis.connection import Connection
 
 from redis_tasks import envelope, outcomes, verdicts
+from redis_tasks.arguments import show
 from redis_tasks.broker import Broker
 from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.inventory import Inventory, Stored
 from redis_tasks.broker.messages import Parcel
 from redis_tasks.broker.topology import Topology
-from redis_tasks.errors import ConfigurationError, JobFailed
-from redis_tasks.inline import MOST_SNOOZES, run_here
-from redis_tasks.integration import Deliver, Integration, substitute
-from redis_tasks.run import Host, Run
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.inline import MOST_WAITS, endless, recognize, run_here
+from redis_tasks.integration import Deliver, Integration, current, substitute
+from redis_tasks.run import Host, Run, active_run
 from redis_tasks.url import Address, Location
 
 try:
     import fakeredis
+
+    import_module("lupa")  # without it, fakeredis would only say that it knows no EVALSHA
 except ModuleNotFoundError as missing:
     raise ConfigurationError("the test helpers need this package's `testing` extra") from missing
 
@@ -33,6 +41,8 @@ class WaitingJob(NamedTuple):
     args: dict[str, Any]
     queue: str
     id: str
+    eta: datetime | None  # None unless it is delayed
+    meta: dict[str, Any]
 
 
 class _FakeTopology(Topology):
@@ -45,31 +55,68 @@ class _FakeTopology(Topology):
 
 
 class TaskQueue:
-    def __init__(self) -> None:
-        self._server = fakeredis.FakeServer()
-        self._senders: dict[Integration, None] = {}
+    """The jobs that a test has sent."""
+
+    def __init__(self, fake: "_FakeRedis") -> None:
+        self._fake = fake
+
+    def __repr__(self) -> str:
+        return f"<TaskQueue {[job.task for job in self.jobs]}>"
 
     @property
     def jobs(self) -> list[WaitingJob]:
-        """What waits, for a worker or for its time."""
-        found = []
-        for host in self._hosts():
-            for stored in host.integration.broker.inventory(host.queue).waiting():
-                job = stored.job
-                args = outcomes.read_args(job.task, job.args)
-                found.append((job.at, WaitingJob(job.task, args, host.queue, job.id)))
-        return [job for _, job in sorted(found, key=lambda pair: pair[0] or float("inf"))]
+        """What waits, for a worker or for its time, in the order in which it was sent."""
+        with self._fake.standing_in():
+            found = [_describe(job) for each in self._fake.inventories() for job in each.waiting()]
+        return sorted(found, key=lambda job: self._fake.order.get(job.id, math.inf))
 
     def drain(self, scheduled: bool = False) -> None:
-        """Run jobs until none is ready, and raise the first failure."""
-        snoozes: Counter[str] = Counter()
-        while True:
-            runs = [run for host in self._hosts() if (run := _run_one(host, scheduled))]
-            snoozes.update(run.job.id for run in runs if not run.failed)
-            if stuck := next((run for run in runs if snoozes[run.job.id] > MOST_SNOOZES), None):
-                raise JobFailed("Snooze", f"{stuck.job.task} snoozed {MOST_SNOOZES} times")
-            if not (runs or (scheduled and self._hasten())):
-                return
+        """Run jobs until none is ready, and raise the first failure.
+
+        With `scheduled`, skip every wait as well, and raise only a failure that isn't retried.
+        """
+        waits = self._fake.waits = Counter()
+        with self._fake.standing_in():  # also after the block, when the real Redis is back
+            while True:
+                runs = [run for host in self._fake.hosts() if (run := _run_one(host, scheduled))]
+                for run in runs:
+                    waits[run.job.id] += not (run.failed or run.succeeded)
+                    if waits[run.job.id] > MOST_WAITS:
+                        raise endless(run)
+                if not (runs or (scheduled and self._hasten())):
+                    return
+
+    async def adrain(self, scheduled: bool = False) -> None:
+        await current().offload(partial(self.drain, scheduled))
+
+    def _hasten(self) -> bool:
+        """End the wait that would end first. False if nothing waits."""
+        queues = self._fake.inventories()
+        if sum(queue.forget_starts() for queue in queues if not queue.counts().paused):
+            return True
+        heads = [(head, q) for q in queues for head in islice(q.read(q.scheduled(), size=1), 1)]
+        if heads := [(head, queue) for head, queue in heads if head.place.score]:
+            head, queue = min(heads, key=lambda pair: pair[0].place.score)
+            queue.hasten(head.id)
+        return bool(heads)
+
+
+class _FakeRedis:
+    """The `StandIn`. Like a real Redis, it is shared by all the apps with one prefix."""
+
+    def __init__(self) -> None:
+        self.order: dict[str, int] = {}
+        self.waits: Counter[str] = Counter()  # how many a job has had, with those that sent it
+        self._server = fakeredis.FakeServer()
+        self._senders: dict[str, Integration] = {}
+
+    @contextmanager
+    def standing_in(self) -> Iterator[None]:
+        previous = substitute(self)
+        try:
+            yield
+        finally:
+            substitute(previous)
 
     def broker_for(self, integration: Integration) -> Broker:
         settings = replace(integration.settings, wait_replicas=0)
@@ -78,39 +125,43 @@ class TaskQueue:
     def intercept_for(self, integration: Integration) -> Deliver:
         return partial(self._take, integration)
 
-    def _take(self, integration: Integration, parcels: Sequence[Parcel]) -> None:
-        self._senders[integration] = None
-        integration.broker.producer.send(parcels)
-
-    def _hosts(self) -> list[Host]:
-        latest = {sender.settings.prefix: sender for sender in self._senders}
+    def hosts(self) -> list[Host]:
         return [
-            Host(integration, queue, "test")
-            for integration in latest.values()
+            Host(integration, queue, envelope.random_token())
+            for integration in self._senders.values()
             for queue in sorted(integration.broker.known_queues())
         ]
 
-    def _hasten(self) -> bool:
-        """Make the job that is due soonest due now."""
-        inventories = [host.integration.broker.inventory(host.queue) for host in self._hosts()]
-        heads = [(next(i.read(i.scheduled()), None), i) for i in inventories]
-        timed = [(head.place.score, head.id, inventory) for head, inventory in heads if head]
-        if timed:
-            _, job_id, inventory = min(timed, key=lambda entry: entry[0])
-            inventory.hasten(job_id)
-        return bool(timed)
+    def inventories(self) -> list[Inventory]:
+        return [host.integration.broker.inventory(host.queue) for host in self.hosts()]
+
+    def _take(self, integration: Integration, parcels: Sequence[Parcel]) -> None:
+        self._senders[integration.settings.prefix] = integration
+        integration.broker.producer.send(parcels)
+        sender = active_run.get()
+        for parcel in parcels:
+            self.order.setdefault(parcel.id, len(self.order))
+            if sender:
+                delayed = bool(parcel.route and (parcel.route.delay or parcel.route.due))
+                self.waits[parcel.id] = self.waits[sender.job.id] + delayed
+
+
+def _describe(stored: Stored) -> WaitingJob:
+    job, place = stored.job, stored.place
+    eta = datetime.fromtimestamp(job.at / 1000, UTC) if place.shelf.timed else None
+    args = outcomes.read_args(job.task, job.args)
+    return WaitingJob(job.task, args, stored.queue, job.id, eta, show(job.meta))
 
 
 def _run_one(host: Host, retrying: bool) -> Run | None:
     broker = host.integration.broker
-    host.name = envelope.random_token()
     with closing(broker.link()) as link:
         consumer = Consumer(link, broker.keys(host.queue), host.name, _LEASE, Run)
         if not (reply := consumer.exchange(1)).claimed:
             return None
         [run], failure = reply.claimed, None
         run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
-        if verdicts.recognize(run):
+        if recognize(run):
             notes = verdicts.opening_notes([run], reply.cancelling)
             if notes and consumer.exchange(0, notes=notes).cancelled:
                 run.verdict = verdicts.cancelled(run)
@@ -128,8 +179,5 @@ def _run_one(host: Host, retrying: bool) -> Run | None:
 @contextmanager
 def capture() -> Iterator[TaskQueue]:
     """Within the block, every job of this process goes to the queue that this yields."""
-    previous = substitute(task_queue := TaskQueue())
-    try:
-        yield task_queue
-    finally:
-        substitute(previous)
+    with (fake := _FakeRedis()).standing_in():
+        yield TaskQueue(fake)

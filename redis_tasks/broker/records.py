@@ -39,6 +39,9 @@ class JobRecords(ABC):
     def load(self, name: str, field: str) -> bytes | None: ...
 
     @abstractmethod
+    def fields(self, name: str) -> dict[str, bytes]: ...
+
+    @abstractmethod
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]: ...
 
 
@@ -63,6 +66,10 @@ class Records(JobRecords):
     def load(self, name: str, field: str) -> bytes | None:
         value: bytes | None = self._call("HGET", self._keys(name), field)
         return value
+
+    def fields(self, name: str) -> dict[str, bytes]:
+        flat = self._call("HGETALL", self._keys(name))
+        return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
         for first in range(1, count + 1, _PAGE):

@@ -30,6 +30,9 @@ local function place(route, body)
   if route.track then
     record_waiting(route.id)
   end
+  if route.keep then
+    call('HSET', record_of(route.id), 'job', body)
+  end
   if route.unique then
     call('HSETNX', uniques, route.unique, route.id)
   end

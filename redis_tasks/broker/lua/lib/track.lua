@@ -12,7 +12,7 @@ local function record_waiting(id)
 end
 
 local function record_end(id, status, outcome)
-  call('HSET', record_of(id), 'status', status, 'outcome', outcome)
+  call('HSET', record_of(id), 'status', status, 'outcome', outcome, 'ended', now)
   if call('HDEL', record_of(id), 'watched') == 1 then
     call('XADD', base .. 'ended', 'MAXLEN', '~', 1000, '*', 'id', id)
     call('PEXPIRE', base .. 'ended', 60000)

@@ -1,0 +1,143 @@
+"""Reads a job, and its record in Redis, as Django's `TaskResult`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import msgspec
+from django.conf import settings
+from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks.base import TaskError
+from django.utils import timezone
+from django.utils.json import normalize_json
+from msgspec import Struct
+
+from redis_tasks import Cancelled, JobFailed, JobTimeout
+from redis_tasks.arguments import show
+from redis_tasks.envelope import NO_CONTROL, Envelope, queue_of
+from redis_tasks.outcomes import read_args, read_result
+
+AnyTask: TypeAlias = "Task[..., Any]"
+AnyResult: TypeAlias = "TaskResult[Any, Any]"
+
+_META_KEY = "django.tasks"
+_ERRORS_KEPT = 10
+_OUR_ERRORS = {"Cancelled": Cancelled, "JobTimeout": JobTimeout}
+
+
+class Ticket(Struct, omit_defaults=True):
+    """What a job has no field for. It travels in `meta`; a job that was sent by name has none."""
+
+    backend: str = ""
+    enqueued_at: datetime | None = None
+    run_after: datetime | None = None
+
+    def as_meta(self) -> dict[str, Any]:
+        given = msgspec.structs.asdict(self).items()
+        return {_META_KEY: {name: str(value) for name, value in given if value}}
+
+
+class History(Struct):
+    """A job's attempts, which the worker keeps in its record."""
+
+    workers: list[str] = []
+    first_start: datetime | None = None
+    last_start: datetime | None = None
+    errors: list[tuple[str, str]] = []  # the path of the class, and the traceback
+    explained: bool = False  # the last of them is what ended the job
+
+    @classmethod
+    def read(cls, written: bytes | None) -> "History":
+        return msgspec.json.decode(written, type=cls) if written else cls()
+
+    def write(self) -> bytes:
+        return msgspec.json.encode(self, enc_hook=datetime.isoformat)  # for a frozen clock's class
+
+    def add_error(self, kind: type, traceback: str) -> None:
+        error = f"{kind.__module__}.{kind.__qualname__}", traceback
+        self.errors = [*self.errors, error][-_ERRORS_KEPT:]
+
+
+def as_json(value: Any) -> Any:
+    """Django's rule for arguments and results: what a round trip through JSON leaves."""
+    return json.loads(json.dumps(normalize_json(value)))
+
+
+def aware(moment: datetime) -> datetime:
+    return (
+        moment
+        if timezone.is_aware(moment)
+        else timezone.make_aware(moment, timezone.get_default_timezone())
+    )
+
+
+def from_record(task: AnyTask, job: Envelope, record: Mapping[str, bytes]) -> AnyResult:
+    history = History.read(record.get("history"))
+    if "outcome" not in record:
+        running = record.get("status") == b"running" and history.workers
+        status = TaskResultStatus.RUNNING if running else TaskResultStatus.READY
+        return describe(task, job, status, history)
+    ended = _moment(float(record["ended"]) / 1e6)
+    ended = max(ended, history.last_start or ended)  # they come from two clocks
+    try:
+        if not record["outcome"]:  # no worker has met it yet
+            raise JobFailed("Cancelled", "the job was cancelled")
+        value = read_result(record["outcome"])
+    except JobFailed as failure:
+        if not history.explained:  # it never started, or its process was killed
+            history.add_error(_OUR_ERRORS.get(failure.type, JobFailed), f"{failure}\n")
+        return describe(task, job, TaskResultStatus.FAILED, history, ended)
+    return describe(task, job, TaskResultStatus.SUCCESSFUL, history, ended, value)
+
+
+def describe(
+    task: AnyTask,
+    job: Envelope,
+    status: TaskResultStatus = TaskResultStatus.READY,
+    history: History | None = None,
+    ended: datetime | None = None,
+    value: Any = None,
+) -> AnyResult:
+    history = history or History()
+    ticket = msgspec.convert(show(job.meta).get(_META_KEY, {}), Ticket)
+    backend, given = ticket.backend or task.backend, read_args(job.task, job.args)
+    sent_as = _variant(
+        task,
+        backend=backend,
+        queue_name=queue_of(job.id),
+        priority=(job.control or NO_CONTROL).priority,
+        run_after=ticket.run_after,
+    )
+    result = TaskResult(
+        task=sent_as,
+        id=job.id,
+        status=status,
+        enqueued_at=ticket.enqueued_at or (_moment(job.at / 1000) if job.at else None),
+        started_at=history.first_start,
+        last_attempted_at=history.last_start,
+        finished_at=ended,
+        args=given.get("args", []),
+        kwargs=given.get("kwargs", {}),
+        backend=backend,
+        errors=[TaskError(exception_class_path=path, traceback=t) for path, t in history.errors],
+        worker_ids=list(history.workers),
+    )
+    object.__setattr__(result, "_return_value", value)
+    return result
+
+
+def _variant(task: AnyTask, **changes: Any) -> AnyTask:
+    """Unlike `using()`, checks nothing: a job outlives the settings that it was sent under."""
+    variant = object.__new__(type(task))
+    for field in fields(task):
+        object.__setattr__(variant, field.name, changes.get(field.name, getattr(task, field.name)))
+    return variant
+
+
+def _moment(seconds: float) -> datetime:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return (
+        moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+    )

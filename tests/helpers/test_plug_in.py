@@ -1,0 +1,44 @@
+"""The helpers in a project of their own, run by its own test command."""
+
+import sys
+
+from tests.support.ports import NO_REDIS_URL
+
+
+def run_tests(app, *command):
+    process = app.start("tests", [sys.executable, *command])
+    assert process.wait() == 0, process.output
+    return process.output
+
+
+def test_the_plug_in_imports_nothing_for_a_project_that_does_not_use_it(project):
+    test = """
+        import sys
+
+        def test_it():
+            assert "pytest_redis_tasks" in sys.modules
+            assert not {"redis_tasks", "redis", "fakeredis", "msgspec"} & sys.modules.keys()
+    """
+    app = project(URL=NO_REDIS_URL, files={"test_it.py": test})
+    assert "1 passed" in run_tests(app, "-m", "pytest")
+
+
+def test_one_line_turns_it_on_for_a_whole_suite_and_xdist_shares_nothing(project):
+    test = """
+        import pytest
+        from redis_tasks import send
+
+        @pytest.mark.parametrize("number", range(4))
+        def test_one_that_does_not_ask(db, number):
+            send("shop.tasks.work", {"key": "never run"})
+
+        @pytest.mark.parametrize("number", range(4))
+        def test_one_that_does(db, task_queue, number):
+            send("shop.tasks.work", {"key": number})  # `shop.tasks` is found, as by a worker
+            assert len(task_queue.jobs) == 1
+            task_queue.drain()
+    """
+    ini = "[pytest]\nDJANGO_SETTINGS_MODULE = config\nusefixtures = task_queue"
+    app = project("", "django", URL=NO_REDIS_URL, files={"test_it.py": test, "pytest.ini": ini})
+    assert "8 passed" in run_tests(app, "-m", "pytest", "-n", "2")
+    assert sorted(app.ledger.keys("end")) == [0, 1, 2, 3]
