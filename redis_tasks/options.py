@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Protocol, TypedDict
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
 
 from redis_tasks import timetable, values
 from redis_tasks.codec import signature_of
@@ -59,8 +60,7 @@ class SendOptions(_SharedOptions, total=False):
     on_commit: bool | None
 
 
-@dataclass(frozen=True, slots=True)
-class Options:
+class Options(Struct, frozen=True):
     """What applies to a job: the defaults, then `TASK_DEFAULTS`, `@task` and `using()`."""
 
     name: str = ""

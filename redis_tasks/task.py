@@ -1,10 +1,10 @@
 """`@task`: a function that can be sent to a worker."""
 
-import copy
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Coroutine, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
@@ -30,6 +30,8 @@ from redis_tasks.sending import Call, Plan, encode_plain
 P = ParamSpec("P")
 R = TypeVar("R")
 Returned = TypeVar("Returned")
+
+_SIMPLE = frozenset((str, int, float, bool, timedelta, type(None)))
 
 
 class Task(Generic[P, Returned, R]):
@@ -71,13 +73,14 @@ class Task(Generic[P, Returned, R]):
 
     def using(self, **options: Unpack[SendOptions]) -> Self:
         """A copy of the task that sends with these options."""
-        return self.with_options(read_options(self.name, options, SEND_READERS))
+        make = _remembered_variant if _SIMPLE.issuperset(map(type, options.values())) else _variant
+        variant: Self = make(self, **options)
+        return variant
 
     def with_options(self, options: dict[str, Any]) -> Self:
         """`using`, for options that have been read already."""
-        variant = copy.copy(self)
-        variant._using = self._using | options
-        variant._plan = None
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self), _using=self._using | options, _plan=None)
         for method in ("delay", "adelay"):  # the original may be patched by a test
             vars(variant).pop(method, None)
         combine(self.name, {**self.declared, **variant._using})
@@ -93,6 +96,14 @@ class Task(Generic[P, Returned, R]):
             self.signature = self._signatures[validate]
             plan = self._plan = Plan(integration, self.name, self._using, self)
         return plan
+
+
+def _variant(original: Task[..., Any, Any], /, **options: Any) -> Any:
+    return original.with_options(read_options(original.name, options, SEND_READERS))
+
+
+# Making a variant and its plan takes longer than sending a job does.
+_remembered_variant = functools.lru_cache(256, typed=True)(_variant)
 
 
 class _Decorator(Protocol):

@@ -100,6 +100,8 @@ def batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
     later_steps: defaultdict[str, list[Parcel]] = defaultdict(list)
     for parcel in parcels:
         (later_steps if parcel.route and parcel.route.after else lines)[parcel.queue].append(parcel)
+    if len(later_steps) == 1 and (queue := next(iter(later_steps))) in lines:
+        later_steps[queue] += lines.pop(queue)  # spares a round trip
     for line in (*later_steps.values(), *lines.values()):
         start = 0
         while start < len(line):
