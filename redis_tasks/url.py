@@ -42,13 +42,13 @@ def parse_location(url: Any) -> Location:
     addresses: tuple[Address, ...]
     if scheme == "unix":
         addresses, service, rest = (("", 0),), "", parts.path
-        if not rest:
+        if not rest or hosts not in ("", "localhost"):
             raise ValueError("the URL must name a socket, as in unix:///run/redis.sock")
     else:
         service, database = _read_path(kind, parts)
         rest = f"localhost/{database}"
         port = 26379 if kind == "sentinel" else 6379
-        addresses = tuple(_read_address(host, port) for host in hosts.split(","))
+        addresses = tuple(_read_address(host, port) for host in hosts.rstrip(", ").split(","))
     if kind == "single" and len(addresses) > 1:
         raise ValueError("several hosts need redis+sentinel:// or redis+cluster://")
 

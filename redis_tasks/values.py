@@ -41,13 +41,12 @@ def seconds(least: float = 0.001) -> Reader[float]:
 
 def integer(least: int = 0, most: int = 2**53) -> Reader[int]:
     def read(value: Any) -> int:
-        if not re.fullmatch(r"\s*[+-]?\d[\d_]*(\.0*)?\s*", str(value)):
+        if not re.fullmatch(r"\s*[+-]?\d[\d_]*(\.0?)?\s*", str(value)):  # "1.000" is ambiguous
             raise ValueError(f"expected a whole number, got {value!r}")
-        clean = int(float(value))
-        if not least <= clean <= most:
+        if not least <= (clean := float(value)) <= most:
             span = f"at least {least}" if most == 2**53 else f"{least} to {most}"
             raise ValueError(f"expected {span}, got {value!r}")
-        return clean
+        return int(clean)
 
     return read
 
@@ -98,7 +97,9 @@ def optional(reader: Reader[T]) -> Reader[T | None]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(word, list(known), n=1, cutoff=0.5)
+    names = list(known)
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
+    nearest = nearest or [name for name in names if name in word.split("_")]  # as in BROKER_URL
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
