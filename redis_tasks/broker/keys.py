@@ -23,7 +23,8 @@ A queue's keys share the hash tag `{prefix:queue}`, and a script touches one que
     gates:turn             string  a counter
     unique                 hash    key -> the id of the job that waits under it
     cancelled              zset    id -> when it was cancelled
-    job:<id>               hash    a tracked job's status, progress and outcome; expires
+    job:<id>               hash    a tracked job's status, progress and outcome; expires.
+                                   For django.tasks, also the job and its history
     ended                  stream  ids of tracked jobs that someone was waiting for; expires
     state:<id>             hash    a job's cursor and steps
     inputs:<id>            hash    position -> the result of a step before it

@@ -95,6 +95,12 @@ def test_a_value_that_can_not_be_stored_is_a_failure(
     assert signals[-1][2] == "FAILED"
 
 
+def test_a_large_job_has_a_result_too(tasks, task_queue):
+    result = tasks.echo.enqueue(text := "x" * 100_000)
+    task_queue.drain()
+    assert tasks.echo.get_result(result.id).args == refreshed(result).return_value[0] == [text]
+
+
 def test_the_context_is_the_running_result(tasks, task_queue):
     result = tasks.introspect.enqueue(7)
     task_queue.drain()

@@ -1,0 +1,133 @@
+"""`@task` and `using()`: their options as people type them, and mistakes that fail early."""
+
+import functools
+import inspect
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from redis_tasks import ConfigurationError, InvalidArguments, enqueue_many, send, task
+from redis_tasks.registry import registry
+
+
+@pytest.fixture(autouse=True)
+def forget_tasks(task_queue):
+    before = dict(registry)
+    yield
+    registry.clear()
+    registry.update(before)
+
+
+def greet(user_id: int, *, locale: str = "en"):
+    """Say hello."""
+    return user_id, locale
+
+
+def test_a_task_still_looks_and_works_like_its_function():
+    made = task(greet)
+    assert made(1, locale="de") == (1, "de")
+    assert (made.name, made.__doc__) == (f"{__name__}.greet", "Say hello.")
+    assert inspect.signature(made) == inspect.signature(greet)
+
+
+def test_the_defaults():
+    options = task(greet).plan().options
+    assert (options.queue, options.retries, options.backoff) == ("default", 0, 2)
+    assert (options.timeout, options.expires, options.priority) == (600, None, 0)
+    assert (options.validate, options.unique, options.result_ttl) == (True, False, None)
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("queue", " mail ", "mail"),
+        ("retries", "3", 3),
+        ("retries", 3.0, 3),
+        ("timeout", "90", 90),
+        ("timeout", timedelta(hours=1), 3600),
+        ("timeout", None, None),
+        ("backoff", 0, 0),
+        ("priority", "-5", -5),
+        ("aliases", "old.name", ("old.name",)),
+        ("throws", KeyError, (KeyError,)),
+        ("throws", [KeyError, OSError], (KeyError, OSError)),
+        ("validate", "false", False),
+    ],
+)
+def test_an_option_works_as_it_is_typed(name, typed, meant):
+    assert getattr(task(**{name: typed})(greet).plan().options, name) == meant
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"max_retries": 3}, "Did you mean retries?"),
+        ({"queue_name": "mail"}, "Did you mean queue?"),
+        ({"countdown": 5}, "unknown key 'countdown'"),
+        ({"queue": "a,b"}, "queue: expected up to 64 letters"),
+        ({"retries": -1}, "retries: expected at least 0"),
+        ({"retries": True}, "retries: expected a whole number"),
+        ({"retries": 1.5}, "retries: expected a whole number"),
+        ({"retry_on": OSError}, "retry_on has no effect without retries"),
+        ({"throws": KeyError()}, "throws: expected exception classes"),
+        ({"timeout": 0}, "timeout: expected at least"),
+        ({"timeout": "5m"}, "timeout: expected seconds"),
+        ({"priority": 101}, "priority: expected -100 to 100"),
+    ],
+)
+def test_a_wrong_option_fails_at_decoration(options, said):
+    with pytest.raises(ConfigurationError, match=r"test_declaring\.greet: ") as caught:
+        task(**options)(greet)
+    assert said in str(caught.value)
+
+
+@pytest.mark.parametrize("given", ["mail", functools.partial(greet, 1), lambda: (yield)])
+def test_only_a_function_that_runs_when_called_can_be_a_task(given):
+    with pytest.raises(ConfigurationError):
+        task(given)
+
+
+def test_two_functions_can_not_share_a_name():
+    task(greet)
+    task(greet)  # as when a module is imported again
+    for options in ({"name": f"{__name__}.greet"}, {"aliases": [f"{__name__}.greet"]}):
+        with pytest.raises(ConfigurationError, match="two tasks are named"):
+            task(**options)(lambda: None)
+
+
+def test_using_makes_a_copy_and_never_takes_an_argument(task_queue):
+    made = task(lambda queue, countdown: None)
+    made.using(queue="slow").using(countdown="60").delay(queue="mine", countdown=1)
+    made.delay("mine", 1)
+    assert [(job.queue, bool(job.eta)) for job in task_queue.jobs] == [
+        ("slow", True),
+        ("default", False),
+    ]
+    assert [job.args for job in task_queue.jobs] == [{"queue": "mine", "countdown": 1}] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"eta": datetime(2100, 1, 1)}, "expected a datetime with a time zone"),
+        ({"eta": datetime(2100, 1, 1, tzinfo=UTC), "countdown": 1}, "not both"),
+        ({"countdown": 60, "expires": 30}, "would expire before its countdown"),
+        ({"countdown": float("inf")}, "at most 100 years"),
+        ({"meta": [1]}, "meta: expected a dict"),
+        ({"user_id": 1}, "unknown key 'user_id'"),
+    ],
+)
+def test_a_wrong_option_fails_in_using(options, said):
+    with pytest.raises(ConfigurationError, match=said):
+        task(greet).using(**options)
+
+
+def test_nothing_is_sent_if_one_call_is_refused(task_queue):
+    made = task(greet)
+    with pytest.raises(InvalidArguments, match=r"greet\(user_id\): expected int, got str"):
+        enqueue_many(made.prepare(user_id) for user_id in (1, "2"))
+    with pytest.raises(InvalidArguments, match=r"greet\(user_id\): expected int, got str"):
+        send(made.name, {"user_id": "2"})
+    with pytest.raises(InvalidArguments, match="got object"):
+        made.using(meta={"request": object()}).delay(1)
+    assert task_queue.jobs == []
