@@ -101,10 +101,7 @@ def batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:
     for parcel in parcels:
         (later_steps if parcel.route and parcel.route.after else lines)[parcel.queue].append(parcel)
     if len(later_steps) == 1 and (queue := next(iter(later_steps))) in lines:
-        later_steps[queue] += lines.pop(queue)  # spares a round trip
-    if later_steps:  # so that a workflow in one queue is sent whole or not at all, if it fits
-        queue, steps = later_steps.popitem()
-        later_steps[queue] = steps + lines.pop(queue, [])
+        later_steps[queue] += lines.pop(queue)  # one script: all of it is sent, or none
     for line in (*later_steps.values(), *lines.values()):
         start = 0
         while start < len(line):
