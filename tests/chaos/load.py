@@ -37,6 +37,10 @@ def single(key, rng):
     return [key], 1
 
 
+def large(key, rng):
+    return _many(_anywhere(tasks.plain, rng), key, rng.randint(1, 3), 0, "x" * 50_000)
+
+
 def asynchronous(key, rng):
     return _many(_anywhere(tasks.awaiting, rng), key, 30, rng.choice([0, 0.05, 0.3]))
 
@@ -124,7 +128,7 @@ def grouped(key, rng):
 _WEIGHTS = {bulk: 8, single: 20, asynchronous: 2, delayed: 2, prioritized: 2} | dict.fromkeys(
     [retried, resumable, tracked, failing, cancelled, unique, debounced, crowded, metered], 1
 )
-_WEIGHTS |= {chained: 2, grouped: 2}
+_WEIGHTS |= {chained: 2, grouped: 2, large: 1}
 
 
 def _insist(action):
@@ -142,6 +146,7 @@ class Sender:
             _WEIGHTS, iter(lambda: self._rng.choices([*_WEIGHTS], [*_WEIGHTS.values()])[0], None)
         )
         self._numbers = itertools.count()
+        self._refused = set()
         self.accepted = 0
 
     def start_marathon(self):
@@ -155,6 +160,7 @@ class Sender:
             try:
                 owed, jobs = kind(key, random.Random(self._rng.random()))
             except BrokerUnavailable as error:
+                self._refused.add(key)
                 ledger.record("refused", key, in_doubt="sent" in str(error))
                 continue
             ledger.record("accepted", owed)
@@ -170,6 +176,12 @@ class Sender:
 
     def dead(self):
         return [(job.id, job.task, job.error) for job in admin.jobs("dead")]
+
+    def cancel_half_sent(self):
+        """A workflow whose send failed between two queues leaves steps that wait for ever."""
+        links = admin.jobs("scheduled", task=tasks.link.name)
+        steps = [job.id for job in links if job.args["key"].partition(".")[0] in self._refused]
+        return sum(map(admin.cancel, steps))
 
     def revive_crashed(self):
         crashed = [job_id for job_id, _, error in self.dead() if error.startswith("Crash")]

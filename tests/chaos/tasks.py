@@ -20,7 +20,7 @@ def _do(key, seconds=0.0, **data):
 
 
 @task
-def plain(key: str, seconds: float = 0):
+def plain(key: str, seconds: float = 0, ballast: str = ""):
     _do(key, seconds)
 
 

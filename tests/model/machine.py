@@ -5,6 +5,7 @@ import itertools
 import random
 import sys
 from functools import partial
+from unittest import mock
 
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 from redis.exceptions import ConnectionError
 
 from redis_tasks import Snooze, admin, enqueue_many
-from redis_tasks.broker import Broker
+from redis_tasks.broker import Broker, producer
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.messages import Route
 from redis_tasks.errors import HandBack
@@ -66,6 +67,22 @@ class Machine(World):
             self.outbox.append(list(map(replace, self.app.parcels)))
         self._deliver(self.app.parcels, mishap)
 
+    @rule(count=st.integers(1, 2), mishap=mishaps)
+    def send_large_jobs(self, count, mishap):
+        with mock.patch.object(producer, "_LARGE", 0):
+            self.send(("plain", {}, 0), count, False, mishap)
+
+    @rule(command=st.integers(0, 1))
+    def die_while_sending_a_workflow(self, command):
+        """Within one queue, no step is left waiting for one that was never sent."""
+        with contextlib.suppress(Died):
+            self.send_workflow(([[("plain", {}, 0)]] * 2, False), Mishap(command, True, True))
+            return
+        self.wire.late.pop()
+        for parcel in self.app.parcels:
+            if parcel.id in self.book.entries:
+                self.book.entries[parcel.id].after = None
+
     @rule(workflow=app.workflows, mishap=mishaps)
     def send_workflow(self, workflow, mishap):
         shape, mourned = workflow
@@ -79,10 +96,10 @@ class Machine(World):
                 self.book.entries[step].after = earlier
             earlier = steps
 
-    @rule()
-    def send_from_another_language(self):
+    @rule(queue=st.sampled_from(QUEUES))
+    def send_from_another_language(self, queue):
         body = b'{"task":"foreign","args":{"number":%d}}' % next(self.numbers)
-        keys = self.broker.keys(HOME)
+        keys = self.broker.keys(queue)
         self.wire.deliver(keys.base, (b"LPUSH", keys.ready, body))
 
     @rule(pick=picks)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import hiredis
 from redis.connection import Connection
-from redis.exceptions import ConnectionError
+from redis.exceptions import ConnectionError, ResponseError
 
 from redis_tasks.broker.link import Link
 from redis_tasks.broker.scripts import Script, script
@@ -51,7 +51,7 @@ class Wire:
         self._sweep = self._own(script("sweep")).sha
         run = Link.run
         monkeypatch.setattr(Link, "run", lambda link, one, *rest: run(link, self._own(one), *rest))
-        monkeypatch.setattr(Link, "call", lambda _, key, command: self._carry(key, command))
+        monkeypatch.setattr(Link, "call", lambda _, *command, **how: self._carry(*command, **how))
 
     def reset(self):
         self._client.flushall()
@@ -71,17 +71,21 @@ class Wire:
         finally:
             self._mishap = None
 
-    def deliver(self, key, command):
+    def deliver(self, key, command, before=()):
         self.now += _COMMAND_TIME
         seconds, microseconds = divmod(self.now, SECOND)
         if command[0] == b"BLMOVE":  # nobody could push while it blocked
             command = (b"LMOVE", *command[1:-1])
         set_clock = ("HSET", "clock", "s", seconds, "us", microseconds)
-        commands = set_clock, command, ("EVAL", stored.DUMP, 0, key)
+        commands = set_clock, *before, command, ("EVAL", stored.DUMP, 0, key)
         self._connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
-        _, reply, dump = (self._connection.read_response() for _ in commands)
+        try:
+            *_, reply, dump = (self._connection.read_response() for _ in commands)
+        except ResponseError as error:
+            self._connection.disconnect()
+            raise AssertionError(f"a command failed: {error}") from None
         if queue := key.decode().partition("}")[0].partition(":")[2]:
-            self.observe(queue, dump, command[1] == self._sweep)
+            self.observe(queue, dump, self._sweep in command)
         return reply
 
     def _own(self, original):
@@ -90,14 +94,14 @@ class Wire:
             self._loaded.add(self._client.script_load(ours.source).encode())
         return ours
 
-    def _carry(self, key, command):
+    def _carry(self, key, command, before=()):
         mishap = self._mishap
         if mishap is None or mishap.command:
-            reply = self.deliver(key, command)
+            reply = self.deliver(key, command, before)
             self._mishap = mishap and mishap._replace(command=mishap.command - 1)
             return reply
         self._mishap = None
         if mishap.arrives:
-            self.deliver(key, command)
-        self.late.append((key, command))
+            self.deliver(key, command, before)
+        self.late.append((key, command, before))
         raise Died if mishap.fatal else ConnectionError("lost on the way")
