@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.control.helpers import assert_nothing_left
+from tests.control.helpers import assert_nothing_left, source_for
 from tests.support.waiting import holds_for, wait_until
 
 NEXT_TICK = "from redis_tasks.schedules import all_schedules; str(all_schedules()[0].next_tick())"
@@ -39,6 +39,7 @@ def test_four_workers_run_one_job_per_tick(shop, redis_server, options, is_async
     assert app.ledger.count("beat") <= time.time() - started + 1
     for worker in workers:
         assert worker.stop() == 0
+    app.write_tasks(source_for(beat(""), is_async))  # or a last tick could leave a job
     app.burst()
     assert_nothing_left(redis_server)
 

@@ -1,6 +1,12 @@
 """`chain` and `group`."""
 
-from tests.control.helpers import assert_nothing_left, error_of, most_at_once, wait_for_status
+from tests.control.helpers import (
+    assert_nothing_left,
+    error_of,
+    most_at_once,
+    source_for,
+    wait_for_status,
+)
 from tests.support.cluster import Cluster
 from tests.support.waiting import wait_until
 
@@ -198,5 +204,6 @@ def test_every_feature_works_across_the_shards_of_a_cluster(shop, start_redis):
     wait_for_status(app, held, "cancelled")
     wait_until(lambda: app.ledger.count("beat") and app.ledger.count("alarm", failed))
     assert worker.stop() == 0
+    app.write_tasks(source_for(STEPS + source.replace(", every=0.2", ""), is_async=True))
     app.burst()
     assert_nothing_left(*cluster.shards)
