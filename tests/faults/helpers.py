@@ -21,10 +21,10 @@ TASKS = """
     def nothing():
         pass
 
-    def try_to_send(key, queue="default"):
+    def try_to_send(key, queue="default", padding=0):
         started = time.monotonic()
         try:
-            work.using(queue=queue).delay(key)
+            work.using(queue=queue, meta={"padding": "x" * padding}).delay(key)
             error = None
         except redis_tasks.BrokerUnavailable as refusal:
             error = str(refusal)
@@ -34,7 +34,8 @@ TASKS = """
     def keep_sending(queues, name="job"):
         number = 0
         while not ledger.gate_is_open("enough"):
-            try_to_send(f"{name}-{number}", queues[number % len(queues)])
+            padding = 20_000 * (number % 4 == 3)  # large jobs are sent in another way
+            try_to_send(f"{name}-{number}", queues[number % len(queues)], padding)
             number += 1
             time.sleep(0.005)
 """

@@ -52,6 +52,7 @@ def test_a_redis_filled_by_jobs_refuses_sends_and_is_drained(project, start_redi
         "work.delay(1)",
         "work.using(countdown=60).delay(1)",
         "work.using(queue='new').delay(1)",
+        "work.delay('x' * 20_000)",
         "enqueue_many(work.prepare(n) for n in range(3))",
     ],
 )

@@ -60,8 +60,9 @@ def test_broken_connections_under_load_lose_and_repeat_nothing(project, redis_se
         "[work.delay(f'job-{n}') for n in range(3)]",
         "[work.using(countdown=0.01).delay(f'job-{n}') for n in range(3)]",
         "enqueue_many(work.prepare(f'job-{n}') for n in range(3))",
+        "[work.using(meta={'padding': 'x' * 20_000}).delay(f'job-{n}') for n in range(3)]",
     ],
-    ids=["plain", "delayed", "bulk"],
+    ids=["plain", "delayed", "bulk", "large"],
 )
 def test_a_lost_reply_to_a_send_adds_no_job(project, relay, reset, sending):
     app = project(URL=relay.url, SEND_TIMEOUT=3)
