@@ -1,5 +1,8 @@
 """Background jobs for Django and Flask that survive deploys, crashes and outages."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from redis_tasks.errors import (
     BrokerUnavailable,
     Cancelled,
@@ -46,3 +49,11 @@ __all__ = [
     "send",
     "task",
 ]
+
+if not TYPE_CHECKING:  # a checker would accept any name
+
+    def __getattr__(name):
+        """`redis_tasks.admin` and `.testing` are imported on first use: a sender needs neither."""
+        if name in ("admin", "testing"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

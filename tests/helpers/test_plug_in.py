@@ -42,3 +42,18 @@ def test_one_line_turns_it_on_for_a_whole_suite_and_xdist_shares_nothing(project
     app = project("", "django", URL=NO_REDIS_URL, files={"test_it.py": test, "pytest.ini": ini})
     assert "8 passed" in run_tests(app, "-m", "pytest", "-n", "2")
     assert sorted(app.ledger.keys("end")) == [0, 1, 2, 3]
+
+
+def test_importing_the_package_is_enough_and_needs_no_framework(project):
+    script = """
+        import sys
+
+        sys.modules["django"] = sys.modules["flask"] = None
+        import redis_tasks
+
+        assert not {"redis_tasks.admin", "redis_tasks.testing"} & sys.modules.keys()
+        with redis_tasks.testing.capture() as task_queue:
+            redis_tasks.send("shop.tasks.work", {"key": 1})
+            assert redis_tasks.admin.status()["queues"]["default"]["ready"] == 1
+    """
+    run_tests(project(URL=NO_REDIS_URL, files={"script.py": script}), "script.py")
