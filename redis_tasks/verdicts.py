@@ -148,7 +148,9 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
 
 
 def will_retry(run: Run, error: BaseException) -> bool:
-    retry_on = run.options.retry_on or (Exception, JobTimeout)
+    retry_on = run.options.retry_on or (Exception,)
+    if Exception in retry_on:  # a timeout is no `Exception` only so that tasks don't swallow it
+        retry_on = (*retry_on, JobTimeout)
     retriable = isinstance(error, (Retry, *retry_on)) and not isinstance(error, Cancelled)
     return (
         retriable and run.past.attempt <= run.retries and not isinstance(error, run.options.throws)

@@ -147,3 +147,23 @@ def test_task_defaults_apply_unless_the_task_says_otherwise(project, front_end):
     app.run("by_default.delay(); never_again.delay()")
     app.wait_for_counts(dead=2)
     assert (attempts(app, "default"), attempts(app, "own")) == ([1, 2], [1])
+
+
+def test_retry_on_exception_is_the_default_and_so_covers_a_timeout(project):
+    app = project("""
+        @task(retries=1, retry_on=Exception, backoff=0, timeout=0.2)
+        def slow():
+            work("slow", gate="never")
+    """)
+    app.worker()
+    app.run("slow.delay()")
+    app.ledger.wait_for("abort", "slow", count=2)
+
+
+def test_dead_ttl_forgets_dead_jobs_and_leaves_no_key(project, redis_server):
+    app = project("@task\ndef fail(): raise ValueError", DEAD_TTL=0.5, LEASE=2)
+    worker = app.worker()
+    app.run("fail.delay()")
+    worker.wait_for_output("kept as dead")
+    app.wait_for_counts(running=0, dead=0)
+    assert redis_server.client.keys("*dead*") == []
