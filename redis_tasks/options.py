@@ -29,7 +29,6 @@ class _SharedOptions(TypedDict, total=False):
     queue: str
     retries: int
     timeout: Duration | None
-    expires: Duration | None
     priority: int
     result_ttl: Duration | None
     key: str | None
@@ -38,6 +37,7 @@ class _SharedOptions(TypedDict, total=False):
 class TaskOptions(_SharedOptions, total=False):
     name: str
     aliases: Iterable[str]
+    expires: Duration | None
     retry_on: Exceptions
     backoff: Duration | Callable[[int], Duration]
     throws: Exceptions
@@ -55,6 +55,7 @@ class TaskOptions(_SharedOptions, total=False):
 class SendOptions(_SharedOptions, total=False):
     countdown: Duration | None
     eta: datetime | None
+    expires: Duration | datetime | None
     meta: Mapping[str, Any]
     database: str | None
     on_commit: bool | None
@@ -71,7 +72,7 @@ class Options(Struct, frozen=True):
     backoff: float | Callable[[int], Duration] = 2.0
     throws: tuple[type[BaseException], ...] = ()
     timeout: float | None = 600.0
-    expires: float | None = None
+    expires: float | datetime | None = None
     validate: bool = True
     on_failure: str | None = None
     priority: int = 0
@@ -93,7 +94,10 @@ class Options(Struct, frozen=True):
     def __post_init__(self) -> None:
         if self.countdown is not None and self.eta is not None:
             raise ValueError("give countdown or eta, not both")
-        if self.expires and (self.countdown or self.debounce or 0) >= self.expires:
+        if isinstance(self.expires, datetime):
+            if self.eta and self.eta >= self.expires:
+                raise ValueError("the job would expire before its eta; raise expires")
+        elif self.expires and (self.countdown or self.debounce or 0) >= self.expires:
             wait = "debounce" if self.debounce else "countdown"
             raise ValueError(f"the job would expire before its {wait} ends; raise expires")
         if self.debounce and self.unique:
@@ -133,6 +137,10 @@ def _aware_datetime(value: Any) -> datetime:
     if not isinstance(value, datetime) or value.utcoffset() is None:
         raise ValueError(f"expected a datetime with a time zone, got {value!r}")
     return value
+
+
+def _expiry(value: Any) -> float | datetime:
+    return _aware_datetime(value) if isinstance(value, datetime) else values.seconds()(value)
 
 
 def task_name(value: Any) -> str:
@@ -186,10 +194,12 @@ _READERS: dict[str, values.Reader[Any]] = {
 }
 TASK_READERS = {name: _READERS[name] for name in TaskOptions.__annotations__}
 SEND_READERS = {name: _READERS[name] for name in SendOptions.__annotations__}
+SEND_READERS["expires"] = values.optional(_expiry)
 _PER_TASK = ("name", "aliases", "key", "cron", "every")
 DEFAULT_READERS = {name: read for name, read in TASK_READERS.items() if name not in _PER_TASK}
 _ENTRY_READERS = {
-    name: _READERS[name] for name in (*_SharedOptions.__annotations__, "cron", "every", "timezone")
+    name: _READERS[name]
+    for name in (*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone")
 } | {"task": values.text, "args": values.mapping}
 
 

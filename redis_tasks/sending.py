@@ -63,12 +63,16 @@ class Plan:
             self._timing["delay"] = microseconds(wait)
         if options.eta:
             self._timing["due"] = (options.eta - _EPOCH) // timedelta(microseconds=1)
-        if options.expires:
+        self._expires_at = None
+        if isinstance(options.expires, datetime):
+            self._expires_at = max(1, (options.expires - _EPOCH) // timedelta(milliseconds=1))
+        elif options.expires:
             self._timing["expires"] = microseconds(options.expires)
         ttl = math.ceil(options.result_ttl * 1000) if options.result_ttl else None
         self._control = Control(options.priority, ttl)
         self.tracked = bool(ttl)
-        self._plain = not (self._timing or self._hooks or self.limits or options.priority or ttl)
+        timed = self._timing or self._expires_at
+        self._plain = not (timed or self._hooks or self.limits or options.priority or ttl)
 
     def parcel(self, args: bytes, now: int) -> Parcel:
         queue = self.options.queue
@@ -103,6 +107,7 @@ class Plan:
             due,
             meta,
             self._overrides,
+            expires=self._expires_at,
             control=None if control == NO_CONTROL else control,
         )
         return Parcel(options.queue, job_id, encode(job), route)

@@ -60,3 +60,16 @@ def test_a_job_not_started_in_time_is_kept_as_dead(project):
     dead = app.json("jobs", "dead")
     assert sorted(job["id"] for job in dead) == sorted(expired)
     assert all("expired" in job["error"].lower() for job in dead)
+
+
+def test_expires_may_be_a_moment(project):
+    app = project("from datetime import UTC, datetime, timedelta")
+    stale = app.run("""
+        now = datetime.now(UTC)
+        work.using(expires=now + timedelta(hours=1)).delay("fresh")
+        work.using(expires=now - timedelta(seconds=1)).delay("stale")
+    """)
+    app.burst()
+    assert app.ledger.keys("start") == ["fresh"]
+    [dead] = app.json("jobs", "dead")
+    assert dead["id"] == stale and dead["error"].startswith("Expired")

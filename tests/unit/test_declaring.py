@@ -111,6 +111,8 @@ def test_using_makes_a_copy_and_never_takes_an_argument(task_queue):
     [
         ({"eta": datetime(2100, 1, 1)}, "expected a datetime with a time zone"),
         ({"eta": datetime(2100, 1, 1, tzinfo=UTC), "countdown": 1}, "not both"),
+        ({"expires": datetime(2100, 1, 1)}, "expected a datetime with a time zone"),
+        (dict.fromkeys(["eta", "expires"], datetime(2100, 1, 1, tzinfo=UTC)), "before its eta"),
         ({"countdown": 60, "expires": 30}, "would expire before its countdown"),
         ({"countdown": float("inf")}, "at most 100 years"),
         ({"meta": [1]}, "meta: expected a dict"),
