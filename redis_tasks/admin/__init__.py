@@ -10,6 +10,7 @@ from redis_tasks.admin.listing import LOOK_AHEAD, STATES, JobInfo, Page, job, jo
 from redis_tasks.admin.overview import queue_named, queues, status
 from redis_tasks.admin.repairs import FailureGroup, count_dead, delete, failures, retry
 from redis_tasks.admin.steering import ScheduleInfo, cancel, pause, resume, run_schedule, schedules
+from redis_tasks.task import send
 
 __all__ = [
     "LOOK_AHEAD",
@@ -38,6 +39,7 @@ __all__ = [
     "retry",
     "run_schedule",
     "schedules",
+    "send",
     "status",
     "task_stats",
 ]

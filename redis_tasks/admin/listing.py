@@ -28,6 +28,7 @@ from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.job import Job, Progress, Status, get_job
 
 STATES = ("ready", "scheduled", "running", "dead")
+_STATE_OF_STATUS = {"queued": "ready", "failed": "dead"}
 LOOK_AHEAD = 2000  # the most jobs that one page, or one search of a list, looks at
 
 
@@ -137,7 +138,7 @@ def describe(stored: Stored, state: str) -> JobInfo:
 
 def _read(state: str, filters: Filters) -> tuple[str, Selection]:
     clean, wanted = state.strip().lower(), Selection.of(filters)
-    if clean not in STATES:
+    if (clean := _STATE_OF_STATUS.get(clean, clean)) not in STATES:
         raise ConfigurationError(f"the state must be one of {', '.join(STATES)}, not {state!r}")
     if wanted.until is not None and clean != "dead":
         raise ConfigurationError("before: only dead jobs can be selected by time")

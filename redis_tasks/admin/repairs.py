@@ -1,6 +1,6 @@
 """Dead jobs: what they have in common, and sending them again or deleting them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, takewhile
@@ -18,10 +18,12 @@ from redis_tasks.broker.producer import batches
 from redis_tasks.envelope import NO_CONTROL, Error, Past, amend, now_ms
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import current
+from redis_tasks.job import Job
 
 _MOST_GROUPS = 500  # per queue
 
 OnProgress = Callable[[int], object]
+Named = str | Job[Any] | JobInfo
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,7 @@ def count_dead(**filters: Unpack[Filters]) -> int:
 
 
 def retry(
-    *jobs: str | JobInfo,
+    *jobs: Named | Iterable[Named],
     all: bool = False,
     progress: OnProgress | None = None,
     **filters: Unpack[Filters],
@@ -74,7 +76,7 @@ def retry(
 
 
 def delete(
-    *jobs: str | JobInfo,
+    *jobs: Named | Iterable[Named],
     all: bool = False,
     progress: OnProgress | None = None,
     **filters: Unpack[Filters],
@@ -93,13 +95,20 @@ def _group(queue: str, kind: Kind) -> FailureGroup:
     )
 
 
-def _chosen(jobs: tuple[str | JobInfo, ...], all: bool, wanted: Selection) -> Iterator[Parcel]:
-    if bool(jobs) == all:
+def _chosen(given: tuple[Any, ...], all: bool, wanted: Selection) -> Iterator[Parcel]:
+    if bool(given) == all:
         raise ConfigurationError("name the jobs, or ask for all, but not both")
+    jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
     yield from (Parcel(job.queue, job.id, job.body) for job in jobs if isinstance(job, JobInfo))
-    ids = [str(job) for job in jobs if not isinstance(job, JobInfo)]
+    ids = [
+        job.id if isinstance(job, Job) else str(job) for job in jobs if not isinstance(job, JobInfo)
+    ]
     found = _oldest_first(wanted) if all else (s for id in ids for s in _with_id(id, wanted))
     yield from (Parcel(s.queue, s.id, s.body) for s in found if wanted.takes(s))
+
+
+def _holds_several(given: Any) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str)
 
 
 def _oldest_first(wanted: Selection) -> Iterator[Stored]:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from redis_tasks import ConfigurationError, admin, send, task
+from redis_tasks import ConfigurationError, admin, get_job, send, task
 from tests.ops.helpers import bury, hold, ids_of
 
 pytestmark = pytest.mark.usefixtures("redis")
@@ -92,3 +92,13 @@ def test_a_schedule_is_listed_and_can_be_run_now():
     assert admin.schedules() == [schedule]
     with pytest.raises(ConfigurationError, match=r"Did you mean shop\.nightly"):
         admin.run_schedule("shop.nigthly")
+
+
+def test_jobs_may_be_named_by_handle_in_a_list_or_by_a_listing():
+    ids = bury(5)
+    assert admin.delete([]) == 0
+    assert admin.delete(ids[:2]) == 2
+    assert admin.retry(get_job(ids[2])) == 1
+    assert admin.retry(admin.jobs("failed")) == 2
+    sent = admin.send("shop.work", {"n": 5})
+    assert sorted(ids_of(admin.jobs("queued"))) == sorted([*ids[2:], sent.id])
