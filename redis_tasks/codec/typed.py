@@ -41,7 +41,8 @@ UNIONS = (typing.Union, types.UnionType)
 _COLLECTIONS: dict[str | None, type] = {None: list, "$tuple": tuple, "$set": set}
 _COLLECTIONS["$frozenset"] = frozenset
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
-
+_WRITTEN_AS = {"date": "2030-01-31", "datetime": "2030-01-31T09:30:00Z", "time": "09:30:00"}
+_WRITTEN_AS |= {"timedelta": "PT90S", "Decimal": "1234.50"}
 
 ANY = Codec("anything", pack, unpack)
 
@@ -128,7 +129,8 @@ def _scalar(kind: type) -> Codec:
         try:
             return value if type(value) is kind else msgspec.convert(wire, kind)
         except (msgspec.ValidationError, OverflowError):
-            raise mismatch(label, value) from None
+            advice = _WRITTEN_AS.get(label, "") if type(wire) is str else ""
+            raise mismatch(label, value, advice and f"Write it as in {advice!r}") from None
 
     return Codec(label, dump, load)
 

@@ -20,7 +20,7 @@ def echo(*args, **kwargs):
     return args, kwargs
 
 
-@task(queue_name="mail", priority=3)
+@task(priority=3)
 def record(value):
     order.append(value)
 

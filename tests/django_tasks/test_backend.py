@@ -140,10 +140,10 @@ def test_a_broken_receiver_does_not_fail_the_job(tasks, task_queue, caplog):
 
 def test_priority_queue_and_run_after_are_obeyed_and_remembered(tasks, task_queue):
     tasks.order.clear()
-    later = tasks.record.using(run_after=timezone.now() + timedelta(hours=1), queue_name="default")
+    later = tasks.record.using(run_after=timezone.now() + timedelta(hours=1))
     result = later.enqueue("later")
     for priority in (-100, 0, 100):
-        tasks.record.using(priority=priority).enqueue(priority)
+        tasks.record.using(priority=priority, queue_name="mail").enqueue(priority)
     assert [job.queue for job in task_queue.jobs] == ["default", "mail", "mail", "mail"]
     task_queue.drain()
     assert (tasks.order, refreshed(result).status) == ([100, 0, -100], "READY")
@@ -195,7 +195,7 @@ def test_invalid_tasks_are_refused(tasks, task_queue, settings):
 
 
 def test_a_waiting_job_outlives_its_queues_place_in_the_settings(tasks, task_queue, settings):
-    result = tasks.record.enqueue(1)
+    result = tasks.record.using(queue_name="mail").enqueue(1)
     settings.TASKS = {"default": BACKEND | {"QUEUES": ["default"]}}
     task_queue.drain()
     assert refreshed(result).status == "SUCCESSFUL"

@@ -1,4 +1,7 @@
-"""The app under test. `seen` records what its tasks did."""
+"""The app under test. `seen` records what its tasks did.
+
+No task names a queue, which other tests in this process would then see listed.
+"""
 
 import asyncio
 from uuid import UUID
@@ -16,7 +19,7 @@ def note(value=None):
     return value
 
 
-@task(queue="mail")
+@task
 def welcome(user: UUID, *, locale: str = "en"):
     seen.append((user, locale))
 

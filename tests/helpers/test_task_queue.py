@@ -14,7 +14,7 @@ from tests.helpers import tasks
 
 
 def test_jobs_wait_until_they_are_drained(task_queue, seen):
-    job = tasks.welcome.using(meta={"tenant": 1}).delay(user := uuid4(), locale="de")
+    job = tasks.welcome.using(queue="mail", meta={"tenant": 1}).delay(user := uuid4(), locale="de")
     [waiting] = task_queue.jobs
     assert (waiting.task, waiting.args) == (tasks.welcome.name, {"user": user, "locale": "de"})
     assert (waiting.id, waiting.queue, waiting.eta) == (job.id, "mail", None)

@@ -193,3 +193,8 @@ def test_an_oversized_value_is_refused_before_it_is_copied(value):
 def test_a_worker_refuses_json_that_does_not_fit(written, annotation):
     with pytest.raises(InvalidArguments, match=r"^shop\.tasks\.job\("):
         receive(taking(annotation), b'{"value": %b}' % written.encode())
+
+
+def test_a_date_typed_in_a_local_form_is_not_guessed_at():
+    with pytest.raises(InvalidArguments, match=r"got str\. Write it as in '2030-01-31'"):
+        receive(taking(date), b'{"value": "01/02/2030"}')
