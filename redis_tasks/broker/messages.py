@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from redis_tasks.envelope import Control, Gate
 
@@ -34,6 +35,7 @@ class Route(Struct, omit_defaults=True):
     unique: str | None = None  # merge it into the job that waits under this key...
     replace: bool = False  # ...which then takes this one's arguments and delay
     held: bool = False  # it waited for a commit, so its sender has handed out the id
+    forwarded: bool = False  # it comes from `outgoing`, so a full Redis takes it too
     after: int = 0  # keep it until this many inputs have come
     # Not a job but a message for the job `id`:
     input: int = 0  # the body is its input at this position, from 1
@@ -64,7 +66,8 @@ class Message(Struct):
     lasting: bool = False  # other jobs may send the same one much later
 
     def parcel(self) -> Parcel:
-        return Parcel(self.queue, self.route.id, self.body.encode(), self.route)
+        route = replace(self.route, forwarded=True)
+        return Parcel(self.queue, route.id, self.body.encode(), route)
 
 
 class Grave(Struct, omit_defaults=True):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from msgspec.json import decode, encode
+from redis.exceptions import OutOfMemoryError
 
 from redis_tasks.broker.keys import Keys, queue_keys, registry_key
 from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel
@@ -65,7 +66,7 @@ class Producer:
     def _push(self, slot: Slot, batch: Sequence[Parcel]) -> None:
         keys, until = self._registered.get(batch[0].queue) or (None, 0)
         if keys is None or until < time.monotonic():
-            keys = self._register(slot, batch[0].queue)
+            keys = self._register(slot, batch[0])
         bodies = [parcel.body for parcel in batch if parcel.route is None]
         stamp = slot.producer, slot.sequence, self._memory
         if len(bodies) == len(batch) and len(bodies[0]) < _LARGE:
@@ -81,13 +82,18 @@ class Producer:
         if self._replicas:
             self._replicas.confirm(slot, keys.base)
 
-    def _register(self, slot: Slot, queue: str) -> Keys:
+    def _register(self, slot: Slot, parcel: Parcel) -> Keys:
+        queue = parcel.queue
         registry, keys = registry_key(self._prefix), queue_keys(self._prefix, queue)
         fresh = keys, time.monotonic() + _REGISTER_EVERY
         if queue in self._registered:  # a repeat that fails mustn't fail the send's next try too
             self._registered[queue] = fresh
-        slot.call(registry, (b"SADD", registry, queue))
-        self._registered[queue] = fresh
+        try:
+            slot.call(registry, (b"SADD", registry, queue))
+            self._registered[queue] = fresh
+        except OutOfMemoryError:
+            if not (parcel.route and parcel.route.forwarded):
+                raise
         return keys
 
 

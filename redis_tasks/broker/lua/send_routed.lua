@@ -10,6 +10,9 @@ unless_repeated(function()
   local merged = {}
   for i = 4, #ARGV, 2 do
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
+    if route.forwarded then
+      run_even_when_full()
+    end
     merged[string.format('%d', i / 2 - 1)] = accept(route, ARGV[i + 1])
   end
   if next(merged) then
