@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _TICK = 0.25
 _SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
+_LONG_SUSPECT = 3.0  # the next one doesn't wait for it, but gets a process too
 _START_UP_LIMIT = 300.0
 _FAREWELL = 0.3  # how long Redis gets to hear of a departure when no job depends on it
 
@@ -193,7 +194,9 @@ class Supervisor:
         active = [child for child in self._children if not child.retiring]
         wanted = [False] * (self._flags.processes - sum(not child.solo for child in active))
         if any(keeper.suspects for keeper in self._keepers.values()):
-            wanted += [True] * (not any(child.solo for child in active))
+            solos = [child for child in active if child.solo]
+            if len(solos) < self._flags.threads and all(_is_tied_up(c, now) for c in solos):
+                wanted.append(True)
         for solo in wanted:
             try:
                 child = Process(self._command, self._flags, self._queues, solo)
@@ -307,3 +310,7 @@ class Supervisor:
                     self._exit_code = 1
                 return
             self._signals.sleep(left)
+
+
+def _is_tied_up(child: Process, now: float) -> bool:
+    return any(now - row.started > _LONG_SUSPECT for row in child.board.running())
