@@ -236,6 +236,8 @@ def _default(parameter: Parameter) -> Any:
 def show(encoded: msgspec.Raw | bytes) -> dict[str, Any]:
     """Arguments or `meta` as values, for where the task's signature isn't at hand."""
     try:
-        return {name: unpack(wire) for name, wire in _decode(encoded).items()}
+        given = _decode(encoded)
+        tagged = b'"$' in bytes(encoded)
+        return {name: unpack(wire) for name, wire in given.items()} if tagged else given
     except (Refused, ValueError, RecursionError):
         return {"unreadable": bytes(encoded)[:1000].decode(errors="replace")}
