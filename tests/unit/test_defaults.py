@@ -1,0 +1,39 @@
+"""Defaults whose effect would take too long to watch."""
+
+import socket
+from contextlib import closing
+
+import pytest
+
+from redis_tasks import verdicts
+from redis_tasks.broker.topology import Topology
+from redis_tasks.envelope import Envelope, Past
+from redis_tasks.run import Run
+from redis_tasks.url import parse_location
+from redis_tasks.worker.flags import Flags
+
+
+def test_a_workers_flags():
+    flags = Flags()
+    assert (flags.processes, flags.threads, flags.coroutines, flags.grace) == (1, 8, 100, 25)
+    assert flags.http is flags.max_jobs is flags.max_memory is None
+
+
+@pytest.mark.parametrize(
+    ("attempt", "least", "most"), [(1, 2, 2.5), (4, 16, 20), (12, 3600, 3600), (5000, 3600, 3600)]
+)
+def test_backoff_doubles_with_jitter_up_to_an_hour(attempt, least, most):
+    run = Run(b"", job=Envelope("shop.work", past=Past(attempt)))
+    waits = {verdicts._backoff(run) for _ in range(50)}
+    assert least <= min(waits) <= max(waits) <= most
+    assert len(waits) > 1 or least == most
+
+
+def test_connections_have_tcp_keepalive_whatever_the_url_says(redis_server):
+    location = parse_location(f"{redis_server.url}?socket_keepalive=false")
+    connection = Topology(location).connection(location.addresses[0], 5)
+    connection.connect()
+    with closing(connection._sock) as sock:
+        assert sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        idle = getattr(socket, "TCP_KEEPIDLE", None) or socket.TCP_KEEPALIVE  # macOS's name
+        assert sock.getsockopt(socket.IPPROTO_TCP, idle) == 10
