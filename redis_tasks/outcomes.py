@@ -1,16 +1,19 @@
 """How a job's result or failure is written for whoever reads it later."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from redis_tasks.arguments import show
+from redis_tasks.arguments import Signature, show
 from redis_tasks.codec import Budget, Codec, Refused, codec_for
 from redis_tasks.envelope import Alarm, Envelope, Error, encode, new_id
 from redis_tasks.errors import InvalidArguments, JobFailed
 from redis_tasks.registry import registry
+
+Step = Callable[..., Any]
 
 _ANY = codec_for(Any)
 
@@ -30,6 +33,7 @@ class _Outcome(Struct, omit_defaults=True):
     task: str = ""  # whose return annotation the value follows
     value: Any = None
     error: tuple[str, str] | None = None
+    typed: bool = False  # a step's value, which follows its function's return annotation
 
 
 class _Report(Struct):
@@ -43,10 +47,13 @@ class _Report(Struct):
 _decode_outcome = msgspec.json.Decoder(_Outcome).decode
 
 
-def write_result(value: Any, limit: int, subject: str, task: str = "") -> bytes:
+def write_result(
+    value: Any, limit: int, subject: str, task: str = "", step: Step | None = None
+) -> bytes:
     """Raises InvalidArguments if the value wouldn't be read back as it is."""
     try:
-        written = encode(_Outcome(task, _codec(task).dump(value, Budget(limit))))
+        dumped = _codec(task, step).dump(value, Budget(limit))
+        written = encode(_Outcome(task, dumped, typed=step is not None))
         Budget(limit).spend(len(written))
     except (Refused, UnicodeError, RecursionError) as error:
         where = getattr(error, "path", "")[:120]
@@ -58,14 +65,16 @@ def write_error(kind: str, message: str) -> bytes:
     return encode(_Outcome(error=(kind, message)))
 
 
-def read_result(written: bytes) -> Any:
+def read_result(written: bytes, step: Step | None = None) -> Any:
     outcome = _decode_outcome(written)
     if outcome.error:
         raise JobFailed(*outcome.error)
     try:
-        return _codec(outcome.task).load(outcome.value)
+        return _codec(outcome.task, step if outcome.typed else None).load(outcome.value)
     except (Refused, ValueError, TypeError, LookupError) as error:
-        reason = f"the result of {outcome.task} doesn't fit its annotation here: {error}"
+        reason = (
+            f"the result of {outcome.task or 'a step'} doesn't fit its annotation here: {error}"
+        )
         raise JobFailed("InvalidResult", reason) from None
 
 
@@ -101,7 +110,12 @@ def read_args(task: str, args: Raw) -> dict[str, Any]:
     return show(args)
 
 
-def _codec(task: str) -> Codec:
+def _codec(task: str, step: Step | None) -> Codec:
+    if step is not None:
+        try:
+            return Signature("", step, True).result
+        except ValueError:  # a built-in, which has no signature
+            return _ANY
     if not (known := registry.get(task)):
         return _ANY
     known.plan()

@@ -89,18 +89,20 @@ class RunningJob:
         if inspect.iscoroutinefunction(function) or getattr(function, "is_async", False):
             return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
         saved = self._saved_step(name)
-        result: T = outcomes.read_result(saved) if saved else function(*args, **kwargs)
+        result: T = outcomes.read_result(saved, function) if saved else function(*args, **kwargs)
         if not saved:
-            self._save_step(name, result)
+            self._save_step(name, function, result)
         return result
 
     async def astep(
         self, name: str, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         saved = await self._offload(partial(self._saved_step, name))
-        result: T = outcomes.read_result(saved) if saved else await function(*args, **kwargs)
+        result: T = (
+            outcomes.read_result(saved, function) if saved else await function(*args, **kwargs)
+        )
         if not saved:
-            await self._offload(partial(self._save_step, name, result))
+            await self._offload(partial(self._save_step, name, function, result))
         return result
 
     def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
@@ -124,12 +126,14 @@ class RunningJob:
             raise InvalidArguments(f"step(): the first argument is its name: {error}.") from None
         return Savepoints(self._run).load(f"step:{name}") if self._live else None
 
-    def _save_step(self, name: str, result: Any) -> None:
+    def _save_step(self, name: str, function: outcomes.Step, result: Any) -> None:
         if self._live:
             savepoints = Savepoints(self._run)
-            written = savepoints.write(None, "")
+            written, subject = savepoints.write(None, ""), f"the result of step {name!r}"
             try:
-                written = savepoints.write(result, f"the result of step {name!r}")
+                written = savepoints.write(result, subject)
+            except InvalidArguments:  # only now, since a library's annotation may be wrong
+                written = savepoints.write(result, subject, function)
             finally:  # it has run, and mustn't run again even if its result is refused
                 savepoints.save(f"step:{name}", written)
 

@@ -21,9 +21,9 @@ class Savepoints:
         self._hash = f"{kind}:{run.job.id}"
         run.state = self._known = {} if run.state is None else run.state
 
-    def write(self, value: Any, subject: str) -> bytes:
+    def write(self, value: Any, subject: str, step: outcomes.Step | None = None) -> bytes:
         limit = self._integration.settings.max_payload
-        return outcomes.write_result(value, limit, f"{self._run.job.task}: {subject}")
+        return outcomes.write_result(value, limit, f"{self._run.job.task}: {subject}", step=step)
 
     def load(self, field: str) -> bytes | None:
         found: bytes | None = self._persist(self._records.load, self._hash, field)

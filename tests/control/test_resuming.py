@@ -213,3 +213,31 @@ def test_a_checkpoint_in_a_transaction_is_saved_only_if_that_commits(shop):
     app.run("walk.delay()")
     app.ledger.wait_for("cursor", count=2)
     assert app.ledger.keys("cursor") == ["None", "committed"]
+
+
+def test_a_steps_result_may_have_its_functions_return_type(shop):
+    source = """
+    from dataclasses import dataclass
+
+    @dataclass
+    class Receipt:
+        cents: int
+
+    def charge(cents) -> Receipt:
+        ledger.record("charged")
+        return Receipt(cents)
+
+    def mislabelled() -> str:
+        return 1
+
+    @task(retries=1, backoff=0)
+    def pay():
+        job = current_job()
+        ledger.record("got", repr([job.step("pay", charge, 5), job.step("odd", mislabelled)]))
+        raise ValueError
+    """
+    app = shop(source)
+    app.worker()
+    app.run("pay.delay()")
+    assert [got.key for got in app.ledger.wait_for("got", count=2)] == ["[Receipt(cents=5), 1]"] * 2
+    assert app.ledger.count("charged") == 1
