@@ -9,7 +9,7 @@ from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import msgspec
 import pydantic
@@ -61,10 +61,10 @@ def test_the_error_is_a_type_error_that_names_task_parameter_expected_and_got():
         (2**53 + 1, float, "an int that no float equals"),
         (Decimal(1), float, "expected float, got Decimal"),
         (1.5, Decimal, "expected Decimal, got float"),
-        (uuid4(), str, "expected str, got UUID"),
+        (UUID(int=7), str, "expected str, got UUID"),
         (b"a", str, "expected str, got bytes"),
         (lazy(lambda: 5, int)(), str, "expected str"),
-        (str(uuid4()), UUID, "expected UUID, got str"),
+        (str(UUID(int=7)), UUID, "expected UUID, got str"),
         (datetime(2024, 1, 1), date, "expected date, got datetime"),
         (datetime(2024, 1, 1, tzinfo=Seasonal()), datetime | None, "Use zoneinfo.ZoneInfo"),
         ("\ud800", str, "lone surrogate"),
