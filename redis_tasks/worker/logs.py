@@ -18,6 +18,19 @@ class _Console(logging.StreamHandler):  # type: ignore[type-arg]
         super().__init__(sys.stderr)
         layout = "%(asctime)s %(levelname)s [%(process)d] %(message)s"
         self.setFormatter(logging.Formatter(layout, _TIME_FORMAT))
+        self.addFilter(lambda record: not _is_on_stderr(record))
+
+
+def _is_on_stderr(record: logging.LogRecord) -> bool:
+    """Django's and Flask's loggers have a console of their own, and pass their records on too."""
+    logger = logging.getLogger(record.name)
+    while logger.parent:
+        for handler in logger.handlers:
+            on_stderr = getattr(handler, "stream", None) == sys.stderr  # Flask's is a proxy
+            if on_stderr and record.levelno >= handler.level and handler.filter(record):
+                return True
+        logger = logger.parent
+    return False
 
 
 def set_up(level: str | None) -> None:

@@ -80,6 +80,29 @@ def test_an_app_that_logs_to_stderr_gets_no_line_twice(project):
 
 
 @pytest.mark.parametrize(
+    ("front_end", "logger", "config"),
+    [
+        ("django", "logging.getLogger('django.tasks')", "DEBUG = True"),
+        ("django", "logging.getLogger('django.tasks')", "DEBUG = False"),
+        ("flask", "flask.logging.create_logger(flask.Flask('shop'))", ""),
+    ],
+)
+def test_a_frameworks_own_logger_is_heard_once(project, front_end, logger, config):
+    source = f"""
+        import logging, flask.logging
+
+        logger = {logger}
+
+        @task
+        def chatty():
+            logger.warning("stock is low")
+    """
+    app = project(source, front_end, config=config)
+    app.run("chatty.delay()")
+    assert len(lines_with(app.burst().stderr, "stock is low")) == 1
+
+
+@pytest.mark.parametrize(
     "form", ["redis://:{password}@{at}/0", "redis://{at}/0?password={password}"]
 )
 def test_no_output_holds_the_password(project, start_redis, form):
