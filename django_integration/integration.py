@@ -27,6 +27,9 @@ class Django(Integration):
     def config(self) -> Any:
         return getattr(settings, "REDIS_TASKS", {})
 
+    def url_setting(self) -> Any:
+        return getattr(settings, "REDIS_TASKS_URL", None)
+
     def timezone(self) -> str:
         return settings.TIME_ZONE or super().timezone()
 
@@ -117,7 +120,7 @@ def _advise(value: Any) -> str | None:
 
 
 def _on_setting_changed(setting: str, **kwargs: Any) -> None:
-    if setting == "REDIS_TASKS":
+    if setting in ("REDIS_TASKS", "REDIS_TASKS_URL"):
         integration.forget_settings()
 
 

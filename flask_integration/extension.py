@@ -41,6 +41,9 @@ class FlaskIntegration(Integration):
     def config(self) -> Any:
         return self.app.config.get("REDIS_TASKS", {})
 
+    def url_setting(self) -> Any:
+        return self.app.config.get("REDIS_TASKS_URL")
+
     def here(self) -> Integration:
         found: Integration = (
             current_app.extensions.get("redis_tasks", self) if has_app_context() else self

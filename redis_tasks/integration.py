@@ -42,7 +42,7 @@ class Integration:
 
     @cached_property
     def settings(self) -> Settings:
-        return read_settings(self.config())
+        return read_settings(self.config(), self.url_setting())
 
     @cached_property
     def broker(self) -> Broker:
@@ -81,6 +81,10 @@ class Integration:
         """The `REDIS_TASKS` dict."""
         return self._config
 
+    def url_setting(self) -> Any:
+        """`REDIS_TASKS_URL`, where the app has it among its settings."""
+        return None
+
     def here(self) -> "Integration":
         """The integration for the calling code, where one process can hold several apps."""
         return self
@@ -91,7 +95,7 @@ class Integration:
 
     def import_tasks(self) -> None:
         for module in self.settings.imports:
-            importlib.import_module(module)
+            import_named(module, f"IMPORTS: there is no module {module!r}")
 
     def worker_command(self) -> list[str]:
         """Loads the app in a fresh process and reaches the `worker` verb.
@@ -152,6 +156,16 @@ class Integration:
     def duties(self) -> Sequence[Callable[[], float]]:
         """Chores for the supervisor. Each has a thread, and returns the seconds until it is due."""
         return ()
+
+
+def import_named(module: str, if_missing: str) -> None:
+    """Import a module whose name someone has typed."""
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module exists, and its own import failed
+        raise ConfigurationError(if_missing) from None
 
 
 def _load_middleware(path: str) -> object:

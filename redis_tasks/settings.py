@@ -62,13 +62,14 @@ _READERS: dict[str, values.Reader[Any]] = {
 }
 
 
-def read_settings(given: Any) -> Settings:
+def read_settings(given: Any, url_setting: Any = None) -> Settings:
     source = "REDIS_TASKS"
     try:
         clean = values.read_all(given, _READERS)
         if not clean.get("url"):
             source = "REDIS_TASKS_URL"
-            clean["url"] = parse_location(os.environ.get(source, "").strip() or DEFAULT_URL)
+            url = url_setting or os.environ.get(source, "").strip() or DEFAULT_URL
+            clean["url"] = parse_location(url)
     except ValueError as error:
         raise ConfigurationError(f"{source}: {error}") from None
     clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else 1)

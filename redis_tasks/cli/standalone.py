@@ -1,6 +1,5 @@
 """The `redis-tasks` command, for an app with no framework."""
 
-import importlib
 import os
 import sys
 from argparse import ArgumentParser
@@ -8,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from redis_tasks.cli.verbs import add_verbs, execute
-from redis_tasks.errors import ConfigurationError
-from redis_tasks.integration import Integration, current
+from redis_tasks.integration import Integration, current, import_named
 
 
 def main() -> None:
@@ -32,13 +30,9 @@ def _load(options: Mapping[str, Any]) -> Integration:
     sys.path.insert(0, os.getcwd())
     for given in options["modules"]:
         module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
-        try:
-            importlib.import_module(module)
-        except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
-                raise  # the module exists, and its own import failed
-            raise ConfigurationError(f"there is no module {module!r} in {os.getcwd()}") from None
+        import_named(module, f"there is no module {module!r} in {os.getcwd()}")
     flags = {name: options[name] for name in ("url", "prefix") if options[name]}
     if not flags:
         return current()
-    return Integration({key.lower(): value for key, value in current().config().items()} | flags)
+    config = {key.lower(): value for key, value in current().config().items()}
+    return Integration({"url": current().url_setting()} | config | flags)

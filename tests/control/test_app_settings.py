@@ -101,7 +101,8 @@ def test_a_hook_that_raises_fails_only_that_send_or_that_job(shop):
 def test_a_wrong_import_path_stops_the_worker_at_start_up(shop, settings, name):
     worker = shop(**settings).worker(wait=False)
     assert worker.wait() != 0
-    assert name in worker.stderr and "worker ready" not in worker.stderr
+    [line] = worker.stderr.splitlines()
+    assert name in line and all(setting in line for setting in settings)
 
 
 def test_imports_names_more_modules_with_tasks(shop, front_end):

@@ -3,7 +3,10 @@
 from datetime import timedelta
 
 import pytest
+from flask import Flask
 
+from django_integration.integration import integration as django
+from flask_integration.extension import FlaskIntegration
 from redis_tasks import ConfigurationError, configure
 from redis_tasks.settings import read_settings
 
@@ -22,6 +25,20 @@ def test_the_environment_gives_the_url_that_the_settings_do_not(monkeypatch, giv
     monkeypatch.setenv("REDIS_TASKS_URL", " redis://cache:7000\n")
     assert str(read_settings(given).url) == "cache:7000"
     assert str(read_settings({"URL": "redis://own"}).url) == "own:6379"
+
+
+def test_the_variables_name_works_as_a_django_setting(settings):
+    settings.REDIS_TASKS = {}
+    settings.REDIS_TASKS_URL = "redis://cache:7000"
+    assert str(django.settings.url) == "cache:7000"
+    settings.REDIS_TASKS = {"URL": "redis://own"}
+    assert str(django.settings.url) == "own:6379"
+
+
+def test_the_variables_name_works_in_flasks_config():
+    app = Flask(__name__)
+    app.config["REDIS_TASKS_URL"] = "redis://cache:7000"
+    assert str(FlaskIntegration(app).settings.url) == "cache:7000"
 
 
 def test_a_wrong_url_in_the_environment_is_blamed_on_the_environment(monkeypatch):
