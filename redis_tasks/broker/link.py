@@ -1,6 +1,7 @@
 """One thread's connections. A link never resends: only its caller knows if that is safe."""
 
 import random
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from redis.exceptions import (
     ClusterDownError,
     ConnectionError,
     NoScriptError,
+    OutOfMemoryError,
     ReadOnlyError,
     RedisError,
     ResponseError,
@@ -27,6 +29,8 @@ Command = tuple[Any, ...]
 # redis-py 5 leaves these codes in the message, where later versions have classes.
 _REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
 _FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
+# Redis 6.2 wraps the error that a command met inside a script in one of its own.
+_WRAPPED = re.compile(r"@user_script: ?\d+: -(OOM|READONLY) (.*)")
 
 
 class NotSent(ConnectionError):
@@ -43,6 +47,12 @@ def is_passing(error: BaseException) -> bool:
 
 def is_redirect(error: BaseException | None) -> bool:
     return isinstance(error, AskError | TryAgainError) or str(error).startswith(_REDIRECT_CODES)
+
+
+def _unwrapped(error: RedisError) -> RedisError:
+    if not (found := _WRAPPED.search(str(error))):
+        return error
+    return (OutOfMemoryError if found[1] == "OOM" else ReadOnlyError)(found[2])
 
 
 def backoff(failures: int, longest: float) -> float:
@@ -69,7 +79,7 @@ class Link:
         queued = (b"MULTI",), first, (b"EVAL", script.source, b"2", *keys, *args)
         for reply in self.call(keys.base, (b"EXEC",), before=queued):
             if isinstance(reply, RedisError):
-                raise reply
+                raise _unwrapped(reply)
 
     def call(
         self, key: bytes, command: Command, follow_up: bool = False, before: Sequence[Command] = ()
@@ -89,7 +99,10 @@ class Link:
                     connection.read_response()
             else:
                 connection.send_packed_command((hiredis.pack_command(command),), False)
-            return connection.read_response()
+            try:
+                return connection.read_response()
+            except ResponseError as error:
+                raise _unwrapped(error) from None
         except BaseException as error:
             if is_passing(error) or not isinstance(error, ResponseError):
                 self._lost.add(key)

@@ -32,7 +32,8 @@ def test_eviction_and_a_full_memory(redis, redis_server, connect, verb):
     assert [f["check"] for f in json.loads(outcome.out) if f["level"] == "error"] == ["eviction"]
     connect(redis_server.url, allow_eviction=True)
     assert levels()["eviction"] == "warning"
-    redis.config_set("maxmemory-policy", "noeviction", "maxmemory", 1)
+    redis.config_set("maxmemory-policy", "noeviction")
+    redis.config_set("maxmemory", 1)
     assert levels() == {"memory": "error", "persistence": "warning"}
 
 

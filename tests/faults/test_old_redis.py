@@ -1,0 +1,25 @@
+"""What Redis 6.2 says differently, played by whichever server the tests have."""
+
+from contextlib import closing
+
+import pytest
+from redis.exceptions import OutOfMemoryError, ReadOnlyError
+
+from redis_tasks.broker.link import Link
+from redis_tasks.broker.topology import Topology
+from redis_tasks.url import parse_location
+
+WRAPPER = "ERR Error running script (call to f_3edf): @user_script:23: @user_script: 23: -"
+
+
+@pytest.mark.parametrize(
+    ("said", "kind"),
+    [
+        ("OOM command not allowed when used memory > 'maxmemory'.", OutOfMemoryError),
+        ("READONLY You can't write against a read only replica.", ReadOnlyError),
+    ],
+)
+def test_a_full_or_demoted_server_is_recognized_inside_a_scripts_error(redis_server, said, kind):
+    link = Link(Topology(parse_location(redis_server.url)), 30)
+    with closing(link), pytest.raises(kind):
+        link.call(b"key", (b"EVAL", b"return redis.error_reply(ARGV[1])", b"0", WRAPPER + said))
