@@ -23,6 +23,7 @@ from redis_tasks.codec.plain import LONGEST_BARE
 from redis_tasks.codec.same import same
 from redis_tasks.codec.typed import UNIONS
 from redis_tasks.errors import InvalidArguments
+from redis_tasks.options import SEND_READERS
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -124,7 +125,9 @@ class Signature:
             bind = self._signature.bind_partial if self._partial else self._signature.bind
             return bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise InvalidArguments(f"{self._name}(): {error}.") from None
+            options = kwargs.keys() & SEND_READERS.keys() - self._parameters.keys()
+            hint = f" Options go first: using({min(options)}=...).delay(...)." if options else ""
+            raise InvalidArguments(f"{self._name}(): {error}.{hint}") from None
 
     def _load_spare(self, given: dict[str, Any]) -> dict[str, Any]:
         """A sender that can't see the signature puts `**kwargs` beside the other arguments."""

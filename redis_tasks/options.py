@@ -202,6 +202,21 @@ _ENTRY_READERS = {
     for name in (*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone")
 } | {"task": values.text, "args": values.mapping}
 
+# For other libraries' names, where the nearest spelling would mislead, and for misplaced options.
+_ADVICE = {
+    "bind": "Call current_job() in the task instead.",
+    "delay": "Give countdown to using().",
+    "run_after": "Give eta to using().",
+    "retry": "Did you mean retries?",
+    "retry_backoff": "Did you mean backoff?",
+    "default_retry_delay": "Did you mean backoff?",
+    "time_limit": "Did you mean timeout?",
+    "soft_time_limit": "Did you mean timeout?",
+    "ignore_result": "A result is kept only with a result_ttl.",
+    **dict.fromkeys(TASK_READERS.keys() - SEND_READERS.keys(), "It is an option of @task."),
+    **dict.fromkeys(SEND_READERS.keys() - TASK_READERS.keys(), "It is an option of using()."),
+}
+
 
 def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
     """The `SCHEDULE` setting."""
@@ -222,7 +237,7 @@ def read_options(
     task: str, given: Mapping[str, Any], readers: Mapping[str, values.Reader[Any]]
 ) -> dict[str, Any]:
     try:
-        return values.read_all(given, readers)
+        return values.read_all(given, readers, _ADVICE)
     except ValueError as error:
         raise ConfigurationError(f"{task}: {error}") from None
 

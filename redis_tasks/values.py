@@ -103,15 +103,18 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def read_all(given: Any, readers: Mapping[str, Reader[Any]]) -> dict[str, Any]:
-    """Read a dict whose keys, in any letter case, name `readers`."""
+def read_all(
+    given: Any, readers: Mapping[str, Reader[Any]], advice: Mapping[str, str] = {}
+) -> dict[str, Any]:
+    """Read a dict whose keys, in any letter case, name `readers`. `advice` is for wrong keys."""
     clean: dict[str, Any] = {}
     for key, value in mapping(given).items():
         name = key.strip().lower()
         if name not in readers:
             known = map(str.upper, readers) if key.isupper() else readers
             word = key if key.isupper() else name
-            raise ValueError(f"unknown key {key!r}.{suggestion(word, known)}")
+            hint = f" {advice[name]}" if name in advice else suggestion(word, known)
+            raise ValueError(f"unknown key {key!r}.{hint}")
         if name in clean:
             raise ValueError(f"{key} is given twice")
         try:

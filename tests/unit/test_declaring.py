@@ -63,7 +63,10 @@ def test_an_option_works_as_it_is_typed(name, typed, meant):
     [
         ({"max_retries": 3}, "Did you mean retries?"),
         ({"queue_name": "mail"}, "Did you mean queue?"),
-        ({"countdown": 5}, "unknown key 'countdown'"),
+        ({"countdown": 5}, "unknown key 'countdown'. It is an option of using()"),
+        ({"time_limit": 5}, "Did you mean timeout?"),
+        ({"retry": 3}, "Did you mean retries?"),
+        ({"bind": True}, "current_job()"),
         ({"queue": "a,b"}, "queue: expected up to 64 letters"),
         ({"retries": -1}, "retries: expected at least 0"),
         ({"retries": True}, "retries: expected a whole number"),
@@ -117,11 +120,20 @@ def test_using_makes_a_copy_and_never_takes_an_argument(task_queue):
         ({"countdown": float("inf")}, "at most 100 years"),
         ({"meta": [1]}, "meta: expected a dict"),
         ({"user_id": 1}, "unknown key 'user_id'"),
+        ({"delay": 5}, "Give countdown"),
+        ({"unique": True}, "It is an option of @task"),
     ],
 )
 def test_a_wrong_option_fails_in_using(options, said):
     with pytest.raises(ConfigurationError, match=said):
         task(greet).using(**options)
+
+
+def test_an_option_among_the_arguments_is_shown_its_place():
+    with pytest.raises(InvalidArguments, match=r"using\(countdown=\.\.\.\)\.delay"):
+        task(greet).delay(1, countdown=5)
+    with pytest.raises(InvalidArguments, match=r"'user_id'\.$"):
+        task(lambda user_id, queue: None).delay(queue="mine")
 
 
 def test_nothing_is_sent_if_one_call_is_refused(task_queue):
