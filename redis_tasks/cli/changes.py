@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from decimal import Decimal
 from typing import Any
 
@@ -21,12 +21,17 @@ _BAR_AFTER = 0.5  # seconds
 def repair(operation: Callable[..., int], done: str, options: Given) -> int:
     ids = _ids(options)
     if bool(options["ids"]) == options["all"]:
-        raise ConfigurationError("give the ids of jobs or --all, but not both")
+        advice = ", but not both" if options["all"] else ". `jobs dead` lists them"
+        raise ConfigurationError(f"give the ids of jobs or --all{advice}")
     filters = read_filters(options)
     missing = [job_id for job_id in ids if not operation(job_id, **filters)]
     count = _repair_all(operation, done, filters) if options["all"] else len(ids) - len(missing)
     said = f"{done.capitalize()} {count:,} {'job' if count == 1 else 'jobs'}."
     _answer(options, {done: count, "missing": missing}, said)
+    if not count and (name := filters.get("task")):
+        dead = {group.task for group in admin.failures()}
+        if name not in dead and (hint := _task_meant(name, dead)):
+            complain("warning", f"no dead job's task is named {name!r}.{hint}")
     for job_id in missing:
         complain("error", f"no dead job matches {job_id!r}")
     return 1 if missing else 0
@@ -62,8 +67,7 @@ def send_job(options: Given) -> int:
     flags = ("queue", "countdown", "priority")
     using = {flag: options[flag] for flag in flags if options[flag] is not None}
     if registry and name not in registry and "queue" not in using:
-        alike = [known for known in registry if f".{known}".lower().endswith(f".{name.lower()}")]
-        hint = f" Did you mean {alike[0]}?" if alike else values.suggestion(name, registry)
+        hint = _task_meant(name, registry)
         raise ConfigurationError(
             f"no task is named {name!r}.{hint} If another app runs it, give its --queue."
         )
@@ -75,6 +79,11 @@ def send_job(options: Given) -> int:
         complain("warning", f"{name} isn't imported here, so its options and types don't apply")
     _answer(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
     return 0
+
+
+def _task_meant(name: str, known: Collection[str]) -> str:
+    alike = [full for full in known if f".{full}".lower().endswith(f".{name.lower()}")]
+    return f" Did you mean {min(alike)}?" if alike else values.suggestion(name, known)
 
 
 def _ids(options: Given) -> list[str]:

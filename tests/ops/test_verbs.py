@@ -75,6 +75,14 @@ def test_retry_does_what_it_can_and_fails_for_the_rest(verb):
     assert ids_of(admin.jobs("dead")) == [third]
 
 
+def test_retry_says_what_it_lacked(verb):
+    bury(1, "shop.work")
+    assert "`jobs dead` lists them" in refusal(verb("retry"))
+    assert "Did you mean shop.work?" in verb("retry", "--all", "--task", "work").err
+    assert not verb("retry", "--all", "--task", "shop.work", "--error", "another").err
+    assert admin.count_dead() == 1
+
+
 @pytest.mark.parametrize("flag", ["--queue", "--task", "--error"])
 def test_an_unset_shell_variable_does_not_delete_everything(verb, flag):
     bury(1)
