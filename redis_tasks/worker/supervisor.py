@@ -131,7 +131,7 @@ class Supervisor:
             for child in self._children:
                 child.stop(grace)
             if running := sum(len(child.board.running()) for child in self._children):
-                log.info("stopping: %s running jobs have %g s to finish", running, grace)
+                log.info("stopping: %s, with %g s to finish", _count(running, "running job"), grace)
 
     def _reap(self) -> None:
         for child in self._children:
@@ -215,10 +215,10 @@ class Supervisor:
         if self._announced or not self._children or not all(c.ready for c in self._children):
             return
         self._announced = True
-        flags = self._flags
+        flags, tasks = self._flags, _count(len(set(registry.values())), "task")
         announce(
             f"worker ready: queues {', '.join(self._queues)}; {flags.processes} x {flags.threads} "
-            f"threads; {len(set(registry.values()))} tasks; Redis at {self._broker.settings.url}"
+            f"threads; {tasks}; Redis at {self._broker.settings.url}"
         )
         chores = [*self._integration.duties()]
         if self._schedules:
@@ -314,3 +314,7 @@ class Supervisor:
 
 def _is_tied_up(child: Process, now: float) -> bool:
     return any(now - row.started > _LONG_SUSPECT for row in child.board.running())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

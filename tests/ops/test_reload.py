@@ -30,7 +30,7 @@ def test_an_edit_lets_running_jobs_finish_and_brings_the_new_code(project):
     app.run("work.delay('last', gate='end')")
     app.ledger.wait_for("start", "last")
     worker.signal_group(signal.SIGINT)  # one Ctrl-C reaches two processes, and is still one
-    worker.wait_for_output("stopping: 1 running jobs have 25 s", count=2)
+    worker.wait_for_output("stopping: 1 running job, with 25 s", count=2)
     app.ledger.open_gate("end")
     assert worker.wait() == 0
     assert app.ledger.keys("end") == ["long", "last"]
