@@ -16,6 +16,7 @@ A queue's keys share the hash tag `{prefix:queue}`, and a script touches one que
     parked, routes         hash    id -> a job that waits in one of the next three; id -> its route
     scheduled              zset    id -> when it is due
     blocked                zset    id -> how many steps of its workflow it still waits for
+    unconfirmed            zset    id -> when it was sent, until the rest of its workflow has been
     gate:line:<gate>       zset    id -> its turn at a rate or concurrency limit
     gate:held:<gate>       zset    ids that the gate has admitted -> whether they have started
     gate:starts:<gate>     zset    recent starts -> when they leave the window; expires

@@ -37,9 +37,11 @@ class Route(Struct, omit_defaults=True):
     held: bool = False  # it waited for a commit, so its sender has handed out the id
     forwarded: bool = False  # it comes from `outgoing`, so a full Redis takes it too
     after: int = 0  # keep it until this many inputs have come
+    early: bool = False  # the steps before it are yet to be sent: cancel it unless confirmed
     # Not a job but a message for the job `id`:
     input: int = 0  # the body is its input at this position, from 1
     cancel: bool = False
+    confirm: bool = False
 
     @classmethod
     def under(cls, control: Control, job_id: str, **how: Any) -> "Route":

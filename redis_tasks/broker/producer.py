@@ -8,7 +8,7 @@ from msgspec.json import decode, encode
 from redis.exceptions import OutOfMemoryError
 
 from redis_tasks.broker.keys import Keys, queue_keys, registry_key
-from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel
+from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel, Route
 from redis_tasks.broker.pool import Pool, Slot
 from redis_tasks.broker.replicas import Replicas
 from redis_tasks.broker.scripts import script
@@ -34,12 +34,14 @@ class Producer:
         """Each queue gets its jobs in order. Raises BrokerUnavailable, and buffers nothing."""
         if len(parcels) == 1:
             return self._pool.attempt(self._push, parcels, doubt=_DOUBT)
-        sent = 0
-        for batch in batches(parcels):
+        sent, planned = 0, list(batches(parcels))
+        for batch in (*planned, *batches(_mark_early_steps(planned))):
             try:
                 self._pool.attempt(self._push, batch, doubt=f"{len(batch)} may have been sent.")
             except BrokerUnavailable as error:
-                progress = f"{sent} of {len(parcels)} jobs were sent before that."
+                progress = (
+                    f"{min(sent, len(parcels))} of {len(parcels)} jobs were sent before that."
+                )
                 raise BrokerUnavailable(f"{error} {progress}") from error
             sent += len(batch)
 
@@ -95,6 +97,19 @@ class Producer:
             if not (parcel.route and parcel.route.forwarded):
                 raise
         return keys
+
+
+def _mark_early_steps(planned: list[list[Parcel]]) -> list[Parcel]:
+    """If a send fails halfway, no step may wait for ever. Returns the confirmations for its end."""
+    confirmations = []
+    for batch in planned if len(planned) > 1 else ():
+        if batch[0].route and batch[0].route.after:  # later steps lead their batch
+            for parcel in batch:
+                if (route := parcel.route) and route.after and not route.once:  # an outbox resends
+                    route.early = True
+                    confirmation = Route(route.id, confirm=True)
+                    confirmations.append(Parcel(parcel.queue, route.id, b"", confirmation))
+    return confirmations
 
 
 def batches(parcels: Sequence[Parcel]) -> Iterator[list[Parcel]]:

@@ -32,7 +32,6 @@ class Board:
         os.ftruncate(fd, size)
         self.memory = mmap.mmap(fd, size)
         self.times = memoryview(self.memory).cast("d")
-        self._rows = rows
 
     write_row = staticmethod(_NEW_ROW.pack_into)
 

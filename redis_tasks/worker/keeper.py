@@ -26,7 +26,6 @@ class Keeper:
         changed: Callable[[], None],
     ) -> None:
         self.suspects = 0
-        self.rounds = 0
         self.trouble = Trouble(f"leases of queue {queue}")
         self.deaths: deque[Death] = deque()  # each stays until its jobs are safe
         self._broker, self._queue = broker, queue
@@ -51,7 +50,6 @@ class Keeper:
             except Exception as error:
                 trouble.report(error, expected=isinstance(error, RedisError))
                 pause = backoff(trouble.count, settings.renewal_interval / 2)
-            self.rounds += 1
             self._changed()
             self._due.wait(started + pause - time.monotonic())
 

@@ -207,3 +207,17 @@ def test_every_feature_works_across_the_shards_of_a_cluster(shop, start_redis):
     app.write_tasks(source_for(STEPS + source.replace(", every=0.2", ""), is_async=True))
     app.burst()
     assert_nothing_left(*cluster.shards)
+
+
+def test_the_steps_of_a_send_that_failed_halfway_are_cancelled_a_day_later(shop, redis_server):
+    app, client = shop(STEPS), redis_server.client
+    app.run("whole = chain(on('c', 1), on('b', 2)).delay()")
+    client.set("{rt:a}:ready", "not a list")
+    assert error_of(app, "chain(on('a', 3), on('b', 4)).delay()").type == "BrokerUnavailable"
+    client.delete("{rt:a}:ready")
+    [stranded] = client.zrange("{rt:b}:unconfirmed", 0, -1)
+    client.zincrby("{rt:b}:unconfirmed", -86_400e6, stranded)
+    app.worker("-Q", "b,c")
+    assert app.run("whole.result(30)") == [2, 1]
+    wait_for_status(app, stranded.decode(), "cancelled")
+    assert client.exists("{rt:b}:blocked", "{rt:b}:unconfirmed", "{rt:b}:parked") == 0

@@ -3,7 +3,7 @@
 -- (consumer, description) for each process.
 -- Reply: {consumers whose lease has run out, number of suspect jobs, 1 if `outgoing` has
 -- messages}.
--- needs: place, dead, lease, waiting
+-- needs: cancel, dead, lease, waiting
 
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
@@ -38,6 +38,14 @@ if (earliest(cancelled) or now) <= stale and call('EXISTS', ready, priorities, b
     stale = held_by(consumer) > 0 and now - 7 * 86400 * SECOND or stale
   end
   call('ZREMRANGEBYSCORE', cancelled, '-inf', stale)
+end
+
+-- The send of their workflow failed halfway, so these steps may wait for some that don't exist.
+for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
+  if call('ZSCORE', blocked, id) then
+    cancel(id)
+  end
+  call('ZREM', unconfirmed, id)
 end
 
 local paused = call('EXISTS', base .. 'paused') == 1

@@ -10,6 +10,9 @@ local function block(route, body)
     return doom(route, body)
   end
   call('ZADD', blocked, route.after, route.id)
+  if route.early then
+    call('ZADD', unconfirmed, now, route.id)
+  end
   if route.track then
     record_waiting(route.id)
   end
@@ -64,6 +67,8 @@ local function accept(route, body)
     if call('ZSCORE', blocked, id) then -- or an earlier message has, and a new mark would linger
       cancel(id)
     end
+  elseif route.confirm then
+    call('ZREM', unconfirmed, id)
   elseif route.after then
     block(route, body)
   else

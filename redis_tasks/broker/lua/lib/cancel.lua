@@ -1,6 +1,6 @@
 -- needs: place
 
-local blocked = base .. 'blocked'
+local blocked, unconfirmed = base .. 'blocked', base .. 'unconfirmed'
 
 -- Marks a job as cancelled, wherever it is: a worker that meets the mark ends the job.
 -- Returns false if the job is known to have ended.
@@ -17,6 +17,7 @@ local function cancel(id)
     doom(route, body)
     call('ZREM', scheduled, id)
     call('ZREM', blocked, id)
+    call('ZREM', unconfirmed, id)
     if route.gate and call('ZREM', gate_key('line', route.gate), id) == 1 then
       open_gate(route.gate.name)
     end
