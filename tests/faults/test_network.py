@@ -16,7 +16,7 @@ from tests.faults.helpers import (
     wait_until_empty,
     wait_until_idle,
 )
-from tests.support.ports import HOST
+from tests.support.ports import HOST, free_port
 from tests.support.waiting import wait_until
 
 silent_or_reset = pytest.mark.parametrize("reset", [False, True], ids=["silent", "reset"])
@@ -179,6 +179,19 @@ def test_fetching_resumes_after_three_restarts_in_a_row(project, start_redis):
     wait_until_empty(server)
     assert repeats(app) == 0
     assert worker.stop() == 0
+
+
+def test_everyone_leaves_a_demoted_server_when_its_address_has_moved_on(
+    project, redis_server, start_redis, relay
+):
+    """As a managed service fails over: the name leads elsewhere, and old connections stay open."""
+    app = project(URL=relay.url)
+    app.worker()
+    assert_runs(app, "before")
+    wait_until_idle(redis_server)
+    relay.target_port = start_redis().port
+    redis_server.client.replicaof(HOST, free_port())
+    assert_runs(app, "after")
 
 
 def test_a_worker_waits_out_a_demotion_of_its_server(project, redis_server, start_redis):
