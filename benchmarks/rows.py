@@ -58,9 +58,9 @@ def payload(size: str, length: int, jobs: int, peer_jobs: int, *peers: Contender
     return Row(key, f"send and run jobs of {size}", case, peers)
 
 
-def feature(name: str, title: str, peer: Contender) -> Row:
+def feature(name: str, title: str, *peers: Contender) -> Row:
     case = Case(name, measures.flow, jobs=20_000, peer_jobs=4_000, feature=name)
-    return Row(name.replace("_", "-"), title, case, (peer,), aim=3)
+    return Row(name.replace("_", "-"), title, case, peers, aim=3 if peers else None)
 
 
 DRAIN = drain("drain")
@@ -221,10 +221,14 @@ FEATURES = [
     feature("results", "stored results", HUEY),
     feature("unique", "unique jobs, all different", BULLMQ),
     feature("rate_limit", "a rate limit that is never reached", HUEY),
+    feature("debounce", "debounced jobs, all different", BULLMQ),
+    feature("concurrency", "a concurrency limit that is never reached", DRAMATIQ),
     feature("priority", "ten priorities", HUEY),
     feature("chain", "chains of 10", HUEY),
     feature("group", "groups of 99 and a last step", BULLMQ),
     feature("delayed", "delayed jobs", DRAMATIQ),
+    feature("cancel", "send two jobs and cancel one, a call at a time", HUEY),
+    feature("checkpoint", "jobs that save a checkpoint"),
 ]
 
 SECTIONS = {"targets": TARGETS, "conditions": CONDITIONS, "features": FEATURES}

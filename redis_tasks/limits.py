@@ -79,9 +79,9 @@ def limits_for(
                     "key needs a task with unique, debounce, rate_limit or concurrency"
                 )
             return None
-        if options.queue != usual_queue:
+        if options.is_limited and options.queue != usual_queue:
             raise ValueError(
-                f"its jobs are merged or limited within queue {usual_queue!r}, "
+                f"its limits are kept in queue {usual_queue!r}, "
                 f"so one can't be sent to {options.queue!r}"
             )
         if options.key:

@@ -18,6 +18,9 @@ def options(number):
     chosen = {"removeOnComplete": case.feature != "results"}
     if case.feature == "unique":
         chosen["deduplication"] = {"id": str(number)}
+    elif case.feature == "debounce":
+        chosen["delay"] = wait = int(work.DELAY * 1000)
+        chosen["deduplication"] = {"id": str(number), "ttl": wait, "extend": True, "replace": True}
     elif case.feature == "priority":
         chosen["priority"] = work.priority_of(number)
     elif case.feature == "delayed":

@@ -1,6 +1,8 @@
 import dramatiq
 import work
 from dramatiq.brokers.redis import RedisBroker
+from dramatiq.rate_limits import ConcurrentRateLimiter
+from dramatiq.rate_limits.backends import RedisBackend
 from work import case
 
 if case.framework != "django":
@@ -12,9 +14,22 @@ if case.feature == "queues":
         broker.declare_queue(name)
 
 
-@dramatiq.actor
 def job(number, text):
     work.run(number)
+
+
+def limited_job(number, text):
+    with limiter.acquire():
+        work.run(number)
+
+
+if case.feature == "concurrency":
+    backend = RedisBackend(url=case.url)
+    job, limiter = (
+        limited_job,
+        ConcurrentRateLimiter(backend, "job", limit=work.UNREACHED_CONCURRENCY),
+    )
+job = dramatiq.actor(job)
 
 
 @dramatiq.actor

@@ -31,6 +31,11 @@ def gather(number, text, results):
     work.run(number)
 
 
+@task()
+def unwanted():
+    pass
+
+
 def send_each(calls):
     for number, text in calls:
         job(number, text)
@@ -44,6 +49,13 @@ def send_mixed(calls):
 def send_priority(calls):
     for number, text in calls:
         job(number, text, priority=work.priority_of(number))
+
+
+def send_cancel(calls):
+    for call in calls:
+        huey.enqueue(doomed := unwanted.s())
+        huey.revoke(doomed, revoke_once=True)
+        job(*call)
 
 
 def send_chain(calls):

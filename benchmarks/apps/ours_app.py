@@ -8,6 +8,8 @@ OPTIONS = {
     "results": {"result_ttl": 600},
     "unique": {"unique": True},
     "rate_limit": {"rate_limit": f"{work.UNREACHED_LIMIT}/s"},
+    "debounce": {"debounce": work.DELAY},
+    "concurrency": {"concurrency": work.UNREACHED_CONCURRENCY},
 }
 
 if case.feature == "async":
@@ -16,6 +18,13 @@ if case.feature == "async":
     async def job(number: int, text: str) -> int:
         work.run(number)
         return number
+
+elif case.feature == "checkpoint":
+
+    @task
+    def job(number: int, text: str) -> None:
+        redis_tasks.current_job().checkpoint(number)
+        work.run(number)
 
 else:
 
@@ -28,6 +37,11 @@ else:
 @task
 def slow(number: int, text: str) -> None:
     work.nap(number)
+
+
+@task
+def unwanted() -> None:
+    pass
 
 
 def send_each(calls):
@@ -63,6 +77,12 @@ def send_priority(calls):
 def send_delayed(calls):
     later = job.using(countdown=work.DELAY)
     enqueue_many(later.prepare(*call) for call in calls)
+
+
+def send_cancel(calls):
+    for call in calls:
+        unwanted.delay().cancel()
+        job.delay(*call)
 
 
 def send_chain(calls):

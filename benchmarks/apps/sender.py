@@ -92,7 +92,8 @@ def send():
 def flow():
     app = load_app()
     await_worker(app)
-    return {**timed(fastest_send(app)), "delay": work.DELAY if case.feature == "delayed" else 0}
+    delay = work.DELAY if case.feature in ("delayed", "debounce") else 0
+    return {**timed(fastest_send(app)), "delay": delay}
 
 
 def trickle():

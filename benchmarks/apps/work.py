@@ -18,6 +18,7 @@ CHAIN_LENGTH = 10
 GROUP_SIZE = 100
 DELAY = 0.2
 UNREACHED_LIMIT = 1_000_000
+UNREACHED_CONCURRENCY = 1_000
 
 _marks = os.open(case.marks, os.O_WRONLY | os.O_APPEND)
 _finished = itertools.count(1)

@@ -117,3 +117,9 @@ def test_a_call_after_the_quiet_spell_is_a_new_job_even_behind_a_backlog(shop, r
     app.verb("resume", "default")
     assert_nothing_left(redis_server)
     assert [event.data["note"] for event in app.ledger.events("start")] == [0, 1, 2]
+
+
+def test_jobs_merge_only_within_one_queue(shop):
+    app = shop(refresh("unique=True"))
+    ids = app.run("[refresh.using(queue=queue).delay(1) for queue in ('a', 'b', 'a')]")
+    assert ids[0] == ids[2] != ids[1]

@@ -84,7 +84,7 @@ def test_options_work_as_people_type_them(typed, clean):
 
 
 def test_a_limited_job_cannot_escape_to_another_queue():
-    with pytest.raises(ConfigurationError, match="limited within queue 'default'"):
+    with pytest.raises(ConfigurationError, match="limits are kept in queue 'default'"):
         task(concurrency=1)(greet).using(queue="other").prepare()
 
 
