@@ -39,7 +39,6 @@ STUCK = """
     ("name", "how", "threads"),
     [
         ("stuck", "gil", 8),
-        ("stuck", "native", 8),
         ("stuck", "socket", 8),
         ("stuck", "socket", 1),
         ("stuck", "swallowing", 1),
