@@ -18,7 +18,7 @@ class Contender:
     quiet: str  # the flags for log level "warning"
     threads: int  # the best for no-op jobs
     jobs: int  # no-op jobs that it drains in a second or two
-    sends: int  # jobs that it sends, one at a time, in about half a second
+    sends: int  # jobs that it sends, one at a time, in a second or two
     packages: tuple[str, ...] = ()
     framework: str = ""
     env: dict[str, str] = field(default_factory=dict)
@@ -68,7 +68,7 @@ PLAIN = Contender(
     quiet="--log-level warning",
     threads=8,
     jobs=300_000,
-    sends=12_000,
+    sends=45_000,
 )
 DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
 FLASK = replace(
@@ -82,7 +82,7 @@ DRAMATIQ = Contender(
     quiet="--skip-logging",
     threads=1,
     jobs=12_000,
-    sends=5_000,
+    sends=15_000,
     packages=("dramatiq", "django-dramatiq", *DJANGO_PACKAGES),
     env={"dramatiq_queue_prefetch": "1024", "dramatiq_worker_timeout": "10"},
 )
@@ -93,7 +93,7 @@ HUEY = Contender(
     quiet="--quiet",
     threads=1,
     jobs=10_000,
-    sends=8_000,
+    sends=24_000,
     packages=("huey", *DJANGO_PACKAGES),
 )
 TASKIQ = Contender(
@@ -103,7 +103,7 @@ TASKIQ = Contender(
     quiet="--log-level WARNING",
     threads=100,
     jobs=8_000,
-    sends=4_000,
+    sends=12_000,
     packages=("taskiq", "taskiq-redis", "uvloop"),
 )
 BULLMQ = Contender(
@@ -113,7 +113,7 @@ BULLMQ = Contender(
     quiet="",
     threads=2,
     jobs=4_000,
-    sends=4_000,
+    sends=12_000,
     packages=("bullmq", "uvloop"),
 )
 CELERY_WORKER = (
@@ -127,7 +127,7 @@ CELERY = Contender(
     quiet="--loglevel WARNING",
     threads=1,
     jobs=2_000,
-    sends=1_600,
+    sends=4_800,
     packages=("celery[redis]", *DJANGO_PACKAGES),
 )
 RQ = Contender(
@@ -137,7 +137,7 @@ RQ = Contender(
     quiet="--quiet",
     threads=1,
     jobs=600,
-    sends=2_000,
+    sends=6_000,
     packages=("rq", "django-rq", *DJANGO_PACKAGES),
 )
 

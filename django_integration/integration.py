@@ -46,6 +46,8 @@ class Django(Integration):
         return [sys.executable, "-m", "django", "tasks", "worker", *module]
 
     def send(self, parcels: Sequence[Parcel], options: Options) -> None:
+        if not (options.database or databases.in_transaction()):
+            return self.deliver(parcels)
         intercepted = self.intercept is not None
         database = transactions.to_follow(options.database, intercepted)
         if database is None or options.on_commit is False:

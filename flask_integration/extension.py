@@ -31,9 +31,12 @@ class RedisTasks:
 
 
 class FlaskIntegration(Integration):
+    _made = 0
+
     def __init__(self, app: Flask) -> None:
         super().__init__()
         self.app = app
+        FlaskIntegration._made += 1
         self._expects_sqlalchemy = True  # which the app may set up after us
         appcontext_pushed.connect(self._watch_sessions, app)
         self._watch_sessions(app)
@@ -45,9 +48,9 @@ class FlaskIntegration(Integration):
         return self.app.config.get("REDIS_TASKS_URL")
 
     def here(self) -> Integration:
-        found: Integration = (
-            current_app.extensions.get("redis_tasks", self) if has_app_context() else self
-        )
+        if self._made == 1 or not has_app_context():
+            return self
+        found: Integration = current_app.extensions.get("redis_tasks", self)
         return found
 
     def timezone(self) -> str:

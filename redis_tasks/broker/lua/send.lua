@@ -3,6 +3,8 @@
 -- Reply: nil.
 -- needs: sequence
 
-unless_repeated(function()
-  redis.call('LPUSH', KEYS[2], unpack(ARGV, 4))
-end)
+-- Taking a resend back is a call cheaper than asking first, and nobody sees the list in between.
+redis.call('LPUSH', KEYS[2], unpack(ARGV, 4))
+if record_send() then
+  redis.call('LTRIM', KEYS[2], #ARGV - 3, -1)
+end

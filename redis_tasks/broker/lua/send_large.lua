@@ -4,8 +4,7 @@
 -- Reply: nil.
 -- needs: sequence
 
-unless_repeated(function()
-  redis.call('LLEN', KEYS[2]) -- fails if the LPUSH did
-end, function()
+redis.call('LLEN', KEYS[2]) -- fails if the LPUSH did
+if record_send() then
   redis.call('LTRIM', KEYS[2], ARGV[4], -1)
-end)
+end

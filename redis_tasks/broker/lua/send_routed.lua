@@ -4,9 +4,9 @@
 -- Reply: JSON, {position from 1: id} for the jobs that were merged into waiting ones; or nil.
 -- needs: sequence, accept
 
-local last_reply = base .. 'sent:' .. ARGV[1] .. ':merged'
+local last_reply = sent .. ':merged'
 
-unless_repeated(function()
+if not is_repeat(call('GET', sent)) then
   local merged = {}
   for i = 4, #ARGV, 2 do
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
@@ -20,5 +20,6 @@ unless_repeated(function()
   else
     call('DEL', last_reply)
   end
-end)
+end
+record_send()
 return call('GET', last_reply)
