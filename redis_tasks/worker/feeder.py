@@ -92,7 +92,8 @@ class Feeder:
         for lane in self._lanes:
             lane.forwarder.finish(deadline)
             if monotonic() < deadline:  # a silent Redis must not cost a timeout per queue
-                lane.send_last_tallies()
+                with self._turning:
+                    lane.send_last_tallies()
 
     def _rest(self, seconds: float) -> None:
         with suppress(Empty):
