@@ -54,7 +54,6 @@ def _run(trial):
     print(f"  lost      {len(report.lost)}")
     print(f"  repeated  {len(report.repeated)}")
     print(f"  dead      {report.revived} after five crashes, and then retried")
-    print(f"  cancelled {report.half_sent} steps of workflows whose send had failed halfway")
     for problem in report.problems[:30]:
         print(f"  FAILED    {problem}")
     if report.problems:

@@ -4,7 +4,7 @@ from tests.chaos.terms import QUEUES
 from tests.support.waiting import wait_until
 
 _SINGLE_VALUES = {"queues", "renewed", "gates:turn"}
-_TRIMMED_BY_AGE = ("departed", "once", "cancelled")
+_TRIMMED_BY_AGE = ("departed", "once", "cancelled", "unconfirmed")
 _A_MONTH_AND_A_DAY = 31 * 86400 * 10**6
 
 

@@ -146,7 +146,6 @@ class Sender:
             _WEIGHTS, iter(lambda: self._rng.choices([*_WEIGHTS], [*_WEIGHTS.values()])[0], None)
         )
         self._numbers = itertools.count()
-        self._refused = set()
         self.accepted = 0
 
     def start_marathon(self):
@@ -160,7 +159,6 @@ class Sender:
             try:
                 owed, jobs = kind(key, random.Random(self._rng.random()))
             except BrokerUnavailable as error:
-                self._refused.add(key)
                 ledger.record("refused", key, in_doubt="sent" in str(error))
                 continue
             ledger.record("accepted", owed)
@@ -176,12 +174,6 @@ class Sender:
 
     def dead(self):
         return [(job.id, job.task, job.error) for job in admin.jobs("dead")]
-
-    def cancel_half_sent(self):
-        """A workflow whose send failed between two queues leaves steps that wait for ever."""
-        links = admin.jobs("scheduled", task=tasks.link.name)
-        steps = [job.id for job in links if job.args["key"].partition(".")[0] in self._refused]
-        return sum(map(admin.cancel, steps))
 
     def revive_crashed(self):
         crashed = [job_id for job_id, _, error in self.dead() if error.startswith("Crash")]

@@ -38,7 +38,6 @@ class Report:
     lost: list
     repeated: list
     revived: int  # kept as dead after five crashes, and then retried
-    half_sent: int  # steps of workflows whose send raised an error, which had to be cancelled
     problems: list  # everything that makes the run a failure
     seconds: float
 
@@ -52,14 +51,11 @@ def soak(trial, directory, progress=lambda: None):
         inflicted = _storm(site, trial, progress)
         revived = _drain(site)
         audit = Audit(site.app.ledger.events(), revived)
-        half_sent = site.shell.run("sender.cancel_half_sent()")
         problems = [*audit.problems(trial.harmless), *_wrong_outcomes(site)]
         problems += _stop_workers(site, trial)
         problems = problems or list(leftovers.problems(site))
         jobs, seconds = site.shell.run("sender.accepted"), time.monotonic() - started
-    return Report(
-        jobs, inflicted, audit.lost, audit.repeated, len(revived), half_sent, problems, seconds
-    )
+    return Report(jobs, inflicted, audit.lost, audit.repeated, len(revived), problems, seconds)
 
 
 def _storm(site, trial, progress):

@@ -72,11 +72,10 @@ class Machine(World):
         with mock.patch.object(producer, "_LARGE", 0):
             self.send(("plain", {}, 0), count, False, mishap)
 
-    @rule(command=st.integers(0, 1))
-    def die_while_sending_a_workflow(self, command):
-        """Within one queue, no step is left waiting for one that was never sent."""
+    @rule(workflow=app.workflows, command=st.integers(0, 3))
+    def die_while_sending_a_workflow(self, workflow, command):
         with contextlib.suppress(Died):
-            self.send_workflow(([[("plain", {}, 0)]] * 2, False), Mishap(command, True, True))
+            self.send_workflow(workflow, Mishap(command, True, True))
             return
         self.wire.late.pop()
         for parcel in self.app.parcels:
@@ -93,7 +92,9 @@ class Machine(World):
         for stage in shape:
             steps = tuple(itertools.islice(ids, len(stage)))
             for step in steps:
-                self.book.entries[step].after = earlier
+                entry = self.book.entries[step]
+                assert step not in self.book.queues[entry.queue]["unconfirmed"]
+                entry.after = earlier
             earlier = steps
 
     @rule(queue=st.sampled_from(QUEUES))
@@ -285,8 +286,8 @@ class Machine(World):
             self._forward_all()
             idle_rounds = idle_rounds + 1 if self._places() == before else 0
             assert idle_rounds < 5, f"jobs are stranded: {before}"
-            if idle_rounds:
-                self.redis_is_away(app.WINDOW + 1)
+            if idle_rounds:  # the steps of a half-sent workflow are cancelled after a day
+                self.redis_is_away(25 * _HOUR if idle_rounds == 3 else app.WINDOW + 1)
             if idle_rounds > 1:
                 self._outlast_the_dead()
 
