@@ -46,7 +46,10 @@ class Integration:
 
     @cached_property
     def broker(self) -> Broker:
-        return _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
+        broker = _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
+        # From Python 3.12 on, several threads may get here at once. They must share one pool.
+        first: Broker = vars(self).setdefault("broker", broker)
+        return first
 
     @cached_property
     def intercept(self) -> Deliver | None:

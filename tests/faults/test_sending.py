@@ -78,6 +78,16 @@ def test_many_threads_share_few_connections_and_send_each_job_once(project, redi
     assert relay.connections_accepted <= 16
 
 
+def test_threads_that_send_first_at_the_same_moment_share_one_pool(project, relay):
+    app = project(TASKS + IN_THREADS, URL=relay.url)
+    app.run("""
+        build = redis_tasks.broker.Broker.__init__
+        redis_tasks.broker.Broker.__init__ = lambda *given: time.sleep(0.1) or build(*given)
+    """)
+    assert not any(error for error, _ in app.run("in_threads(50, 1)"))
+    assert relay.connections_accepted <= 16
+
+
 def test_the_first_send_after_idle_connections_died_succeeds(project, redis_server, relay):
     app = project(TASKS + IN_THREADS, URL=relay.url)
     app.run("in_threads(16, 5)")
