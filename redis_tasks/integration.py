@@ -47,9 +47,7 @@ class Integration:
     @cached_property
     def broker(self) -> Broker:
         broker = _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
-        # From Python 3.12 on, several threads may get here at once. They must share one pool.
-        first: Broker = vars(self).setdefault("broker", broker)
-        return first
+        return self._first("broker", broker)
 
     @cached_property
     def intercept(self) -> Deliver | None:
@@ -59,14 +57,20 @@ class Integration:
         if self.settings.eager:
             from redis_tasks.eager import Eager
 
-            return Eager(self)
+            return self._first("intercept", Eager(self))
         return None
 
     @cached_property
     def hooks(self) -> dict[str, list[Callable[..., Any]]]:
         """The methods of `MIDDLEWARE`, by name."""
         made = list(map(_load_middleware, self.settings.middleware))
-        return {hook: [getattr(m, hook) for m in made if hasattr(m, hook)] for hook in _HOOKS}
+        hooks = {hook: [getattr(m, hook) for m in made if hasattr(m, hook)] for hook in _HOOKS}
+        return self._first("hooks", hooks)
+
+    def _first(self, name: str, made: T) -> T:
+        """From Python 3.12 on, several threads may fill a cached property. They must share one."""
+        first: T = vars(self).setdefault(name, made)
+        return first
 
     def records(self, queue: str) -> JobRecords:
         eager = self.intercept

@@ -248,7 +248,8 @@ def _put_off(run: Run, kind: str, reason: str, now: int) -> Verdict:
 def _rewritten(run: Run, past: Past, **changes: Any) -> tuple[str, bytes]:
     """The job's id and new bytes; no bytes if nothing has changed."""
     job_id = run.job.id or changes.setdefault("id", new_id(run.queue))
-    if past != run.past:
+    # A job that may have run may have saved state, which its end removes if it has a past.
+    if past != run.past or (run.elapsed >= 0 and run.job.past is None):
         changes["past"] = past
     if past.started and run.job.expires:
         changes["expires"] = None

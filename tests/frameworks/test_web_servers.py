@@ -61,7 +61,8 @@ FLASK = """
 """
 SEND_AT_IMPORT = "\n    work.using(queue='boot').delay(0)"  # a connection for a fork to inherit
 THREADS = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --preload --threads 32"
-GEVENT = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --worker-class gevent"
+# This worker drops a connection whose first request it hasn't read within --keep-alive.
+GEVENT = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --worker-class gevent --keep-alive 60"
 UVICORN = "uvicorn web:asgi --fd {fd} --lifespan off"
 
 

@@ -296,7 +296,7 @@ class Machine(World):
             self.forward(waiting[0], None)
 
     def _outlast_the_dead(self):
-        for _ in range(4):
+        for _ in range(5):  # the first may end an outage, and so extend every lease
             self.keep_the_leases(3, None)
 
     def _check_nothing_is_left(self):

@@ -39,7 +39,7 @@ def explore(redis_server, monkeypatch, caplog):
     def run(edits=()):
         wire, tasks = Wire(redis_server, monkeypatch, tuple(edits)), app.declare()
         limits = settings(
-            max_examples=EXAMPLES,
+            max_examples=EXAMPLES * (10 if edits else 1),  # a flaw ends the search once found
             stateful_step_count=20,
             phases=[Phase.generate] + [Phase.shrink] * SHRINK,
             deadline=None,

@@ -51,6 +51,8 @@ class Worker(Host):
         self._settle(run, verdicts.hand_back(run))
 
     def checkpoint(self, run, cursor):
+        if run.lost and self._milliseconds - run.claimed_at >= 3_600_000:
+            return  # Redis has forgotten the sweep, but `Savepoints` saves nothing that is lost
         run.state = {}
         saved = self._records.save(
             self.name, run.claimed_at, f"state:{run.job.id}", "cursor", cursor

@@ -1,6 +1,6 @@
 -- Saves a running job's cursor, step or progress, if this consumer still holds the job.
 -- KEYS: base, ready. ARGV: consumer, when it claimed the job (in milliseconds), the hash's
--- the hash's name, field, value.
+-- name, field, value.
 -- Reply: 1, or 0 if the job is no longer this consumer's.
 -- needs: base
 
