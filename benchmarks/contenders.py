@@ -29,15 +29,11 @@ class Contender:
 
     @property
     def python(self) -> Path:
-        if self.ours:
-            return Path(sys.executable)
         version = "{}.{}".format(*sys.version_info)
         return HERE / f".venv-{self.library}-{version}" / "bin" / "python"
 
     def install(self) -> None:
-        """Build a peer's environment, unless it already holds these packages."""
-        if self.ours:
-            return
+        """Build its environment, unless it already holds these packages."""
         home = self.python.parents[1]
         packages = [*self.packages, *COMMON_PACKAGES]
         stamp, wanted = home / "installed.txt", "\n".join([sys.version, *packages])
@@ -69,6 +65,7 @@ PLAIN = Contender(
     threads=8,
     jobs=300_000,
     sends=45_000,
+    packages=("--editable", f"{HERE.parent}[django,flask]", *DJANGO_PACKAGES),
 )
 DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
 FLASK = replace(

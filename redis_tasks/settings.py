@@ -47,7 +47,7 @@ class Settings:
 _READERS: dict[str, values.Reader[Any]] = {
     "url": values.optional(parse_location),
     "prefix": values.key_part,
-    "send_timeout": values.seconds(0.1),
+    "send_timeout": values.seconds(0.1, 600),  # Redis recognizes a resend for that long
     "lease": values.seconds(1),
     "wait_replicas": values.integer(),
     "max_payload": values.integer(256, 512 * 1024 * 1024),

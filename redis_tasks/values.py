@@ -29,11 +29,13 @@ def wait(value: Any) -> float:
     raise ValueError(f"expected seconds or a timedelta of at most 100 years, got {value!r}")
 
 
-def seconds(least: float = 0.001) -> Reader[float]:
+def seconds(least: float = 0.001, most: float = float("inf")) -> Reader[float]:
     def read(value: Any) -> float:
         clean = wait(value)
         if clean < least or str(value).strip().startswith("-"):
             raise ValueError(f"expected at least {least:g} seconds, got {value!r}")
+        if clean > most:
+            raise ValueError(f"expected at most {most:g} seconds, got {value!r}")
         return clean
 
     return read

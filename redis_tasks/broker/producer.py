@@ -25,7 +25,6 @@ class Producer:
     def __init__(self, settings: Settings, topology: Topology, pool: Pool) -> None:
         self._prefix = settings.prefix
         self._pool = pool
-        self._memory = b"%d" % max(600, 2 * settings.send_timeout)
         self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
         self._registered: dict[str, tuple[Keys, float]] = {}
         self._plain, self._routed = script("send"), script("send_routed")
@@ -69,20 +68,27 @@ class Producer:
         keys, until = self._registered.get(batch[0].queue) or (None, 0)
         if keys is None or until < time.monotonic():
             keys = self._register(slot, batch[0])
-        bodies = [parcel.body for parcel in batch if parcel.route is None]
-        stamp = slot.producer, slot.sequence, self._memory
-        if len(bodies) == len(batch) and len(bodies[0]) < _LARGE:
-            slot.run(self._plain, keys, *stamp, *bodies)
-        elif len(bodies) == len(batch):
-            push = b"LPUSH", keys.ready, *bodies
-            slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
+        first = batch[0]
+        if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:
+            slot.run(self._plain, keys, slot.producer, slot.sequence, first.body)
         else:
+            self._push_any(slot, keys, batch)
+        if self._replicas:
+            self._replicas.confirm(slot, keys.base)
+
+    def _push_any(self, slot: Slot, keys: Keys, batch: Sequence[Parcel]) -> None:
+        bodies = [parcel.body for parcel in batch if parcel.route is None]
+        stamp = slot.producer, slot.sequence
+        if len(bodies) < len(batch):
             pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
             merged = slot.run(self._routed, keys, *stamp, *pairs)
             for position, job_id in decode(merged or b"{}").items():
                 batch[int(position) - 1].id = job_id
-        if self._replicas:
-            self._replicas.confirm(slot, keys.base)
+        elif len(bodies[0]) < _LARGE:
+            slot.run(self._plain, keys, *stamp, *bodies)
+        else:
+            push = b"LPUSH", keys.ready, *bodies
+            slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
 
     def _register(self, slot: Slot, parcel: Parcel) -> Keys:
         queue = parcel.queue

@@ -23,7 +23,7 @@ SHRINK = "MODEL_SHRINK" in os.environ  # takes minutes
 
 # Text in the scripts, and what to put in its place.
 FLAWS = {
-    "a resend adds its jobs again": ("tonumber(last) >= tonumber(ARGV[2])", "false"),
+    "a resend adds its jobs again": ("last - ARGV[2] >= 0", "false"),
     "a late exchange is obeyed": ("version ~= tonumber(ARGV[2])", "ARGV[2] == '-1'"),
     "an outage costs the leases": ("now - last > lease * 0.4", "false"),
     "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),

@@ -89,6 +89,7 @@ def test_a_value_works_as_it_is_typed(key, typed, meant):
         ({"LEASE": "30s"}, "LEASE: expected seconds"),
         ({"LEASE": "1,5"}, "LEASE: expected seconds"),
         ({"LEASE": 0}, "LEASE: expected at least 1"),
+        ({"SEND_TIMEOUT": 601}, "SEND_TIMEOUT: expected at most 600"),
         ({"LEASE": True}, "LEASE: expected seconds"),
         ({"LEASE": float("nan")}, "LEASE: expected seconds"),
         ({"DEAD_TTL": -1}, "DEAD_TTL: expected at least"),

@@ -1,22 +1,22 @@
 -- Takes in jobs that go somewhere other than the back of `ready`, unless this is a resend.
--- KEYS: base, ready. ARGV: producer, sequence number, seconds to remember it, then
+-- KEYS: base, ready. ARGV: producer, sequence number, then
 -- (Route as JSON or '', job) for each.
 -- Reply: JSON, {position from 1: id} for the jobs that were merged into waiting ones; or nil.
 -- needs: sequence, accept
 
 local last_reply = sent .. ':merged'
 
-if not is_repeat(call('GET', sent)) then
+if (call('GET', sent) or 0) - ARGV[2] < 0 then
   local merged = {}
-  for i = 4, #ARGV, 2 do
+  for i = 3, #ARGV, 2 do
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
     if route.forwarded then
       run_even_when_full()
     end
-    merged[string.format('%d', i / 2 - 1)] = accept(route, ARGV[i + 1])
+    merged[string.format('%d', (i - 1) / 2)] = accept(route, ARGV[i + 1])
   end
   if next(merged) then
-    call('SET', last_reply, cjson.encode(merged), 'EX', ARGV[3])
+    call('SET', last_reply, cjson.encode(merged), 'EX', REMEMBER)
   else
     call('DEL', last_reply)
   end
