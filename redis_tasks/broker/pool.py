@@ -2,7 +2,9 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from redis.exceptions import (
@@ -46,14 +48,14 @@ class Pool:
         self._patience = send_timeout * 0.45
         self._idle: list[Slot] = []
         self._made = 0
-        self._waiting = 0
-        self._returned = threading.Condition()
+        self._making = threading.Lock()
+        self._waiting: deque[threading.Event] = deque()
 
     def attempt(self, action: Callable[..., T], *args: Any, doubt: str = "") -> T:
         """Call `action(slot, *args)` until it works. `doubt` is said if a failed try may have."""
         started = time.monotonic()
         try:
-            slot = self._idle.pop()
+            slot = self._wait_for_slot() if self._waiting else self._idle.pop()
         except IndexError:
             slot = self._wait_for_slot()
         slot.sequence += 1
@@ -64,29 +66,35 @@ class Pool:
         finally:
             self._idle.append(slot)
             if self._waiting:
-                with self._returned:
-                    self._returned.notify()
+                self._wake_the_first()
 
     def close(self) -> None:
         for slot in self._idle:
             slot.close()
 
     def _wait_for_slot(self) -> Slot:
-        deadline = time.monotonic() + self._patience
-        with self._returned:
+        """In order of arrival, or threads that keep sending would starve the rest."""
+        with self._making:
             if self._made < MOST_LINKS:
                 self._made += 1
                 return Slot(self._topology, self._try_timeout)
-            self._waiting += 1
-            try:
-                while True:
-                    try:
+        deadline, turn = time.monotonic() + self._patience, threading.Event()
+        self._waiting.append(turn)
+        try:
+            while True:
+                if self._waiting[0] is turn:
+                    with suppress(IndexError):
                         return self._idle.pop()
-                    except IndexError:
-                        if not self._returned.wait(deadline - time.monotonic()):
-                            raise self._unavailable("every connection is busy", "") from None
-            finally:
-                self._waiting -= 1
+                if not turn.wait(deadline - time.monotonic()):
+                    raise self._unavailable("every connection is busy", "")
+                turn.clear()
+        finally:
+            self._waiting.remove(turn)
+            self._wake_the_first()
+
+    def _wake_the_first(self) -> None:
+        with suppress(IndexError):
+            self._waiting[0].set()
 
     def _persist(self, action: Callable[[], T], error: RedisError, started: float, doubt: str) -> T:
         deadline = started + self._patience
