@@ -7,7 +7,7 @@ from tests.support.ports import NO_REDIS_URL
 
 def run_tests(app, *command):
     process = app.start("tests", [sys.executable, *command])
-    assert process.wait() == 0, process.output
+    assert process.wait(timeout=120) == 0, process.output  # a whole suite, in cold interpreters
     return process.output
 
 
