@@ -7,6 +7,7 @@ kind in every state. It stands for users' data, so never change it: a new format
 import json
 from pathlib import Path
 
+from tests.format import snapshot
 from tests.format.shop import TASKS
 from tests.support.waiting import wait_until
 
@@ -40,16 +41,7 @@ EXPECTED = {
 
 
 def restore(client, app):
-    write = {
-        "string": client.set,
-        "list": lambda key, items: client.rpush(key, *items),
-        "set": lambda key, members: client.sadd(key, *members),
-        "hash": lambda key, fields: client.hset(key, mapping=fields),
-        "zset": client.zadd,
-    }
-    for key, content in STORED["redis"].items():
-        [(kind, value)] = content.items()
-        write[kind](key, value)
+    snapshot.write(client, STORED["redis"])
     app.run("from django_integration.models import OutboxJob")
     for row in STORED["outbox"]:
         fields = row | {name: row[name].encode() for name in ("body", "route")}
