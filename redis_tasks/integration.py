@@ -220,4 +220,12 @@ def configure(**settings: Any) -> None:
     """Give the settings where there is no Django or Flask. The keys are in lower case."""
     integration = Integration(settings)
     integration.settings  # noqa: B018  a mistake should fail here
+    # Django imports its settings and some apps before it imports its integration.
+    in_django = "django.conf" in sys.modules and os.environ.get("DJANGO_SETTINGS_MODULE")
+    if in_django or type(_active) is not Integration:
+        raise ConfigurationError(
+            "configure() can't be used with Django or Flask: jobs would ignore the app's "
+            "transactions. Remove the call, and set REDIS_TASKS in Django's settings (with "
+            '"django_integration" in INSTALLED_APPS) or in the config of the Flask app.'
+        )
     activate(integration)

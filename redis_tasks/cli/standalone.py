@@ -8,6 +8,7 @@ from typing import Any
 
 from redis_tasks.cli.verbs import add_verbs, execute
 from redis_tasks.integration import Integration, current, import_named
+from redis_tasks.settings import read_settings
 
 
 def main() -> None:
@@ -32,7 +33,9 @@ def _load(options: Mapping[str, Any]) -> Integration:
         module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
         import_named(module, f"there is no module {module!r} in {os.getcwd()}")
     flags = {name: options[name] for name in ("url", "prefix") if options[name]}
-    if not flags:
-        return current()
-    config = {key.lower(): value for key, value in current().config().items()}
-    return Integration({"url": current().url_setting()} | config | flags)
+    integration = current()
+    if flags:  # the modules may have set up Django or Flask, whose integration must stay
+        config = {key.strip().lower(): value for key, value in integration.config().items()}
+        integration.forget_settings()
+        integration.settings = read_settings(config | flags, integration.url_setting())
+    return integration
