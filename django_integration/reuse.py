@@ -2,6 +2,8 @@
 
 When a job ends, its session is discarded and put aside, and Django sees a closed connection. When
 Django next connects it is handed that session, and sets it up as it would a new one.
+
+Behind a pooler the session belongs to other clients too, so the connection is simply closed.
 """
 
 import os
@@ -23,10 +25,20 @@ LIFETIME = 60.0  # so that new credentials, role defaults and DNS take effect
 _JUST_ANSWERED = 0.002  # then a session needs no health check
 
 # DISCARD ALL, as PostgreSQL's manual spells it out: so it can share a round trip.
+# RESET ROLE brings back a role that was given at login.
 _RESET = (
-    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; DEALLOCATE ALL; UNLISTEN *; "
-    "SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
+    "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; "
+    "UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); "
+    "DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
 )
+# A pooler makes up the pid that it tells a client, logs in without the client's parameters, and has
+# sessions that are older than the client. A setting made at login would not survive the reset.
+_WHOSE = """
+    SELECT pid, extract(epoch FROM pg_catalog.statement_timestamp() - backend_start)::float8, (
+        SELECT bool_and(source <> 'session' AND (name <> 'client_encoding' OR source = 'client'))
+        FROM pg_catalog.pg_show_all_settings()
+    ) FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
+"""
 # The reset leaves a custom setting empty rather than undefined, and can't undo the others.
 _LASTING = re.compile(
     r"""set_config(?!\('\w+')|setseed|\bset\s+(\w+\s+)?[\w"]+\.|^\s*(listen|load)\b"""
@@ -128,8 +140,18 @@ class _Connector:
                 database.isolation_level = session.isolation_level
                 break
             session.raw.close()
-        self.session = session or _Session(self._connect(params), params, database.isolation_level)
-        return self.session.raw
+        self.session = session
+        return session.raw if session else self._connect_anew(params)
+
+    def _connect_anew(self, params: dict[str, Any]) -> Any:
+        database, began = self._database, time.monotonic()
+        raw = self._connect(params)
+        if began > _shared_until.get(database.alias, 0):
+            if _is_ours_alone(raw, began):
+                self.session = _Session(raw, params, database.isolation_level)
+            else:
+                _shared_until[database.alias] = began + LIFETIME
+        return raw
 
     def _watch(
         self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
@@ -141,6 +163,19 @@ class _Connector:
         return execute(sql, params, many, context)
 
 
+def _is_ours_alone(raw: Any, began: float) -> bool:
+    """Whether the server made this session for this connection, and nothing has changed it."""
+    try:
+        raw.autocommit = True  # as Django is about to
+        with raw.cursor() as cursor:
+            cursor.execute(_WHOSE)
+            pid, age, as_we_asked = cursor.fetchone()
+    except raw.Error:  # as from a server that only speaks PostgreSQL's protocol
+        return False
+    is_new = age is None or age <= time.monotonic() - began  # an assumed role may not see the age
+    return bool(pid == raw.info.backend_pid and is_new and as_we_asked)
+
+
 def _has_lasting_effect(sql: str) -> bool:
     return ("set" in sql or "listen" in sql or "load" in sql) and bool(_LASTING.search(sql))
 
@@ -150,6 +185,7 @@ def _adopt(database: Database) -> Database:
     if (
         database.vendor == "postgresql"
         and settings["CONN_MAX_AGE"] == 0
+        and settings["AUTOCOMMIT"]
         and not settings["OPTIONS"].get("pool")
         and connect.__module__.startswith("django.")  # another backend may pool in its own way
     ):
@@ -183,4 +219,5 @@ def _forget_spares() -> None:
 
 
 _spares = _Spares()
+_shared_until: dict[str, float] = {}  # by alias, so that few jobs behind a pooler pay for asking
 os.register_at_fork(after_in_child=_forget_spares)

@@ -8,6 +8,9 @@ from django.db import connections
 from django_integration.integration import integration
 from django_integration.models import OutboxJob
 from redis_tasks.integration import activate
+from tests.conftest import _skip_if_missing
+from tests.support.mariadb import MariaDBServer
+from tests.support.pgbouncer import PgBouncer
 
 
 @pytest.fixture
@@ -44,11 +47,34 @@ def sqlite(tmp_path):
     return lambda name: {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / name)}
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(scope="session")
+def mariadb():
+    """A `MariaDBServer` that the tests share: each calls `create_database()`."""
+    with _skip_if_missing():
+        server = MariaDBServer()
+    with server:
+        yield server
+
+
+@pytest.fixture
+def pgbouncer():
+    """`pgbouncer(entry, mode, **settings)` returns a running `PgBouncer`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments, **settings):
+            with _skip_if_missing():
+                return stack.enter_context(PgBouncer(*arguments, **settings))
+
+        yield start
+
+
+@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
 def database_entry(request, sqlite):
     """Runs the test once on each kind of database."""
     if request.param == "sqlite":
         return sqlite("default")
+    if request.param == "mariadb":
+        return request.getfixturevalue("mariadb").create_database("pymysql")
     return request.getfixturevalue("postgres").create_database()
 
 

@@ -3,12 +3,14 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from django.db import connections
+from django.db import connections, transaction
 
 from django_integration import outbox
 from django_integration.integration import integration
 from django_integration.relay import LEFT_AFTER, Relay
-from redis_tasks import task
+from redis_tasks import enqueue_many, task
+
+PSYCOPG2 = "import sys; sys.modules['psycopg'] = None"  # in config.py, it hides psycopg 3
 
 
 @task
@@ -25,7 +27,7 @@ def sent(server, queue="default"):
 def sql(statement, alias="default"):
     with connections[alias].cursor() as cursor:
         cursor.execute(statement)
-        return cursor.fetchall() if cursor.description else None
+        return list(cursor.fetchall()) if cursor.description else None
 
 
 def rows(alias="default"):
@@ -35,6 +37,13 @@ def rows(alias="default"):
 def age(seconds=LEFT_AFTER):
     """The statement that makes the outbox's rows this much older."""
     return f"UPDATE {outbox.TABLE} SET sent_at = sent_at - {int(seconds * 1e6)}"
+
+
+def leave_behind(*calls, alias="default"):
+    """Commit these, as a process does that dies before its hooks run."""
+    with transaction.atomic(using=alias):
+        enqueue_many(calls)
+        transaction.get_connection(alias).run_on_commit.clear()
 
 
 def relay_once(alias="default"):

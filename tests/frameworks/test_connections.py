@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.frameworks.helpers import PSYCOPG2
 from tests.support.waiting import wait_until
 
 SOURCE = """
@@ -68,7 +69,6 @@ CLOSED = [
     """connection.chunked_cursor().execute("SELECT 1")""",
     """connection.close()""",
 ]
-PSYCOPG2 = "import sys; sys.modules['psycopg'] = None"
 
 
 @pytest.fixture
@@ -79,6 +79,7 @@ def shop(project, postgres):
         app = project(SOURCE + source, "django", config=config, OUTBOX=False)
         query = "SELECT pid FROM pg_stat_activity WHERE datname = %s"
         app.sessions = lambda: {pid for (pid,) in postgres.query(query, [entry["NAME"]])}
+        app.database = entry["NAME"]
         return app
 
     return create
@@ -109,6 +110,32 @@ def test_an_assumed_role_and_an_isolation_level_hold_for_every_job(shop):
     assert states == states[:1] * 3
     assert states[0]["role"] == "pg_monitor"
     assert "SERIALIZABLE" in states[0]["driver"]
+
+
+@pytest.mark.parametrize("config", ["", PSYCOPG2], ids=["psycopg", "psycopg2"])
+@pytest.mark.parametrize("origin", ["options", "assume_role", "receiver", "database"])
+def test_a_reused_session_has_the_role_and_path_of_a_new_one(shop, postgres, config, origin):
+    options = {
+        "options": {"options": "-c role=pg_monitor -c search_path=shop"},
+        "assume_role": {"assume_role": "pg_monitor", "options": "-c search_path=shop"},
+    }
+    receiver = """
+    def log_in(**kwargs):
+        one("SET ROLE pg_monitor; SET search_path = shop")
+
+    connection_created.connect(log_in)
+    """
+    app = shop(receiver if origin == "receiver" else "", config, OPTIONS=options.get(origin, {}))
+    if origin == "database":
+        for setting in ("role = pg_monitor", "search_path = shop"):
+            postgres.query(f"ALTER DATABASE {app.database} SET {setting}")
+    leave = """one("SET ROLE NONE; SET search_path = public")"""
+    app.run(f"enqueue_many(look.prepare(n, {leave!r}) for n in range(6))")
+    app.burst("-t", "1")
+    states = [event.data["state"] for event in app.ledger.events("saw")]
+    assert states == states[:1] * 6
+    assert (states[0]["role"], "search_pathshop" in states[0]["settings"]) == ("pg_monitor", True)
+    assert len(set(sessions_seen(app))) < 4
 
 
 @pytest.mark.parametrize("name", ["look", "alook"])

@@ -10,16 +10,8 @@ from django.db import transaction
 
 from django_integration.integration import integration
 from django_integration.relay import Relay
-from redis_tasks import enqueue_many
-from tests.frameworks.helpers import age, note, relay_once, rows, sent, sql
+from tests.frameworks.helpers import age, leave_behind, note, relay_once, rows, sent, sql
 from tests.support.waiting import wait_until
-
-
-def leave_behind(*calls, alias="default"):
-    """Commit these, as a process does that dies before its hooks run."""
-    with transaction.atomic(using=alias):
-        enqueue_many(calls)
-        transaction.get_connection(alias).run_on_commit.clear()
 
 
 @pytest.mark.parametrize("alias", ["default", "other"])
