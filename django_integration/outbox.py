@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from django.apps import apps
@@ -19,6 +19,7 @@ from django_integration import transactions
 from django_integration.databases import Database
 from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Parcel, Route
 from redis_tasks.broker.producer import batches
+from redis_tasks.envelope import decode
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import Integration
 
@@ -28,9 +29,24 @@ TABLE = "redis_tasks_outbox"
 
 # The sender needn't wait for the disk twice: if a crash brings a row back, Redis knows its job.
 _NO_FLUSH = " AND set_config('synchronous_commit', 'off', true) = 'off'"
+_ROW_OVERHEAD = 64  # the time, and the punctuation around the values
+_STATEMENT_OVERHEAD = 4096
+_SMALLEST_PACKET = 1024 * 1024  # the lowest default that MySQL's max_allowed_packet has had
 
 log = logging.getLogger("redis_tasks")
 _decode_route = msgspec.json.Decoder(Route).decode
+
+
+class _Row(NamedTuple):
+    job_id: str
+    queue: str
+    body: bytes
+    route: bytes
+    sent_at: int
+
+    @property
+    def size(self) -> int:
+        return len(self.job_id) + len(self.queue) + len(self.body) + len(self.route) + _ROW_OVERHEAD
 
 
 def now() -> int:
@@ -58,11 +74,9 @@ def store(integration: Integration, database: Database, parcels: Sequence[Parcel
     sent_at, rows, sizes = now(), [], []
     for parcel in chain.from_iterable(batches(parcels)):  # in the order that Redis must get them
         route = msgspec.structs.replace(parcel.route or Route(parcel.id), once=True)
-        row = (route.id, parcel.queue, parcel.body, msgspec.json.encode(route), sent_at)
-        rows.append((row, len(parcel.body)))
+        rows.append(_Row(route.id, parcel.queue, parcel.body, msgspec.json.encode(route), sent_at))
         sizes.append((route.id, len(parcel.body)))
-    for portion in portions(rows):
-        _insert(database, portion)
+    _write(database, rows)
     earlier = (send.action for send in transactions.sends(database))
     commit = next((action for action in earlier if isinstance(action, _Commit)), None)
     commit = commit or _Commit(integration, database)
@@ -99,18 +113,26 @@ def forward(integration: Integration, database: Database, job_ids: Sequence[str]
         if not (rows := sorted(cursor.fetchall())):
             return
         integration.deliver(parcels := [_parcel(*row) for row in rows])
-        numbers = ", ".join([f"{row[0]:d}" for row in rows])
-        alone = database.vendor == "postgresql" and database.autocommit
-        cursor.execute(f"DELETE FROM {TABLE} WHERE id IN ({numbers}){_NO_FLUSH if alone else ''}")
+        cursor.execute(_delete(database, [f"{row[0]:d}" for row in rows]))
     integration.broker.producer.release(parcels)
 
 
-def portions(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
+def _delete(database: Database, numbers: Sequence[str]) -> str:
+    if database.vendor == "mysql":
+        # With IN it would scan a small table, and so wait for the rows of every open transaction.
+        sent = " UNION ALL ".join([f"SELECT {number} AS id" for number in numbers])
+        table = f"{TABLE} FORCE INDEX (PRIMARY)"
+        return f"DELETE {TABLE} FROM ({sent}) AS sent STRAIGHT_JOIN {table} ON {TABLE}.id = sent.id"
+    alone = database.vendor == "postgresql" and database.autocommit
+    return f"DELETE FROM {TABLE} WHERE id IN ({', '.join(numbers)}){_NO_FLUSH if alone else ''}"
+
+
+def portions(sized: Iterable[tuple[T, int]], room: int = MOST_BYTES) -> Iterator[list[T]]:
     """Split (item, bytes) pairs, in order, into lists of items that suit one statement."""
     portion: list[T] = []
     total = 0
     for item, size in sized:
-        if portion and (len(portion) == MOST_JOBS or total + size > MOST_BYTES):
+        if portion and (len(portion) == MOST_JOBS or total + size > room):
             yield portion
             portion, total = [], 0
         portion.append(item)
@@ -119,12 +141,15 @@ def portions(sized: Iterable[tuple[T, int]]) -> Iterator[list[T]]:
         yield portion
 
 
-def _insert(database: Database, rows: Sequence[Sequence[Any]]) -> None:
-    columns, places = "job_id, queue, body, route, sent_at", [_list(rows[0])] * len(rows)
-    values = [value for row in rows for value in row]
+def _write(database: Database, rows: Sequence[_Row]) -> None:
     try:
-        with database.cursor() as cursor:
-            cursor.execute(f"INSERT INTO {TABLE} ({columns}) VALUES {', '.join(places)}", values)
+        limited = database.vendor == "mysql"
+        room = _room_on_mysql(database, rows) if limited else MOST_BYTES
+        for portion in portions([(row, row.size) for row in rows], room):
+            if limited and portion[0].size > room:  # such a row has a portion to itself
+                _insert_in_pieces(database, portion[0], room)
+            else:
+                _insert(database, portion)
     except DatabaseError as error:
         if database.in_atomic_block:
             transaction.set_rollback(True, database.alias)  # as after any failed write of the ORM
@@ -135,6 +160,40 @@ def _insert(database: Database, rows: Sequence[Sequence[Any]]) -> None:
             f'table {TABLE}. With "django_integration" in INSTALLED_APPS, run `manage.py migrate '
             f'--database {database.alias}`, or set REDIS_TASKS["OUTBOX"] to False.'
         ) from error
+
+
+def _insert(database: Database, rows: Sequence[_Row]) -> Any:
+    """Returns the id of a single row, on MySQL."""
+    columns, places = "job_id, queue, body, route, sent_at", [_list(rows[0])] * len(rows)
+    values = [value for row in rows for value in row]
+    with database.cursor() as cursor:
+        cursor.execute(f"INSERT INTO {TABLE} ({columns}) VALUES {', '.join(places)}", values)
+        return getattr(cursor, "lastrowid", None)
+
+
+def _room_on_mysql(database: Database, rows: Sequence[_Row]) -> int:
+    """How many bytes one statement can carry. A driver sends them as hex, or may escape each."""
+    packet = _SMALLEST_PACKET
+    if 2 * sum(row.size for row in rows) > packet - _STATEMENT_OVERHEAD:
+        with database.cursor() as cursor:
+            cursor.execute("SELECT @@max_allowed_packet")
+            (packet,) = cursor.fetchone()
+    for row in rows:
+        if row.size > packet - _STATEMENT_OVERHEAD:
+            raise ConfigurationError(
+                f"a job of {decode(row.body).task} can't be sent in a transaction on database "
+                f"{database.alias!r}: its {row.size} bytes don't fit the server's "
+                f"max_allowed_packet of {packet}. Raise that, or pass a reference to the data."
+            )
+    return (packet - _STATEMENT_OVERHEAD) // 2
+
+
+def _insert_in_pieces(database: Database, row: _Row, room: int) -> None:
+    append = f"UPDATE {TABLE} SET body = CONCAT(body, UNHEX(%s)) WHERE id = %s"
+    with transaction.atomic(database.alias), database.cursor() as cursor:
+        number = _insert(database, [row._replace(body=b"")])
+        for start in range(0, len(row.body), room):
+            cursor.execute(append, [row.body[start : start + room].hex(), number])
 
 
 def _is_missing_table(error: DatabaseError) -> bool:

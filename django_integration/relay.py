@@ -1,6 +1,7 @@
 """A worker's duty: forward the outbox rows that their committer left behind."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
@@ -116,9 +117,9 @@ def _is_replica(database: Database) -> bool:
     """A replica that lags shows rows that have long been sent, and can't delete them."""
     try:
         with database.cursor() as cursor:
-            cursor.execute(f"DELETE FROM {outbox.TABLE} WHERE id < 0")
+            cursor.execute(f"DELETE FROM {outbox.TABLE} WHERE 1 = 0")  # waits for no row's lock
     except DatabaseError as error:
-        if "readonly" in str(error).replace("-", ""):
+        if re.search("read.?only", str(error), re.IGNORECASE):
             return True
         raise
     return False
