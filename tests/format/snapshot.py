@@ -1,5 +1,6 @@
 """Copies what Redis holds to JSON, and back as if it had been written a given time ago."""
 
+import contextlib
 import json
 import re
 
@@ -45,6 +46,17 @@ def restore(client, snapshot, age):
     write(client, keys)
     for key, ttl in ttls.items():
         client.expire(key, ttl - age)
+
+
+@contextlib.contextmanager
+def refusing(client, key):
+    """Make Redis refuse writes to a key, by giving it the wrong type for a while."""
+    saved = client.dump(key)
+    client.set(key, "")
+    yield
+    client.delete(key)
+    if saved:
+        client.restore(key, 0, saved)
 
 
 def _moved(text, seconds):

@@ -3,7 +3,6 @@
 Run it with Django 6.1 or later: `python -m tests.format.write_version_1_more`.
 """
 
-import contextlib
 import json
 import signal
 import tempfile
@@ -69,17 +68,6 @@ HALF_SENT = """
 """
 
 
-@contextlib.contextmanager
-def refusing(client, key):
-    """Make Redis refuse writes to a key, by giving it the wrong type for a while."""
-    saved = client.dump(key)
-    client.set(key, "")
-    yield
-    client.delete(key)
-    if saved:
-        client.restore(key, 0, saved)
-
-
 def fill(app, server):
     client = server.client
     app.migrate()
@@ -92,9 +80,9 @@ def fill(app, server):
     assert worker.stop() == 0
 
     app.run(UNSERVED)
-    with refusing(client, "{rt:refusing}:ready"):
+    with snapshot.refusing(client, "{rt:refusing}:ready"):
         app.run(HALF_SENT)
-    with refusing(client, "{rt:target}:blocked"):
+    with snapshot.refusing(client, "{rt:target}:blocked"):
         worker = app.worker("-Q", "source", "--grace", "1")
         wait_until(lambda: client.exists("{rt:source}:dead", "{rt:source}:outgoing") == 2)
         worker.stop()
