@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from redis.connection import Connection, parse_url
+from redis.connection import Connection, SSLConnection, UnixDomainSocketConnection
+
+from redis_tasks.url_options import read_options
 
 Address = tuple[str, int]
 Kind = Literal["single", "sentinel", "cluster"]
@@ -12,6 +14,11 @@ Kind = Literal["single", "sentinel", "cluster"]
 _KINDS: dict[str, Kind] = {"redis": "single", "rediss": "single", "unix": "single"}
 _KINDS |= {"redis+sentinel": "sentinel", "rediss+sentinel": "sentinel"}
 _KINDS |= {"redis+cluster": "cluster", "rediss+cluster": "cluster"}
+_CLASSES: dict[str, Any] = {
+    "redis": Connection,
+    "rediss": SSLConnection,
+    "unix": UnixDomainSocketConnection,
+}
 _QUOTE = "Percent-encode any / ? # or @ in the password."
 
 
@@ -23,6 +30,7 @@ class Location:
     connection_class: type[Connection]
     options: dict[str, Any] = field(repr=False)
     sentinel_login: dict[str, Any] = field(repr=False)
+    credential_provider: Any = field(repr=False)  # a class, an instance or None
 
     def __str__(self) -> str:
         return self.options.get("path") or ",".join(f"{h}:{p}" for h, p in self.addresses)
@@ -38,34 +46,57 @@ def parse_location(url: Any) -> Location:
     if parts.scheme not in _KINDS or "://" not in url:
         raise ValueError(f"the URL must begin with one of {', '.join(s + '://' for s in _KINDS)}")
     kind, scheme = _KINDS[parts.scheme], parts.scheme.partition("+")[0]
-    login, at, hosts = parts.netloc.rpartition("@")
+    hosts = parts.netloc.rpartition("@")[2]
     addresses: tuple[Address, ...]
     if scheme == "unix":
-        addresses, service, rest = (("", 0),), "", parts.path
-        if not rest or hosts not in ("", "localhost"):
+        addresses, service, database = (("", 0),), "", ""
+        if not parts.path or hosts not in ("", "localhost"):
             raise ValueError("the URL must name a socket, as in unix:///run/redis.sock")
     else:
         service, database = _read_path(kind, parts)
-        rest = f"localhost/{database}"
         port = 26379 if kind == "sentinel" else 6379
         addresses = tuple(_read_address(host, port) for host in hosts.rstrip(", ").split(","))
     if kind == "single" and len(addresses) > 1:
         raise ValueError("several hosts need redis+sentinel:// or redis+cluster://")
+    if parts.query and "#" in url:  # it would cut an option short
+        raise ValueError("the URL can't be read. Write # in an option as %23.")
 
-    options = parse_url(f"{scheme}://{login}{at}{rest}?{parts.query}")
-    connection_class = options.pop("connection_class", Connection)
+    options = read_options(parts.query)
+    for name, text in (("username", parts.username), ("password", parts.password)):
+        if text:
+            options[name] = unquote(text)
+    if database:
+        options.setdefault("db", int(database))
+    if scheme == "unix":
+        options["path"] = unquote(parts.path)
+    _refuse_contradictions(options, kind, scheme)
     sentinel_login = {key: options.pop(f"sentinel_{key}", None) for key in ("username", "password")}
-    for unwanted in ("host", "max_connections", "timeout", "legacy_responses"):
-        options.pop(unwanted, None)
-    if kind == "cluster" and options.pop("db", 0):
-        raise ValueError("Redis Cluster has only database 0")
+    provider = options.pop("credential_provider", None)
+    if kind == "cluster":
+        options.pop("db", None)
     if scheme == "rediss":
         _verify_by_default(options)
     try:
-        connection_class(**options)
+        _CLASSES[scheme](**options)
     except TypeError as error:
-        raise ValueError(f"the URL has an option that doesn't apply: {error}") from None
-    return Location(kind, addresses, service, connection_class, options, sentinel_login)
+        raise ValueError(f"the URL has an option that needs a newer redis-py: {error}") from None
+    return Location(kind, addresses, service, _CLASSES[scheme], options, sentinel_login, provider)
+
+
+def _refuse_contradictions(options: dict[str, Any], kind: Kind, scheme: str) -> None:
+    for name in options:
+        if name.startswith("ssl_") and scheme != "rediss":
+            raise ValueError(f"the URL's {name} doesn't apply without TLS, which is rediss://")
+        if name.startswith("sentinel_") and kind != "sentinel":
+            raise ValueError(f"the URL's {name} doesn't apply without redis+sentinel://")
+    if kind == "cluster" and options.get("db"):
+        raise ValueError("Redis Cluster has only database 0")
+    if "ssl_keyfile" in options and "ssl_certfile" not in options:
+        raise ValueError("the URL's ssl_keyfile needs an ssl_certfile")
+    if "credential_provider" in options and options.keys() & {"username", "password"}:
+        raise ValueError(
+            "the URL's credential_provider gives the user name and password, so leave them out"
+        )
 
 
 def _read_path(kind: Kind, parts: SplitResult) -> tuple[str, str]:
@@ -90,11 +121,6 @@ def _read_address(host: str, default_port: int) -> Address:
 
 
 def _verify_by_default(options: dict[str, Any]) -> None:
-    wanted = options.get("ssl_cert_reqs", "required").lower()
-    options["ssl_cert_reqs"] = wanted = wanted.removeprefix("ssl.").removeprefix("cert_")
-    if wanted not in ("none", "optional", "required"):
-        raise ValueError("ssl_cert_reqs must be none, optional or required")
-    # redis-py 5 checks no name by default, and leaves the version a string.
-    options["ssl_check_hostname"] = wanted != "none" and options.get("ssl_check_hostname", True)
-    if "ssl_min_version" in options:
-        options["ssl_min_version"] = int(options["ssl_min_version"])
+    """redis-py 5 checks no host name by default."""
+    verified = options.setdefault("ssl_cert_reqs", "required") != "none"
+    options["ssl_check_hostname"] = verified and options.get("ssl_check_hostname", True)

@@ -1,7 +1,8 @@
 """Finds the server that holds a key: the only one, Sentinel's primary, or a Cluster shard.
 
 Lookups go to one address at a time. `Sentinel.discover_master` believes the first answer, however
-stale, and `RedisCluster` can't be built while the first shard is silent.
+stale, and `RedisCluster` can't be built while the first shard is silent. They use bare connections
+and read the replies themselves, because what redis-py's client returns differs between versions.
 """
 
 import os
@@ -12,13 +13,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from redis import ConnectionPool, Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.connection import Connection
 from redis.crc import key_slot
-from redis.exceptions import AuthenticationError, ConnectionError, ResponseError, TimeoutError
+from redis.exceptions import (
+    AuthenticationError,
+    ConnectionError,
+    RedisError,
+    ResponseError,
+    TimeoutError,
+)
 from redis.retry import Retry
 
+from redis_tasks.credentials import Credentials
 from redis_tasks.url import Address, Location
 
 T = TypeVar("T")
@@ -36,6 +43,8 @@ class Topology:
     def __init__(self, location: Location) -> None:
         self.location = location
         self.epoch = 0
+        provider = location.credential_provider
+        self._credentials = None if provider is None else Credentials(provider)
 
     def locate(self, key: bytes) -> Address:
         return self.location.addresses[0]
@@ -52,10 +61,14 @@ class Topology:
         return None
 
     def connection(self, address: Address, timeout: float) -> Connection:
-        return self.location.connection_class(**self._options(address, timeout))
+        """Return a connection to a data server. Use it only once: its password may expire."""
+        options = self._options(address, timeout)
+        if self._credentials:
+            options |= self._credentials.fetch()
+        return self.location.connection_class(**options)
 
     def _options(self, address: Address, timeout: float) -> dict[str, Any]:
-        """The URL's options, overruled where a promise depends on it."""
+        """The URL's options, and those that a promise depends on."""
         options: dict[str, Any] = self.location.options | {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
@@ -63,8 +76,6 @@ class Topology:
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
         }
-        for name in ("retry_on_timeout", "retry_on_error", "health_check_interval"):
-            options.pop(name, None)
         for name in _FILES:
             if name in options and not os.access(options[name], os.R_OK):  # ssl wouldn't name it
                 raise ConnectionError(f"{name}: can't read {options[name]}")
@@ -78,13 +89,12 @@ class Topology:
 class _Directory(Topology):
     """Several servers, any of which can say where the data is."""
 
-    def __init__(self, location: Location, **login: Any) -> None:
+    def __init__(self, location: Location) -> None:
         super().__init__(location)
-        self._login = login
-        self._clients: dict[Address, Redis] = {}
+        self._idle: dict[Address, list[Connection]] = {}
         self._silent_until: dict[Address, float] = {}
 
-    def _ask(self, addresses: Sequence[Address], question: Callable[[Redis], T]) -> Iterator[T]:
+    def _ask(self, addresses: Sequence[Address], question: Callable[[Address], T]) -> Iterator[T]:
         """Yield each answer, or raise if there is none. The lately silent are a last resort."""
         now, answered, silences = time.monotonic(), False, 0
         errors: list[RedisError] = []
@@ -93,7 +103,7 @@ class _Directory(Topology):
             if silences == _MOST_SILENCES or (answered and address in avoided):
                 break
             try:
-                answer = question(self._client(address))
+                answer = question(address)
             except TimeoutError as error:
                 self._silent_until[address] = time.monotonic() + _AVOID_SILENT_FOR
                 silences += 1
@@ -107,12 +117,32 @@ class _Directory(Topology):
         if not answered:
             raise errors[-1]
 
-    def _client(self, address: Address) -> Redis:
-        if address not in self._clients:
-            options = self._options(address, _LOOKUP_TIMEOUT) | self._login
-            pool = ConnectionPool(self.location.connection_class, **options)
-            self._clients[address] = Redis(connection_pool=pool)
-        return self._clients[address]
+    def _call(self, address: Address, *command: str) -> Any:
+        """Run a command that only reads. Several threads may call this at once."""
+        idle = self._idle.setdefault(address, [])
+
+        def call_on(connection: Connection) -> Any:
+            try:
+                connection.send_command(*command)
+                reply = connection.read_response()
+            except BaseException:
+                connection.disconnect()
+                raise
+            idle.append(connection)
+            return reply
+
+        with suppress(IndexError, ConnectionError):  # none is idle, or the server has closed it
+            return call_on(idle.pop())
+        return call_on(self._lookup_connection(address))
+
+    def _lookup_connection(self, address: Address) -> Connection:
+        return self.connection(address, _LOOKUP_TIMEOUT)
+
+
+def _fields(reply: list[bytes]) -> dict[str, str]:
+    """Sentinel describes a server as a flat list of names and values."""
+    words = [word.decode(errors="replace") for word in reply]
+    return dict(zip(words[::2], words[1::2], strict=True))
 
 
 class _View(NamedTuple):
@@ -125,7 +155,7 @@ class _View(NamedTuple):
 
 class _Sentinels(_Directory):
     def __init__(self, location: Location) -> None:
-        super().__init__(location, db=0, **location.sentinel_login)
+        super().__init__(location)
         self._primary: Address | None = None
 
     def locate(self, key: bytes) -> Address:
@@ -145,16 +175,21 @@ class _Sentinels(_Directory):
         return latest.primary != address or _View(latest.failovers, False, address) in views
 
     def live_replicas(self, key: bytes) -> int | None:
-        def count(client: Redis) -> int:
+        def count(sentinel: Address) -> int:
+            replicas = self._call(sentinel, "SENTINEL", "SLAVES", self.location.service)
             return sum(
-                not (replica["is_sdown"] or replica["is_disconnected"])
+                not {"s_down", "disconnected"} & set(replica["flags"].split(","))
                 and replica["master-link-status"] == "ok"
-                for replica in client.sentinel_slaves(self.location.service)
+                for replica in map(_fields, replicas)
             )
 
         with suppress(RedisError):
             return max(self._ask(self.location.addresses, count))
         return None
+
+    def _lookup_connection(self, address: Address) -> Connection:
+        options = self._options(address, _LOOKUP_TIMEOUT) | self.location.sentinel_login
+        return self.location.connection_class(**options | {"db": 0})
 
     def _look(self) -> list[_View]:
         """Adopt the latest view, and return them all, that one last."""
@@ -164,16 +199,16 @@ class _Sentinels(_Directory):
             self.epoch += 1
         return views
 
-    def _view(self, client: Redis) -> _View:
+    def _view(self, sentinel: Address) -> _View:
         try:
-            state: Any = client.sentinel_master(self.location.service)
+            state = _fields(self._call(sentinel, "SENTINEL", "MASTER", self.location.service))
         except AuthenticationError:
             advice = "give Sentinel's own as sentinel_username and sentinel_password in the URL"
             raise AuthenticationError(advice) from None
         except ResponseError as error:
             raise ResponseError(f"asking Sentinel for {self.location.service!r}: {error}") from None
         settled = "failover" not in state["flags"]
-        return _View(state["config-epoch"], settled, (state["ip"], state["port"]))
+        return _View(int(state["config-epoch"]), settled, (state["ip"], int(state["port"])))
 
 
 class _Cluster(_Directory):
@@ -205,11 +240,10 @@ class _Cluster(_Directory):
         slot = key_slot(key)
         return next((nodes for slots, nodes in self._shards.items() if slot in slots), [])
 
-    @staticmethod
-    def _read_shards(client: Redis) -> dict[range, list[Address]]:
-        asked = client.get_connection_kwargs()["host"]  # stands in for a host that isn't named
+    def _read_shards(self, node: Address) -> dict[range, list[Address]]:
+        asked = node[0]  # stands in for a host that isn't named
         shards = {}
-        for first, last, *nodes in client.execute_command("CLUSTER", "SLOTS"):
+        for first, last, *nodes in self._call(node, "CLUSTER", "SLOTS"):
             primary, *replicas = [(h.decode() if h else asked, port) for h, port, *_ in nodes]
             shards[range(first, last + 1)] = [primary, *sorted(replicas)]
         return shards

@@ -20,7 +20,7 @@ from tests.faults.helpers import (
 )
 from tests.support.certificates import url_for
 from tests.support.ports import HOST
-from tests.support.sentinel import SERVICE, SentinelGroup, wait_for_replicas
+from tests.support.sentinel import SERVICE, SentinelGroup, replica_states, wait_for_replicas
 from tests.support.waiting import wait_until
 
 NO_REPLICA = "a failover may lose jobs"
@@ -140,7 +140,7 @@ def test_sends_go_on_without_a_dead_replica_and_wait_for_it_again(project, start
         replica.kill()
     else:
         replica.process.signal(signal.SIGSTOP)
-        wait_until(lambda: group.sentinels[0].client.sentinel_slaves(SERVICE)[0]["is_sdown"])
+        wait_until(lambda: "s_down" in replica_states(group.sentinels[0])[0]["flags"])
     sender.run("work.delay('first without')")
     before = waits(group.primary)
     sender.run("for n in range(15): work.delay(n); time.sleep(0.1)")

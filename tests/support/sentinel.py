@@ -26,6 +26,20 @@ def wait_for_replicas(primary, count):
     wait_until(confirmed, f"{count} replica(s)")
 
 
+# redis-py's own methods for these two raise TypeError in some of its versions.
+def primary_state(sentinel):
+    return _fields(sentinel.client.execute_command("SENTINEL", "MASTER", SERVICE))
+
+
+def replica_states(sentinel):
+    return list(map(_fields, sentinel.client.execute_command("SENTINEL", "SLAVES", SERVICE)))
+
+
+def _fields(reply):
+    pairs = reply.items() if isinstance(reply, dict) else zip(reply[::2], reply[1::2], strict=True)
+    return {name.decode(): value.decode() for name, value in pairs}
+
+
 class SentinelGroup:
     def __init__(
         self,
@@ -69,15 +83,14 @@ class SentinelGroup:
 
     def wait_for_primary(self, server):
         def agreed():
-            states = [s.client.sentinel_master(SERVICE) for s in self.sentinels]
-            return {state["port"] for state in states} == {data_port(server)}
+            return {int(primary_state(s)["port"]) for s in self.sentinels} == {data_port(server)}
 
         wait_until(agreed, "the Sentinels to name the new primary", timeout=90)
 
     def _acquainted(self):
         for sentinel in self.sentinels:
-            others = sentinel.client.sentinel_master(SERVICE)["num-other-sentinels"]
-            links = [r["master-link-status"] for r in sentinel.client.sentinel_slaves(SERVICE)]
+            others = int(primary_state(sentinel)["num-other-sentinels"])
+            links = [r["master-link-status"] for r in replica_states(sentinel)]
             if others < len(self.sentinels) - 1 or links != ["ok"] * len(self.replicas):
                 return False
         return True
