@@ -1,10 +1,14 @@
 # Each target builds the virtual environment that it needs. For example:
 #   make test ARGS="-k signals"
-#   make test PYTHON=python3.11 VENV=.venv-oldest PINS="django==5.2.* redis==5.2.*"
+#   make test PYTHON=python3.11 VENV=.venv-other PINS="django==5.2.* redis==7.*"
+#   make matrix ROWS="valkey redis-6.2"
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
 ARGS ?=
+EXTRAS ?= dev
+ROWS ?=
+MATRIX ?= .venv-matrix
 # More than there are cores, since most tests wait rather than compute.
 JOBS ?= 4
 
@@ -13,13 +17,14 @@ COMMA := ,
 # A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
 
-.PHONY: help demo serve test lint bench chaos venv
+.PHONY: help demo serve test matrix lint bench chaos venv
 .PRECIOUS: $(INSTALLED)-%
 
 help:
 	@echo "make demo    stop a worker in mid-job, and see the job finish once"
 	@echo "make serve   run the Django example with traffic, to look at the dashboard"
 	@echo "make test    run the tests"
+	@echo "make matrix  run them on the oldest dependencies, on Valkey and on Redis 6.2"
 	@echo "make lint    run ruff and mypy, and check the direction of imports"
 	@echo "make bench   measure speed"
 	@echo "make chaos   count lost and repeated jobs under random faults"
@@ -31,8 +36,11 @@ demo: $(INSTALLED)-django+testing
 serve: $(INSTALLED)-django+testing
 	$(BIN)/python -u examples/serve.py
 
-test: $(INSTALLED)-dev
+test: $(INSTALLED)-$(EXTRAS)
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)
+
+matrix: $(BIN)/uv
+	PYTHON='$(BIN)/python' UV='$(BIN)/uv' MATRIX='$(MATRIX)' JOBS=$(JOBS) .ci/matrix $(ROWS) -- $(ARGS)
 
 lint: $(INSTALLED)-dev+lint
 	$(BIN)/ruff check .
@@ -51,6 +59,9 @@ venv: $(INSTALLED)-dev
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 $(INSTALLED)-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check \

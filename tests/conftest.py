@@ -3,21 +3,26 @@
 tests/unit needs no server, tests/integration runs the library in this process against fakeredis
 or a real Redis, and tests/acceptance drives real processes from outside.
 
-A test whose server isn't installed is skipped, or fails if REQUIRE_SERVERS is set.
+A test whose server or package isn't installed is skipped: it raises `MissingProgram`, or calls
+`pytest.importorskip`. If REQUIRE_SERVERS is set, a missing server fails the test, and a missing
+package of the `stacks` extra fails the whole run.
 """
 
 import collections
 import contextlib
+import importlib.metadata
 import itertools
 import os
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.front_ends import FRONT_ENDS
 from tests.support.ports import NO_REDIS_URL
 from tests.support.postgres import PostgresServer
 from tests.support.processes import MissingProgram, Processes
-from tests.support.project import Project
+from tests.support.project import ROOT, Project
 from tests.support.redis_server import RedisServer
 from tests.support.relay import Relay
 
@@ -34,6 +39,30 @@ def _skip_if_missing():
         if os.environ.get("REQUIRE_SERVERS"):
             raise
         pytest.skip(str(missing))
+
+
+def pytest_sessionstart():
+    if not os.environ.get("REQUIRE_SERVERS"):
+        return
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for requirement in map(Requirement, project["optional-dependencies"]["stacks"]):
+        if not any(importlib.metadata.distributions(name=requirement.name)):
+            raise pytest.UsageError(
+                f"REQUIRE_SERVERS is set, but {requirement.name} isn't installed: "
+                "run `make test EXTRAS=dev+stacks`"
+            )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    with _skip_if_missing():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with _skip_if_missing():
+        return (yield)
 
 
 @pytest.fixture

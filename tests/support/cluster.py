@@ -1,4 +1,4 @@
-"""A Redis Cluster of three shards (Redis 7 or later, for `cluster-port`).
+"""A Redis Cluster of three shards.
 
     cluster = Cluster(start_redis)
     cluster.url, cluster.shards                     # `RedisServer`s
@@ -15,11 +15,12 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
 from redis.crc import key_slot
 
 from tests.support.certificates import data_port, tls_config, url_for
-from tests.support.ports import HOST, free_port
+from tests.support.ports import HOST, free_port_pair
 from tests.support.sentinel import wait_for_replicas
 from tests.support.waiting import wait_until
 
 _SHARDS = 3
+_BUS_DISTANCE = 10_000  # Redis 6.2 can put the cluster bus nowhere else
 
 
 def queue_slot(queue):
@@ -68,17 +69,17 @@ class Cluster:
 
     def _start_node(self):
         tls = tls_config(self._certificate)
+        port = free_port_pair(_BUS_DISTANCE)
         return self._start_redis(
             cluster_enabled="yes",
-            cluster_port=free_port(),
             repl_diskless_sync_delay=0,
-            **(tls and {**tls, "tls_cluster": "yes"}),
+            **({**tls, "tls_port": port, "tls_cluster": "yes"} if tls else {"port": port}),
             **self._config,
         )
 
     def _introduce(self, nodes):
         for one, other in itertools.combinations(nodes, 2):
-            command(one, "MEET", HOST, data_port(other), other.config["cluster_port"])
+            command(one, "MEET", HOST, data_port(other))
 
         def formed(node):
             table = command(node, "NODES")

@@ -21,6 +21,25 @@ def free_port():
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind((HOST, 0))
+    return _reserve(holder)
+
+
+def free_port_pair(distance):
+    """Like `free_port`, but the port that is `distance` higher is reserved too."""
+    while True:
+        with socket.socket() as low, socket.socket() as high:
+            low.bind((HOST, 0))
+            try:
+                high.bind((HOST, low.getsockname()[1] + distance))
+            except (OSError, OverflowError):
+                continue
+            for holder in (high, low):  # set only now, so that the bind saw other reservations
+                holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            _reserve(high.dup())
+            return _reserve(low.dup())
+
+
+def _reserve(holder):
     port = holder.getsockname()[1]
     _reservations.append(holder)
     if sys.platform != "linux" or len(_reservations) > _MAX_RESERVATIONS:

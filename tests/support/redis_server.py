@@ -10,8 +10,11 @@
 Keywords are lines of redis.conf, with `_` for `-`; a list gives a line per item. `port=0` leaves
 `server.port` to use for something else, `tls_port` say. `sentinel=["monitor ...", ...]` starts a
 Sentinel. `server.config` may be changed before the first start.
+
+The environment variable REDIS_SERVER names another program to run, such as `valkey-server`.
 """
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -27,11 +30,11 @@ from tests.support.waiting import PATIENCE, wait_until
 
 class RedisServer:
     def __init__(self, processes, **config):
-        self._program = shutil.which("redis-server")
+        name = os.environ.get("REDIS_SERVER") or "redis-server"
+        self._program = shutil.which(name)
         if not self._program:
             raise MissingProgram(
-                "redis-server is not on PATH: `apt-get install redis-server` or "
-                "`brew install redis`"
+                f"{name} is not on PATH: `apt-get install redis-server` or `brew install redis`"
             )
         self._processes = processes
         self.directory = Path(tempfile.mkdtemp(prefix="redis-", dir=processes.directory))
@@ -53,7 +56,7 @@ class RedisServer:
         if not path.exists():  # Sentinel and CONFIG REWRITE keep their state in it
             path.write_text("".join(self._config_lines()))
         mode = ["--sentinel"] if "sentinel" in self.config else []
-        command = [self._program, path, *mode]
+        command = [os.path.abspath(self._program), path, *mode]
         self.process = self._processes.start("redis", command, cwd=self.directory)
         if mode:
             wait_until(lambda: is_listening(self.port), "Sentinel to listen")
