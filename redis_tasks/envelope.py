@@ -131,17 +131,17 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-_tokens: list[str] = []
-os.register_at_fork(after_in_child=_tokens.clear)
+_tokens: dict[int, list[str]] = {}  # by pid, so that a forked process never uses its parent's
 
 
 def random_token() -> str:
-    """80 unguessable bits, drawn in bulk to spare a system call for each."""
+    """80 unguessable bits, drawn in bulk because each draw is slow."""
     while True:
         try:
-            return _tokens.pop()
-        except IndexError:
-            _tokens.extend(os.urandom(5000).hex(" ", 10).split())
+            return _tokens[os.getpid()].pop()
+        except LookupError:
+            _tokens.clear()
+            _tokens[os.getpid()] = os.urandom(5000).hex(" ", 10).split()
 
 
 def new_id(queue: str) -> str:

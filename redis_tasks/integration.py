@@ -38,16 +38,22 @@ class StandIn(Protocol):
 class Integration:
     def __init__(self, config: Any = None) -> None:
         self._config = config or {}
+        self._brokers: dict[int, Broker] = {}  # by pid
         _all.add(self)
 
     @cached_property
     def settings(self) -> Settings:
         return read_settings(self.config(), self.url_setting())
 
-    @cached_property
+    @property
     def broker(self) -> Broker:
+        """This process's own. uWSGI forks without Python's hooks, so only the pid shows a fork."""
+        if broker := self._brokers.get(pid := os.getpid()):
+            return broker
+        for parent in self._brokers.keys() - {pid}:
+            self._brokers.pop(parent, None)
         broker = _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
-        return self._first("broker", broker)
+        return self._brokers.setdefault(pid, broker)
 
     @cached_property
     def intercept(self) -> Deliver | None:
@@ -79,7 +85,7 @@ class Integration:
     def forget_settings(self) -> None:
         for name in ("settings", "intercept", "hooks"):
             vars(self).pop(name, None)
-        if broker := vars(self).pop("broker", None):
+        if broker := self._brokers.pop(os.getpid(), None):
             broker.pool.close()
 
     # The app
@@ -157,8 +163,14 @@ class Integration:
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         return await call(job)
 
-    def rest(self) -> None:
-        """Called in a job thread that has had nothing to do for a moment."""
+    def cancel_queries(self, run: Any) -> None:
+        """Cancel what a `Run` that has been interrupted is waiting for in a database.
+
+        The worker calls this from another thread, since a driver blocks where no exception reaches.
+        """
+
+    def end_thread(self) -> None:
+        """Release what the calling job thread holds. The worker is about to replace it."""
 
     def duties(self) -> Sequence[Callable[[], float]]:
         """Chores for the supervisor. Each has a thread, and returns the seconds until it is due."""
@@ -185,15 +197,9 @@ def _load_middleware(path: str) -> object:
     return found() if isinstance(found, type) else found
 
 
-def _forget_connections() -> None:
-    for integration in _all:
-        vars(integration).pop("broker", None)
-
-
 _all: "weakref.WeakSet[Integration]" = weakref.WeakSet()
 _active = Integration()
 _stand_in: StandIn | None = None
-os.register_at_fork(after_in_child=_forget_connections)
 
 
 def current() -> Integration:

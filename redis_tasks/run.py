@@ -1,5 +1,7 @@
 """One attempt at a job: calling its task, in a worker or in a test alike."""
 
+import asyncio
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import CoroutineType
 from typing import Any
@@ -15,6 +17,7 @@ from redis_tasks.task import Task
 
 BLANK = Envelope("")
 _DEFAULTS = Options()
+_running_loop: Callable[[], object] = asyncio._get_running_loop
 _DOLLAR = ord("$")  # one byte is found far faster than two
 
 
@@ -48,6 +51,8 @@ class Run(Claim):
     failed: bool = False
     result: Any = None
     interrupt: type[Interrupt] | None = None
+    thread: int = 0  # the thread of a plain job, set when the job is interrupted
+    left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
 
     @property
     def past(self) -> Past:
@@ -92,10 +97,13 @@ def invoke(run: Run) -> None:
     assert task is not None
     active_run.set(run)
     args, kwargs = _arguments(run, task)
-    result = task.function(*args, **kwargs)
+    try:
+        result = task.function(*args, **kwargs)
+    finally:
+        if _running_loop():  # Playwright's sync API leaves one, and Django refuses to work under it
+            run.left_loop = True
+            asyncio._set_running_loop(None)
     if type(result) is CoroutineType:  # an `async def` under a plain decorator
-        import asyncio
-
         result = asyncio.run(result)
     run.returned, run.result = True, result
 

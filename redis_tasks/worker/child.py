@@ -37,7 +37,9 @@ class Child:
             os.set_inheritable(fd, False)
         self._channel = channel.Channel(socket.socket(fileno=assignment.channel_fd))
         board = Board(assignment.board_fd, self._flags.threads + self._flags.coroutines)
-        self._feeder = Feeder(integration, assignment, board, self._worn_out)
+        self._feeder = Feeder(
+            integration, assignment, board, self._retire_if_worn_out, self._retire
+        )
         self._aborting = False
         self._hooks = integration.hooks
         duties.follow_failovers(integration.broker)
@@ -61,9 +63,8 @@ class Child:
         if len(threads.slots) == 1:
             threading.Thread(target=self._feed, name="feeder", daemon=True).start()
             threads.serve(threads.slots[0])
-        for number, slot in enumerate(threads.slots):
-            name = f"job:{number}"
-            threading.Thread(target=threads.serve, args=[slot], name=name, daemon=True).start()
+        for slot in threads.slots:
+            threads.start(slot)
         self._feed()
 
     def _handle_signals(self) -> None:
@@ -125,16 +126,18 @@ class Child:
                 self._feeder.stop()
                 self._aborting |= word == channel.ABORT
 
-    def _worn_out(self, begun: int) -> bool:
+    def _retire_if_worn_out(self, begun: int) -> None:
         if self._flags.max_jobs and begun >= self._flags.max_jobs:
-            reason = f"{begun} jobs"
+            self._retire(f"{begun} jobs")
         elif self._flags.max_memory and (used := _peak_megabytes()) > self._flags.max_memory:
-            reason = f"using {used} MB"
-        else:
-            return False
-        log.info("replacing this process after %s", reason)
-        self._channel.say(channel.RETIRING)
-        return True
+            self._retire(f"using {used} MB")
+
+    def _retire(self, reason: str) -> None:
+        """Finish the running jobs and exit, while the supervisor starts a replacement."""
+        if not self._feeder.stopping:
+            log.info("replacing this process after %s", reason)
+            self._channel.say(channel.RETIRING)
+            self._feeder.stop()
 
 
 def _peak_megabytes() -> int:

@@ -26,6 +26,9 @@ class CoroutineSlot(Slot):
         if not run.interrupt:
             run.interrupt = reason
             self.task.get_loop().call_soon_threadsafe(cancel)
+            threading.Thread(
+                target=self._cancel_queries, args=[run], name="cancel", daemon=True
+            ).start()
 
 
 class Coroutines(Crew):
@@ -33,7 +36,7 @@ class Coroutines(Crew):
         self, integration: Integration, board: Board, wake: Callable[[], None], rows: range
     ) -> None:
         super().__init__(integration, board, wake)
-        self.slots = [CoroutineSlot(board, row) for row in rows]
+        self.slots = [CoroutineSlot(integration, board, row) for row in rows]
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._blocked = False

@@ -31,18 +31,19 @@ class Feeder:
         integration: Integration,
         assignment: Assignment,
         board: Board,
-        worn_out: Callable[[int], bool],
+        retire_if_worn_out: Callable[[int], None],
+        retire: Callable[[str], None],
     ) -> None:
         flags = assignment.flags
         self._signals: SimpleQueue[None] = SimpleQueue()
         rows = range(flags.threads, flags.threads + flags.coroutines)
-        self.threads = Threads(integration, board, self.wake, self.step_in, flags.threads)
+        self.threads = Threads(integration, board, self.wake, self.step_in, retire, flags.threads)
         self.coroutines = Coroutines(integration, board, self.wake, rows)
         self.crews: tuple[Crew, Crew] = self.threads, self.coroutines
         self.stopping = False
         self._broker, self._assignment, self._board = integration.broker, assignment, board
         self._integration, self._link = integration, self._broker.link()
-        self._worn_out = worn_out
+        self._retire_if_worn_out = retire_if_worn_out
         self._lanes: list[Lane] = []
         self._new_queues = list(assignment.queues)
         self._mixed = any(task.is_async for task in registry.values())
@@ -185,12 +186,10 @@ class Feeder:
                 self._unacknowledged += run.outcome is not None
                 run.verdict = run.outcome or verdicts.hand_back(run)
                 run.host.owed = True
-            if ran and not self.stopping and self._worn_out(self._finished):
-                self.stop()
-        if self._idles_beside_its_last_jobs() and self._worn_out(
-            self._finished + len(self._board.running())
-        ):
-            self.stop()
+            if ran:
+                self._retire_if_worn_out(self._finished)
+        if self._idles_beside_its_last_jobs():
+            self._retire_if_worn_out(self._finished + len(self._board.running()))
 
     def _idles_beside_its_last_jobs(self) -> bool:
         """They may be long. Until one job has ended it stays, or processes would pile up."""

@@ -2,41 +2,61 @@
 
 import ctypes
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
-from queue import Empty, SimpleQueue
-from time import monotonic
+from queue import SimpleQueue
+from time import monotonic, sleep
+from types import FrameType
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
-from redis_tasks.verdicts import log
+from redis_tasks.verdicts import log, one_line
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import PREFETCH_WORK, QUICK, Crew, Slot, Work
 
 NUDGE = signal.SIGURG  # ends a system call on the main thread; otherwise ignored
-_REST_AFTER = 1.0
+_CANCEL_AGAIN_AFTER = 0.5
 _MOST_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
 
 
 class ThreadSlot(Slot):
-    def __init__(self, board: Board, row: int) -> None:
-        super().__init__(board, row)
+    def __init__(self, integration: Integration, board: Board, row: int) -> None:
+        super().__init__(integration, board, row)
         self.thread = 0
         self._lock = threading.Lock()
 
     def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
+        if run.interrupt:
+            return
         with self._lock:
-            if run.interrupt:
-                return
             # Mark first and look second. The thread does the opposite, so either this sees that
             # the job has left, or the thread sees the mark and calls `absorb_interrupt`.
-            run.interrupt = reason
+            run.interrupt, run.thread = reason, self.thread
             if self.run is run:
+                blocked_at = self._position()
                 raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
                 raise_in_thread(ctypes.c_ulong(self.thread), ctypes.py_object(reason))
                 if self.thread == threading.main_thread().ident:
                     signal.pthread_kill(self.thread, NUDGE)
+                threading.Thread(
+                    target=self._unblock, args=[run, blocked_at], name="cancel", daemon=True
+                ).start()
+
+    def _unblock(self, run: Work, blocked_at: object) -> None:
+        """Cancel the job's queries until it moves on. Those of its clean-up are left to finish."""
+        while True:
+            with self._lock:  # the thread can't start another job meanwhile
+                self._cancel_queries(run)
+            sleep(_CANCEL_AGAIN_AFTER)
+            if self.run is not run or self._position() != blocked_at:
+                return
+
+    def _position(self) -> tuple[FrameType, int] | None:
+        """The instruction that the thread is executing."""
+        frame = sys._current_frames().get(self.thread)
+        return (frame, frame.f_lasti) if frame else None
 
     def absorb_interrupt(self) -> None:
         """Let an interrupt that is on its way land here, and not in the next job."""
@@ -52,11 +72,12 @@ class Threads(Crew):
         board: Board,
         wake: Callable[[], None],
         step_in: Callable[[], None],
+        retire: Callable[[str], None],
         count: int,
     ) -> None:
         super().__init__(integration, board, wake)
-        self._step_in = step_in
-        self.slots = [ThreadSlot(board, row) for row in range(count)]
+        self._step_in, self._retire = step_in, retire
+        self.slots = [ThreadSlot(integration, board, row) for row in range(count)]
         self._work, self._jobs = 0.0, 0.0  # recent totals, fading
 
     def collect(self) -> list[Work]:
@@ -75,7 +96,12 @@ class Threads(Crew):
     def is_hoarding(self, now: float) -> bool:
         return super().is_hoarding(now) and self.free < 0
 
+    def start(self, slot: ThreadSlot) -> None:
+        name = f"job:{self.slots.index(slot)}"
+        threading.Thread(target=self.serve, args=[slot], name=name, daemon=True).start()
+
     def serve(self, slot: ThreadSlot) -> None:
+        """Run jobs until another thread has taken the slot over. The main thread never returns."""
         slot.thread = threading.get_ident()
         todo, finish, wake, wrap = (
             self.todo,
@@ -87,11 +113,7 @@ class Threads(Crew):
         offset, started_at, invoke = slot.offset, slot.started_at, self._invoke
         acknowledgements: SimpleQueue[None] = SimpleQueue()
         while True:
-            try:
-                run = todo.get(True, _REST_AFTER)
-            except Empty:
-                self._rest()
-                run = todo.get()
+            run = todo.get()
             started = monotonic()
             if self.closed or started > run.start_by:
                 finish(run)
@@ -128,10 +150,24 @@ class Threads(Crew):
                 finish(run)
                 if todo.empty():
                     wake()
+            if (error is not None or run.interrupt or run.left_loop) and self._replace(slot, run):
+                return
             del run, job, error  # an idle thread shouldn't keep a large job alive
 
-    def _rest(self) -> None:
+    def _replace(self, slot: ThreadSlot, run: Work) -> bool:
+        """Start a new thread for the slot, if `run` may have left this one in a bad state."""
+        if not (run.failed or run.interrupt or run.left_loop):
+            return False
+        if len(self.slots) == 1:  # the main thread can be replaced only with its process
+            if run.left_loop:
+                self._retire(f"{one_line(run.job.task)} left an event loop running")
+            return False
         try:
-            self._integration.rest()
+            self._integration.end_thread()
         except Exception:
-            log.exception("cleaning up an idle thread failed")
+            log.exception("cleaning up a thread failed")
+        try:
+            self.start(slot)
+        except RuntimeError as error:
+            self._retire(f"a thread couldn't be started: {error}")
+        return True

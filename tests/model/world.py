@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from functools import partial
 
 from hypothesis.stateful import RuleBasedStateMachine, invariant
@@ -36,7 +37,8 @@ class World(RuleBasedStateMachine):
         self.broker, self.link = self.app.broker, self.app.broker.link()
         activate(self.app)
         wire.reset()
-        envelope._tokens[:] = map("{:020x}".format, range(5000))  # the same ids on a replay
+        # A replay gets the same ids.
+        envelope._tokens[os.getpid()] = [f"{number:020x}" for number in range(5000)]
         self.book = Book(wire)
         self.numbers = itertools.count(1)
         self.workers = [self._new_worker(queue) for queue in (HOME, HOME, AWAY)]
