@@ -8,18 +8,17 @@ _TRIMMED_BY_AGE = ("departed", "once", "cancelled", "unconfirmed")
 _A_MONTH_AND_A_DAY = 31 * 86400 * 10**6
 
 
-def work_left(client):
+def work_left(store):
     """Jobs and messages that will move by themselves. Steps behind a dead job won't."""
-    pipeline = client.pipeline()
-    for queue in QUEUES:
-        base = f"{{rt:{queue}}}:"
-        pipeline.zcard(f"{base}blocked")
-        pipeline.hlen(f"{base}parked")
-    lists = [key for key in client.keys("{rt:*}:[^j]*") if _is_list_of_jobs(key)]
-    for key in lists:
+    return sum(_work_left_in(store.primary(queue).client, f"{{rt:{queue}}}:") for queue in QUEUES)
+
+
+def _work_left_in(client, base):
+    pipeline = client.pipeline().zcard(f"{base}blocked").hlen(f"{base}parked")
+    for key in filter(_is_list_of_jobs, client.keys(f"{base}[^j]*")):
         pipeline.llen(key)
-    sizes = pipeline.execute()
-    return sum(sizes) - 2 * sum(sizes[: 2 * len(QUEUES) : 2])
+    blocked, *sizes = pipeline.execute()
+    return sum(sizes) - blocked
 
 
 def _is_list_of_jobs(key):
@@ -28,25 +27,30 @@ def _is_list_of_jobs(key):
 
 def problems(site):
     """Delete the dead, let a month pass, give one worker a round of upkeep, and look."""
-    client = site.server.client
     site.shell.run("from redis_tasks import admin; admin.delete(all=True)")
     for queue in QUEUES:
+        client = site.store.primary(queue).client
         for name in _TRIMMED_BY_AGE:
             key = f"{{rt:{queue}}}:{name}"
             if scores := dict(client.zrange(key, 0, -1, withscores=True)):
                 client.zadd(key, {member: at - _A_MONTH_AND_A_DAY for member, at in scores.items()})
     site.seats[0].fill()
+
+    def growing():
+        servers = {site.store.primary(queue) for queue in QUEUES}
+        return [item for server in servers for item in _growing(server.client).items()]
+
     try:
-        wait_until(lambda: not _growing(client), timeout=15)
+        wait_until(lambda: not growing(), timeout=15)
     except AssertionError:
-        yield f"keys are left that never expire: {dict(list(_growing(client).items())[:20])}"
+        yield f"keys are left that never expire: {dict(growing()[:20])}"
 
 
 def _growing(client):
     """Sizes of the keys without a TTL, other than those which one running worker accounts for."""
     sizes = {b"list": client.llen, b"hash": client.hlen, b"zset": client.zcard}
     keys = client.keys()
-    pipeline = client.pipeline()
+    pipeline = client.pipeline(transaction=False)
     for key in keys:
         pipeline.ttl(key)
     growing = {}

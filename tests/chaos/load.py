@@ -4,13 +4,16 @@ A kind of load takes a fresh key and a random source, sends jobs, and returns th
 that is now owed, with how many jobs that is.
 """
 
+import contextlib
 import itertools
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from redis_tasks import BrokerUnavailable, JobFailed, admin, chain, enqueue_many, get_job, group
+from redis_tasks import BrokerUnavailable, JobFailed, admin, enqueue_many, get_job
 from tests.chaos import tasks
-from tests.chaos.terms import QUEUES
+from tests.chaos.flows import Flow
+from tests.chaos.terms import DEBOUNCE, QUEUES, TIMEOUT
 from tests.support import ledger
 
 
@@ -87,48 +90,83 @@ def cancelled(key, rng):
 
 
 def unique(key, rng):
-    name = rng.randrange(3)
-    return _merged(key, [tasks.unique.prepare(name)] * 3)
-
-
-def debounced(key, rng):
-    name = rng.randrange(3)
-    return _merged(key, [tasks.debounced.prepare(name, each) for each in _keys(key, 3)])
+    name, called = rng.randrange(3), time.time()
+    ids = _merged(key, [tasks.unique.prepare(name)] * 3)
+    ledger.record("wanted", name, since=called)
+    return ids, 0  # an earlier call may have made that job
 
 
 def _merged(key, calls):
     """One script takes in all these calls, so they must become one job."""
-    ids = {job.id for job in enqueue_many(calls)}
-    ledger.record("merged", key, ids=list(ids))
-    return list(ids), 0  # an earlier call may have made that job
+    ids = list({job.id for job in enqueue_many(calls)})
+    ledger.record("merged", key, ids=ids)
+    return ids
+
+
+def _limited(task, key, count, gate, rng):
+    failing = {each: rng.random() < 0.2 for each in _keys(key, count)}
+    enqueue_many(task.prepare(each, fails, gate) for each, fails in failing.items())
+    return [f"{each}/{1 + fails}" for each, fails in failing.items()], count
 
 
 def crowded(key, rng):
-    return _many(tasks.crowded, key, 15, rng.randrange(2))
+    return _limited(tasks.crowded, key, 25, rng.randrange(2), rng)
 
 
 def metered(key, rng):
-    return _many(tasks.metered, key, 30, rng.randrange(4))
+    return _limited(tasks.metered, key, 30, rng.randrange(2), rng)
 
 
 def chained(key, rng):
-    keys = _keys(key, rng.randint(2, 6))
-    steps = [_anywhere(tasks.link, rng).prepare(each, keys[:n][-1:]) for n, each in enumerate(keys)]
-    chain(*steps).delay()
-    return keys, len(keys)
+    return _send(Flow(key, rng), Flow.chain, depth=1, most=6)
 
 
 def grouped(key, rng):
-    keys = _keys(key, rng.randint(2, 30))
-    members = [_anywhere(tasks.link, rng).prepare(each, []) for each in keys]
-    group(members, then=_anywhere(tasks.link, rng).prepare(key, keys)).delay()
-    return [*keys, key], len(keys) + 1
+    return _send(Flow(key, rng), Flow.gathered, depth=1, most=30)
 
 
-_WEIGHTS = {bulk: 8, single: 20, asynchronous: 2, delayed: 2, prioritized: 2} | dict.fromkeys(
-    [retried, resumable, tracked, failing, cancelled, unique, debounced, crowded, metered], 1
-)
-_WEIGHTS |= {chained: 2, grouped: 2, large: 1}
+def nested(key, rng):
+    return _send(Flow(key, rng), Flow.chain, depth=3, most=3)
+
+
+def large_results(key, rng):
+    return _send(Flow(key, rng, size=1_000_000), Flow.fanned_out, depth=1, most=6)
+
+
+def _send(flow, shape, depth, most):
+    workflow, _ = shape(flow, None, depth, most)
+    workflow.delay()
+    return flow.keys, len(flow.keys)
+
+
+def hanging(key, rng):
+    return _among_healthy_jobs(key, rng, tasks.guilty, False, None)
+
+
+def holding_the_gil(key, rng):
+    return _among_healthy_jobs(key, rng, tasks.guilty, True, rng.choice([None, TIMEOUT + 1]))
+
+
+def blocking_the_loop(key, rng):
+    return _among_healthy_jobs(key, rng, tasks.guilty_async, rng.choice([None, TIMEOUT + 1]))
+
+
+def _among_healthy_jobs(key, rng, guilty, *arguments):
+    """Those ahead of the guilty job reach their timeouts before it does."""
+    keys, queue = _keys(key, 12), rng.choice(QUEUES)
+    healthy = itertools.cycle([tasks.healthy, tasks.healthy_async])
+    calls = [next(healthy).using(queue=queue).prepare(each) for each in keys]
+    calls.insert(6, guilty.using(queue=queue).prepare(key, *arguments))
+    ledger.record("doomed", enqueue_many(calls)[6].id)
+    return [*keys, f"{key}/mourned"], len(calls)
+
+
+_WEIGHTS = {bulk: 8, single: 20, asynchronous: 2, delayed: 2, prioritized: 2}
+_WEIGHTS |= dict.fromkeys([retried, resumable, tracked, failing, cancelled, unique, large], 1)
+_WEIGHTS |= {crowded: 2, metered: 1, chained: 1, grouped: 1, nested: 2, large_results: 0.2}
+_WEIGHTS |= dict.fromkeys([hanging, holding_the_gil, blocking_the_loop], 0.1)
+_KINDS = {kind.__name__: kind for kind in _WEIGHTS}
+_EDITORS = 3
 
 
 def _insist(action):
@@ -140,43 +178,87 @@ def _insist(action):
 
 
 class Sender:
-    def __init__(self, seed):
-        self._rng = random.Random(seed)
-        self._kinds = itertools.chain(
-            _WEIGHTS, iter(lambda: self._rng.choices([*_WEIGHTS], [*_WEIGHTS.values()])[0], None)
-        )
-        self._numbers = itertools.count()
+    """Sends in threads of its own, so that no fault finds the site idle."""
+
+    def __init__(self, seed, load):
+        self._seed, self._load = seed, load
+        self._total = float("inf")
+        self._threads = ThreadPoolExecutor(1 + _EDITORS)
+        self._under_way = []
         self.accepted = 0
 
     def start_marathon(self):
         tasks.resumable.delay("marathon", None)
         ledger.record("accepted", ["marathon/step"])
 
-    def send_until(self, total, per_second):
-        while self.accepted < total:
-            kind, started = next(self._kinds), time.monotonic()
-            key = f"{kind.__name__}-{next(self._numbers)}"
-            try:
-                owed, jobs = kind(key, random.Random(self._rng.random()))
-            except BrokerUnavailable as error:
-                ledger.record("refused", key, in_doubt="sent" in str(error))
-                continue
-            ledger.record("accepted", owed)
-            self.accepted += jobs
-            time.sleep(max(0, started + jobs / per_second - time.monotonic()))
+    def start(self, per_second):
+        self._under_way = [self._threads.submit(self._send, per_second)]
+        if "debounced" in self._load:
+            self._under_way += [self._threads.submit(self._edit, n) for n in range(_EDITORS)]
+
+    def progress(self):
+        """Return how many jobs have been accepted. Raises the error that ended a thread."""
+        for future in self._under_way:
+            if future.done():
+                future.result()
+        return self.accepted
+
+    def stop_at(self, total):
+        self._total = total
+
+    def has_stopped(self):
+        return all(future.done() for future in self._under_way)
+
+    def _send(self, per_second):
+        """Every kind comes once, however small the total."""
+        rng, kinds = random.Random(self._seed), [_KINDS[n] for n in self._load if n in _KINDS]
+        weights = [_WEIGHTS[kind] for kind in kinds]
+        for number in itertools.count():
+            if number >= len(kinds) and self.accepted >= self._total:
+                return
+            kind = kinds[number] if number < len(kinds) else rng.choices(kinds, weights)[0]
+            key, started = f"{kind.__name__}-{number}", time.monotonic()
+            with _noting_refusal(key):
+                owed, jobs = kind(key, random.Random(rng.random()))
+                ledger.record("accepted", owed)
+                self.accepted += jobs
+                time.sleep(max(0, started + jobs / per_second - time.monotonic()))
+
+    def _edit(self, editor):
+        """Edit one document after another, while the runs of earlier edits go on or fail."""
+        rng = random.Random(f"{self._seed} {editor}")
+        for document in itertools.count(editor, _EDITORS):
+            key = f"document-{document}"
+            with _noting_refusal(key):  # a call that is in doubt is its document's last
+                for version in range(rng.randint(2, 4)):
+                    run = rng.choice([0, 0, 1.5]), version == 0 or rng.random() < 0.3
+                    keys = _keys(f"{key}-{version}", 3)
+                    _merged(
+                        key, [tasks.debounced.prepare(document, version, k, *run) for k in keys]
+                    )
+                    ledger.record("edited", document, version=version)
+                    time.sleep(DEBOUNCE * rng.uniform(0.8, 2.5))
+            if self._under_way[0].done():
+                return
+
+    def cancel(self, job_id):
+        _insist(get_job(job_id).cancel)
 
     def outcome(self, job_id):
         job = get_job(job_id)
         try:
-            return job.result(timeout=0)
+            return _insist(lambda: job.result(timeout=0))
         except (JobFailed, TimeoutError):
             return job.status()
 
     def dead(self):
-        return [(job.id, job.task, job.error) for job in admin.jobs("dead")]
+        return _insist(lambda: [(job.id, job.task, job.error) for job in admin.jobs("dead")])
 
-    def revive_crashed(self):
-        crashed = [job_id for job_id, _, error in self.dead() if error.startswith("Crash")]
-        if crashed:
-            admin.retry(*crashed)
-        return crashed
+
+@contextlib.contextmanager
+def _noting_refusal(key):
+    try:
+        yield
+    except BrokerUnavailable as error:
+        ledger.record("refused", key, in_doubt="sent" in str(error))
+        time.sleep(0.05)

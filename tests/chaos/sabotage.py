@@ -2,8 +2,10 @@
 
 import itertools
 
-from redis_tasks import verdicts
+from redis_tasks import limits, outcomes, verdicts
 from redis_tasks.broker.messages import DONE
+from redis_tasks.broker.replicas import Replicas
+from redis_tasks.sending import Plan
 
 
 def drop_orphans():
@@ -23,7 +25,53 @@ def drop_acknowledgements():
     verdicts.after_success = sometimes
 
 
-SABOTAGES = {each.__name__: each for each in (drop_orphans, drop_acknowledgements)}
+def give_up_at_once():
+    """One crash makes a job dead, though it is healthy."""
+    verdicts.CRASHES_TO_DIE = 1
+
+
+def widen_limits():
+    """Each gate admits one job more at a time than it should, and twice its rate."""
+    gate = limits.Gate
+
+    def wider(name, most, rate, window):
+        return gate(name, most and most + 1, rate and rate * 2, window)
+
+    limits.Gate = wider
+
+
+def keep_first_arguments():
+    """A debounced call merges into the job that waits, and doesn't replace its arguments."""
+    routed = Plan.routed
+
+    def merging(*arguments, **options):
+        parcel = routed(*arguments, **options)
+        parcel.route.replace = False
+        return parcel
+
+    Plan.routed = merging
+
+
+def cut_results():
+    """A step passes on only the start of a large result."""
+    write = outcomes.write_result
+    outcomes.write_result = lambda value, *arguments, **options: write(
+        value[:100_000] if isinstance(value, str) else value, *arguments, **options
+    )
+
+
+def trust_the_primary():
+    """A send doesn't wait for a replica, so a failover loses jobs."""
+    Replicas.confirm = lambda *arguments: None
+
+
+SABOTAGES = {
+    each.__name__: each
+    for each in (
+        *(drop_orphans, drop_acknowledgements, give_up_at_once, widen_limits),
+        *(keep_first_arguments, cut_results, trust_the_primary),
+    )
+}
 
 
 def apply(name):

@@ -1,11 +1,12 @@
 """The soak's tasks. Each piece of work has a key: the job's, and perhaps `/part` after it."""
 
 import asyncio
+import ctypes
 import itertools
 import time
 
 from redis_tasks import current_job, task
-from tests.chaos.terms import CONCURRENCY, RATE, TICK, WINDOW
+from tests.chaos.terms import CONCURRENCY, DEBOUNCE, RATE, TICK, TIMEOUT, WINDOW, describe
 from tests.support import ledger
 
 
@@ -77,31 +78,80 @@ def endless(key: str):
         current_job().checkpoint(0)
 
 
+def _block(library, seconds):
+    """Wait in C, where no exception arrives: for so long, or else for ever. Then never end."""
+    if seconds:
+        library.sleep(seconds)
+    else:
+        mutex = ctypes.create_string_buffer(128)
+        library.pthread_mutex_init(mutex, None)
+        library.pthread_mutex_lock(mutex)
+        library.pthread_mutex_lock(mutex)  # a deadlock, which not even a signal ends
+
+
+@task(timeout=TIMEOUT, on_failure=mourn)
+def guilty(key: str, holds_gil: bool, seconds: int | None):
+    ledger.record("guilty", key)
+    _block(ctypes.PyDLL(None) if holds_gil else ctypes.CDLL(None), seconds)
+    while True:
+        time.sleep(0.02)
+
+
+@task(timeout=TIMEOUT, on_failure=mourn)
+async def guilty_async(key: str, seconds: int | None):
+    ledger.record("guilty", key)
+    _block(ctypes.CDLL(None), seconds)
+    await asyncio.Event().wait()
+
+
+@task(timeout=TIMEOUT)
+def healthy(key: str):
+    _do(key, 0.5)
+
+
+@task(timeout=TIMEOUT)
+async def healthy_async(key: str):
+    with ledger.run(key, id=current_job().id):
+        for _ in range(5):
+            await asyncio.sleep(0.1)
+
+
 @task(unique=True)
 def unique(name: int):
-    _do(current_job().id, 0.005)
+    _do(current_job().id, 0.005, unique=name)
 
 
-@task(debounce=0.2, key="{name}")
-def debounced(name: int, key: str):
-    _do(current_job().id, last=key)
+def _attempt(key, seconds, fails, **data):
+    """One that `fails` does so at its first attempt."""
+    attempt = current_job().attempt
+    _do(f"{key}/{attempt}", seconds, **data)
+    if fails and attempt == 1:
+        raise Planned
 
 
-@task(concurrency=CONCURRENCY, key="{gate}")
-def crowded(key: str, gate: int):
-    _do(key, 0.03, crowd=gate)
+@task(debounce=DEBOUNCE, key="{document}", retries=1, backoff=1)
+def debounced(document: int, version: int, key: str, seconds: float, fails: bool):
+    _attempt(key, seconds, fails, document=document, version=version)
+    ledger.record("saved", document, version=version)
 
 
-@task(rate_limit=f"{RATE}/{WINDOW}s", key="{gate}")
-def metered(key: str, gate: int):
-    _do(key, meter=gate)
+@task(concurrency=CONCURRENCY, key="{gate}", retries=1, backoff=0.1)
+def crowded(key: str, fails: bool, gate: int):
+    _attempt(key, 0.05, fails, crowd=gate)
+
+
+@task(rate_limit=f"{RATE}/{WINDOW}s", key="{gate}", retries=1, backoff=0.1)
+def metered(key: str, fails: bool, gate: int):
+    _attempt(key, 0, fails, meter=gate)
 
 
 @task
-def link(key: str, after: list[str]) -> str:
+def link(key: str, size: int, after: list[str], expected: str | list[str] | None) -> str:
     """A step of a workflow, which must see what the steps `after` returned."""
-    _do(key, after=after, previous=current_job().previous)
-    return key
+    entered = time.time()
+    previous = describe(current_job().previous)
+    _do(key, after=after, expected=expected, previous=previous, entered=entered)
+    return key.ljust(size)
 
 
 @task(every=TICK)

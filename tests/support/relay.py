@@ -11,17 +11,28 @@
         wait_until(lost.is_set)
 
 A silent connection hides a close from the other end too, as a dead network does.
+
+`Relay(port, *more_ports)` stands in front of all the servers of a Sentinel group or a Cluster, and
+each fault then hits them all. Give the product `relay.reroute(url)`. The relay also rewrites the
+addresses in replies, so that a client never learns a way around it.
 """
 
 import asyncio
 import contextlib
 import dataclasses
+import functools
+import re
 import socket
 import struct
 import threading
 
 from tests.support.ports import HOST, free_port
 from tests.support.waiting import PATIENCE
+
+# A port as it follows the host: in a URL or a redirection, in CLUSTER SLOTS, and from Sentinel.
+_ADDRESS = re.compile(
+    re.escape(HOST.encode()) + rb"(?::|\r\n:|\r\n\$4\r\nport\r\n\$5\r\n)(\d{5})\b"
+)
 
 
 @dataclasses.dataclass
@@ -48,15 +59,16 @@ class _Link:
 
 
 class Relay(contextlib.AbstractContextManager):
-    def __init__(self, target_port):
+    def __init__(self, target_port, *more_ports):
         self.target_port = target_port
         self.port = free_port()
         self.url = f"redis://{HOST}:{self.port}/0"
         self.connections_accepted = 0
+        self._more_ports = {port: free_port() for port in more_ports}
         self._links = set()
         self._traps = []
         self._silence_new = False
-        self._listener = None
+        self._listeners = []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
 
@@ -71,6 +83,10 @@ class Relay(contextlib.AbstractContextManager):
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def reroute(self, url):
+        """Return the URL with the relay's ports in place of the servers'."""
+        return self._rerouted(url.encode()).decode()
 
     def silence(self, *, new=False):
         self._call(self._silence(new))
@@ -99,7 +115,10 @@ class Relay(contextlib.AbstractContextManager):
 
     async def _listen(self):
         self._silence_new = False
-        self._listener = self._listener or await asyncio.start_server(self._serve, HOST, self.port)
+        if not self._listeners:
+            for target, port in {None: self.port, **self._more_ports}.items():
+                serve = functools.partial(self._serve, target)
+                self._listeners.append(await asyncio.start_server(serve, HOST, port))
 
     async def _silence(self, new):
         self._silence_new = new
@@ -112,30 +131,29 @@ class Relay(contextlib.AbstractContextManager):
         await asyncio.sleep(0)  # an aborted socket closes on the loop's next turn
 
     async def _refuse(self):
-        if self._listener:
-            self._listener.close()
-            self._listener = None
+        while self._listeners:
+            self._listeners.pop().close()
         await self._reset()
 
     async def _end_tasks(self):
         if tasks := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(tasks, timeout=5)
 
-    async def _serve(self, from_client, to_client):
+    async def _serve(self, target, from_client, to_client):
         self.connections_accepted += 1
         link = _Link([to_client], self._silence_new)
         self._links.add(link)
         try:
-            from_server, to_server = await asyncio.open_connection(HOST, self.target_port)
+            from_server, to_server = await asyncio.open_connection(HOST, target or self.target_port)
         except OSError:
             link.reset()
         else:
             link.writers.append(to_server)
-            if link not in self._links or not self._listener:  # cut while it was connecting
+            if link not in self._links or not self._listeners:  # cut while it was connecting
                 link.reset()
             await asyncio.gather(
                 self._pump(link, from_client, to_server, self._note_request),
-                self._pump(link, from_server, to_client, self._check_reply),
+                self._pump(link, from_server, to_client, self._pass_reply),
             )
         for writer in link.writers:
             writer.close()
@@ -145,7 +163,7 @@ class Relay(contextlib.AbstractContextManager):
         with contextlib.suppress(OSError):
             while data := await reader.read(1 << 16):
                 if not link.silent:
-                    inspect(link, data)
+                    data = inspect(link, data)
                 if not link.silent and not writer.is_closing():
                     writer.write(data)
         if not link.silent:
@@ -153,6 +171,20 @@ class Relay(contextlib.AbstractContextManager):
 
     def _note_request(self, link, data):
         link.request += data
+        return data
+
+    def _pass_reply(self, link, data):
+        self._check_reply(link, data)
+        return self._rerouted(data) if self._more_ports else data
+
+    def _rerouted(self, data):
+        ports = {self.target_port: self.port, **self._more_ports}
+
+        def ours(match):
+            port = int(match[1])
+            return match[0].removesuffix(match[1]) + b"%d" % ports.get(port, port)
+
+        return _ADDRESS.sub(ours, data)
 
     def _check_reply(self, link, data):
         request, link.request = link.request, b""
