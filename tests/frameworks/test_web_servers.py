@@ -2,7 +2,9 @@
 
 import socket
 import sys
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from redis_tasks.broker.pool import MOST_LINKS
 from tests.frameworks.helpers import sent
 from tests.support.ports import HOST
+from tests.support.processes import MissingProgram
 from tests.support.waiting import PATIENCE, wait_until
 
 DJANGO = """
@@ -64,6 +67,18 @@ THREADS = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --preload --threads 32
 # This worker drops a connection whose first request it hasn't read within --keep-alive.
 GEVENT = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --worker-class gevent --keep-alive 60"
 UVICORN = "uvicorn web:asgi --fd {fd} --lifespan off"
+# uWSGI forks without running Python's at-fork hooks.
+UWSGI = "uwsgi --http-socket fd://{fd} --module web:wsgi --need-app --master --processes 4"
+
+
+def command_line(command):
+    program, *arguments = command.split()
+    if program != "uwsgi":
+        return [sys.executable, "-m", program, *arguments]
+    path = Path(sysconfig.get_path("scripts"), program)
+    if not path.exists():
+        raise MissingProgram("uWSGI isn't installed: `make test EXTRAS=dev+stacks`")
+    return [path, "--virtualenv", sys.prefix, *arguments]
 
 
 @pytest.fixture
@@ -77,9 +92,9 @@ def serve(project):
         if migrate:
             app.manage("migrate", "--skip-checks")
         with socket.create_server((HOST, 0), backlog=128) as listener:
-            words = command.format(fd=listener.fileno()).split()
+            words = command_line(command.format(fd=listener.fileno()))
             home = {"HOME": str(app.directory)}  # gunicorn puts a socket there
-            app.start("web", [sys.executable, "-m", *words], pass_fds=[listener.fileno()], env=home)
+            app.web = app.start("web", words, pass_fds=[listener.fileno()], env=home)
             base = f"http://{HOST}:{listener.getsockname()[1]}"
 
         def get(path):
@@ -123,7 +138,36 @@ def test_each_request_sends_one_job(serve, redis_server, framework, command, vie
     assert connections <= forks * MOST_LINKS + 2  # this test's own, and the one before the fork
 
 
-@pytest.mark.parametrize("command", [THREADS, GEVENT, UVICORN], ids=["threads", "gevent", "asgi"])
+@pytest.mark.parametrize("framework", ["django", "flask"])
+@pytest.mark.parametrize(
+    ("flags", "imports"),
+    [
+        ("", 1),
+        ("--threads 4", 1),
+        ("--lazy-apps", 4),
+        ("--max-requests 20 --min-worker-lifetime 0", 1),
+    ],
+    ids=["prefork", "threads", "lazy-apps", "respawned"],
+)
+def test_each_request_to_uwsgi_sends_a_job_of_its_own(
+    serve, redis_server, framework, flags, imports
+):
+    app = serve(framework, f"{UWSGI} {flags}", at_import=SEND_AT_IMPORT, SEND_TIMEOUT=60)
+    wait_until(lambda: len(sent(redis_server, "boot")) == imports, "the app to be imported")
+    redis_server.client.client_pause(300)  # the requests pile up, and reach every process
+    ids = call_at_once(app, [f"/plain/{key}" for key in range(200)])
+    assert sorted(sent(redis_server)) == list(range(200))
+    assert len(set(ids)) == 200
+    assert len(redis_server.client.keys("{rt:default}:sent:*")) > 1
+    if "--max-requests" in flags:
+        app.web.wait_for_output("Respawned uWSGI worker")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [THREADS, GEVENT, UVICORN, f"{UWSGI} --threads 8"],
+    ids=["threads", "gevent", "asgi", "uwsgi"],
+)
 def test_each_request_follows_its_own_transaction(serve, postgres, redis_server, command):
     config = f"DATABASES = {{'default': {postgres.create_database()!r}}}"
     app = serve("django", command, config, migrate=True)
