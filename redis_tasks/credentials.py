@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import threading
 from typing import Any
 
@@ -10,10 +11,11 @@ from redis.exceptions import AuthenticationError, ConnectionError
 
 def import_provider(path: str) -> Any:
     """Return the class or instance that `path` names, if it can give credentials."""
+    parts = re.split("[.:]", path)
+    if len(parts) < 2 or not all(map(str.isidentifier, parts)):  # the text may be a secret
+        raise ValueError("expected an import path, such as shop.secrets.Provider")
     try:
         found = pkgutil.resolve_name(path)
-    except ValueError:  # the text is no import path, so it may be a secret
-        raise ValueError("expected an import path, such as shop.secrets.Provider") from None
     except (ImportError, AttributeError) as error:
         raise ValueError(f"can't import {path}: {error}") from None
     method = getattr(found, "get_credentials", None)

@@ -203,8 +203,10 @@ class _Sentinels(_Directory):
         try:
             state = _fields(self._call(sentinel, "SENTINEL", "MASTER", self.location.service))
         except AuthenticationError:
-            advice = "give Sentinel's own as sentinel_username and sentinel_password in the URL"
-            raise AuthenticationError(advice) from None
+            raise AuthenticationError(
+                "give Sentinel's own as sentinel_username and sentinel_password in the URL, "
+                "percent-encoded (+ is %2B)"
+            ) from None
         except ResponseError as error:
             raise ResponseError(f"asking Sentinel for {self.location.service!r}: {error}") from None
         settled = "failover" not in state["flags"]

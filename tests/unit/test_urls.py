@@ -166,7 +166,7 @@ def test_tls_verifies_unless_told_not_to(start, query, verified):
         ("redis+sentinel://a/main?sentinel_password=x&hunter2", "%26"),
         ("redis+sentinel://a/main?sentinel_password=x#hunter2", "%23"),
         ("redis://cache?credential_provider=nowhere.Provider", "can't import nowhere.Provider"),
-        ("redis://cache?credential_provider=app/hunter2", "expected an import path"),
+        ("redis://cache?credential_provider=hunter2", "expected an import path"),
         (f"redis://cache?credential_provider={HERE}.read", "get_credentials() method"),
         (f"redis://cache?credential_provider={HERE}.AsyncProvider", "synchronous"),
         (f"redis://cache?credential_provider={HERE}.ProviderWithArguments", "name an instance"),
