@@ -24,6 +24,7 @@ from redis_tasks.codec.same import same
 from redis_tasks.codec.typed import UNIONS
 from redis_tasks.errors import InvalidArguments
 from redis_tasks.options import SEND_READERS
+from redis_tasks.values import shortened
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -127,7 +128,8 @@ class Signature:
         except TypeError as error:
             options = kwargs.keys() & SEND_READERS.keys() - self._parameters.keys()
             hint = f" Options go first: using({min(options)}=...).delay(...)." if options else ""
-            raise InvalidArguments(f"{self._name}(): {error}.{hint}") from None
+            reason = shortened(str(error), 300)  # it may quote a keyword of any length
+            raise InvalidArguments(f"{self._name}(): {reason}.{hint}") from None
 
     def _load_spare(self, given: dict[str, Any]) -> dict[str, Any]:
         """A sender that can't see the signature puts `**kwargs` beside the other arguments."""

@@ -48,10 +48,10 @@ class Limits:
         try:
             text = key.format_map(self._defaults | given.get(self._spare, {}) | given)
         except (LookupError, AttributeError, TypeError, ValueError) as error:
-            reason = f"{type(error).__name__}: {error}"
+            reason = values.shortened(f"{type(error).__name__}: {error}", 300)
             raise InvalidArguments(
                 f"{self._name}(): can't fill in key={key!r}: {reason}."
-            ) from None
+            ) from error  # it may come from the app's own property or `__format__`
         return text.encode(errors="surrogatepass")
 
     def _canonical(self, args: bytes) -> bytes:

@@ -129,13 +129,13 @@ class Options(Struct, frozen=True):
 
 def _exception_class(value: Any) -> type[BaseException]:
     if not (isinstance(value, type) and issubclass(value, BaseException)):
-        raise ValueError(f"expected exception classes, got {value!r}")
+        raise ValueError(f"expected exception classes, got {values.shown(value)}")
     return value
 
 
 def _aware_datetime(value: Any) -> datetime:
     if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise ValueError(f"expected a datetime with a time zone, got {value!r}")
+        raise ValueError(f"expected a datetime with a time zone, got {values.shown(value)}")
     return value
 
 
@@ -145,9 +145,9 @@ def _expiry(value: Any) -> float | datetime:
 
 def task_name(value: Any) -> str:
     if isinstance(value, str):
-        return values.text(value)
+        return values.label(value)
     if not hasattr(value, "prepare"):
-        raise ValueError(f"expected a @task or its name, got {value!r}")
+        raise ValueError(f"expected a @task or its name, got {values.shown(value)}")
     try:
         signature_of(value.function).bind("the failure")
     except TypeError:
@@ -159,14 +159,14 @@ def _rate(value: Any) -> tuple[int, float]:
     found = _RATE.fullmatch(str(value).strip().lower())
     if not (found and int(found[1]) and int(found[2] or 1)):
         raise ValueError(
-            f'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", got {value!r}'
+            f'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", got {values.shown(value)}'
         )
     return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
 
 
 _READERS: dict[str, values.Reader[Any]] = {
-    "name": values.text,
-    "aliases": values.several(values.text),
+    "name": values.label,
+    "aliases": values.several(values.label),
     "queue": values.key_part,
     "retries": values.integer(),
     "retry_on": values.several(_exception_class),
@@ -182,14 +182,14 @@ _READERS: dict[str, values.Reader[Any]] = {
     "debounce": values.optional(values.seconds()),
     "rate_limit": values.optional(_rate),
     "concurrency": values.optional(values.integer(1, 10**9)),
-    "key": values.optional(values.text),
+    "key": values.optional(values.label),
     "cron": values.optional(timetable.cron),
     "timezone": values.optional(timetable.zone),
     "every": values.optional(values.seconds(0.01)),
     "countdown": values.optional(values.wait),
     "eta": values.optional(_aware_datetime),
     "meta": values.optional(values.mapping),
-    "database": values.optional(values.text),
+    "database": values.optional(values.label),
     "on_commit": values.optional(values.switch),
 }
 TASK_READERS = {name: _READERS[name] for name in TaskOptions.__annotations__}
@@ -197,10 +197,10 @@ SEND_READERS = {name: _READERS[name] for name in SendOptions.__annotations__}
 SEND_READERS["expires"] = values.optional(_expiry)
 _PER_TASK = ("name", "aliases", "key", "cron", "every")
 DEFAULT_READERS = {name: read for name, read in TASK_READERS.items() if name not in _PER_TASK}
-_ENTRY_READERS = {
+_ENTRY_READERS: dict[str, values.Reader[Any]] = {
     name: _READERS[name]
     for name in (*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone")
-} | {"task": values.text, "args": values.mapping}
+} | {"task": _READERS["name"], "args": values.mapping}
 
 # For other libraries' names, where the nearest spelling would mislead, and for misplaced options.
 _ADVICE = {
@@ -223,13 +223,14 @@ def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
     entries = {}
     for name, written in values.mapping(given).items():
         try:
+            values.label(name)
             entry = entries[name] = values.read_all(written, _ENTRY_READERS)
             if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
                 raise ValueError('expected "task", and either "cron" or "every"')
             if entry.get("timezone") and not entry.get("cron"):
                 raise ValueError("timezone has no effect without cron")
         except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
+            raise ValueError(f"{values.shortened(name)}: {error}") from None
     return entries
 
 

@@ -55,7 +55,7 @@ class Plan:
         if using.keys() & Overrides.__struct_fields__:
             given = {name: using[name] or 0 for name in using.keys() & Overrides.__struct_fields__}
             self._overrides = Overrides(**given)
-        self._meta = self._encode_meta(options.meta)
+        self._meta = self._encode_meta(options.meta, "using")
         self.room = self.settings.max_payload - (len(self._meta) if options.meta else 0)
         self._hooks = integration.hooks["before_send"]
         self._timing: dict[str, Any] = {}
@@ -95,7 +95,7 @@ class Plan:
             added = dict(options.meta or {})
             for hook in self._hooks:
                 hook(self.task, options.queue, added)
-            meta = self._encode_meta(added)
+            meta = self._encode_meta(added, "before_send")
         route = Route.under(control, job_id, after=after, unique=control.unique, **self._timing)
         route.replace = bool(options.debounce)
         due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
@@ -112,9 +112,9 @@ class Plan:
         )
         return Parcel(options.queue, job_id, encode(job), route)
 
-    def _encode_meta(self, meta: Mapping[str, Any] | None) -> Raw:
+    def _encode_meta(self, meta: Mapping[str, Any] | None, source: str) -> Raw:
         limit = self.settings.max_payload
-        return Raw(encode_plain(f"{self.task}.using", meta, limit)) if meta else NO_META
+        return Raw(encode_plain(f"{self.task}.{source}", meta, limit)) if meta else NO_META
 
     def send(self, args: bytes) -> Job[Any]:
         parcel = self.parcel(args, now_ms())
@@ -144,6 +144,8 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     try:
         parcels = [call.plan.parcel(call.args, now) for call in calls]
     except AttributeError:
+        if all(isinstance(call, Call) for call in calls):
+            raise  # it comes from the app's own code, such as a middleware
         raise InvalidArguments("enqueue_many() takes calls: pass task.prepare(...).") from None
     start = 0
     for plans in _by_transaction([call.plan for call in calls]):

@@ -16,6 +16,17 @@ _LONGEST = 100 * 365 * 86400  # keeps every deadline exact in Lua's doubles
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
 _KEY_PART = re.compile(r"\w[\w.:/@+-]{0,63}")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+_LONGEST_SHOWN = 120
+
+
+def shown(value: Any) -> str:
+    """A value as an error message quotes it, which is cut short if it is long."""
+    return shortened(repr(value))
+
+
+def shortened(message: str, most: int = _LONGEST_SHOWN) -> str:
+    return message if len(message) <= most else f"{message[:most]}..."
 
 
 def wait(value: Any) -> float:
@@ -26,16 +37,16 @@ def wait(value: Any) -> float:
             return max(seconds, 0.0)
     except (TypeError, ValueError, OverflowError):
         pass
-    raise ValueError(f"expected seconds or a timedelta of at most 100 years, got {value!r}")
+    raise ValueError(f"expected seconds or a timedelta of at most 100 years, got {shown(value)}")
 
 
 def seconds(least: float = 0.001, most: float = float("inf")) -> Reader[float]:
     def read(value: Any) -> float:
         clean = wait(value)
         if clean < least or str(value).strip().startswith("-"):
-            raise ValueError(f"expected at least {least:g} seconds, got {value!r}")
+            raise ValueError(f"expected at least {least:g} seconds, got {shown(value)}")
         if clean > most:
-            raise ValueError(f"expected at most {most:g} seconds, got {value!r}")
+            raise ValueError(f"expected at most {most:g} seconds, got {shown(value)}")
         return clean
 
     return read
@@ -44,10 +55,10 @@ def seconds(least: float = 0.001, most: float = float("inf")) -> Reader[float]:
 def integer(least: int = 0, most: int = 2**53) -> Reader[int]:
     def read(value: Any) -> int:
         if not re.fullmatch(r"\s*[+-]?\d[\d_]*(\.0?)?\s*", str(value)):  # "1.000" is ambiguous
-            raise ValueError(f"expected a whole number, got {value!r}")
+            raise ValueError(f"expected a whole number, got {shown(value)}")
         if not least <= (clean := float(value)) <= most:
             span = f"at least {least}" if most == 2**53 else f"{least} to {most}"
-            raise ValueError(f"expected {span}, got {value!r}")
+            raise ValueError(f"expected {span}, got {shown(value)}")
         return int(clean)
 
     return read
@@ -55,20 +66,29 @@ def integer(least: int = 0, most: int = 2**53) -> Reader[int]:
 
 def switch(value: Any) -> bool:
     if (clean := _SWITCHES.get(str(value).strip().lower())) is None:
-        raise ValueError(f"expected True or False, got {value!r}")
+        raise ValueError(f"expected True or False, got {shown(value)}")
     return clean
 
 
 def text(value: Any) -> str:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"expected some text, got {value!r}")
+        raise ValueError(f"expected some text, got {shown(value)}")
     return value.strip()
+
+
+def label(value: Any, most: int = 1000) -> str:
+    """Text that names something, such as a task. It is stored with jobs and written to logs."""
+    if len(clean := text(value)) > most:
+        raise ValueError(f"expected at most {most:,} characters, got {len(clean):,}")
+    if not clean.isascii() and _SURROGATE.search(clean):
+        raise ValueError(f"expected text with no lone surrogate, got {shown(value)}")
+    return clean
 
 
 def key_part(value: Any) -> str:
     """A queue's name or the prefix: both become part of Redis keys."""
     if not _KEY_PART.fullmatch(clean := text(value)):
-        raise ValueError(f"expected up to 64 letters, digits or _ . : / @ + -, got {value!r}")
+        raise ValueError(f"expected up to 64 letters, digits or _ . : / @ + -, got {shown(value)}")
     return clean
 
 
@@ -99,7 +119,7 @@ def optional(reader: Reader[T]) -> Reader[T | None]:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    names = list(known)
+    word, names = word[:1000], list(known)
     nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
     nearest = nearest or [name for name in names if name in word.split("_")]  # as in BROKER_URL
     return f" Did you mean {nearest[0]}?" if nearest else ""
@@ -116,11 +136,11 @@ def read_all(
             known = map(str.upper, readers) if key.isupper() else readers
             word = key if key.isupper() else name
             hint = f" {advice[name]}" if name in advice else suggestion(word, known)
-            raise ValueError(f"unknown key {key!r}.{hint}")
+            raise ValueError(f"unknown key {shown(key)}.{hint}")
         if name in clean:
-            raise ValueError(f"{key} is given twice")
+            raise ValueError(f"{shortened(key)} is given twice")
         try:
             clean[name] = readers[name](value)
         except ValueError as error:
-            raise ValueError(f"{key}: {error}") from None
+            raise ValueError(f"{shortened(key)}: {error}") from None
     return clean
