@@ -1,12 +1,13 @@
 """Jobs that recur. Every worker keeps time, and Redis lets one of them send each tick's job."""
 
 from collections.abc import Mapping
+from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from redis_tasks import timetable, values
-from redis_tasks.broker.messages import microseconds
+from redis_tasks.broker.messages import Parcel, microseconds
 from redis_tasks.envelope import encode, new_id
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.integration import current
@@ -15,6 +16,7 @@ from redis_tasks.sending import Call
 from redis_tasks.task import prepare_by_name
 
 _MEMORY_MS = 400 * 86_400_000  # how long a schedule that no worker has is remembered
+_ONLY_READ = 0
 _TIMING = ("cron", "every", "timezone")
 
 
@@ -33,26 +35,35 @@ class Schedule:
         return str(self.times)
 
     def next_tick(self) -> datetime:
-        """In the past, if no worker has been running."""
-        return datetime.fromtimestamp(self.times.after(self._tick()[1]) / 1e6, UTC)
+        """Changes nothing. A schedule that no worker has seen yet is counted from now."""
+        return datetime.fromtimestamp(self.times.after(self._tick(_ONLY_READ)[1]) / 1e6, UTC)
 
     def advance(self) -> float:
         """Send one job if any tick is due. Returns the seconds until the next."""
-        now, last = self._tick()
+        now, last = self._tick(_MEMORY_MS)
         if self.times.after(last) <= now:
-            plan = self.call.plan
-            job_id = new_id(plan.options.queue)
-            # While one tick's job waits, later ones merge into it.
-            job = plan.routed(self.call.args, now // 1000, job_id, unique=f"schedule:{self.name}")
-            now, last = self._tick(
-                last, self.times.caught_up(last, now), encode(job.route), job.body
-            )
+            plan, job = self.call.plan, self._job(now)
+            firing = last, self.times.caught_up(last, now), encode(job.route), job.body
+            now, last = self._tick(_MEMORY_MS, *firing)
             plan.integration.broker.register_queue(plan.options.queue)
         return (self.times.after(last) - now) / 1e6
 
-    def _tick(self, *firing: int | bytes) -> tuple[int, int]:
+    def _job(self, now: int) -> Parcel:
+        plan = self.call.plan
+
+        def build(args: bytes) -> Parcel:
+            # While one tick's job waits, later ones merge into it.
+            job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
+            return plan.routed(args, now // 1000, job_id, unique=unique)
+
+        if not plan.integration.hooks["before_send"]:
+            return build(self.call.args)
+        # The hooks are the app's code, so they get the framework's scope, as a job does.
+        return Context().run(plan.integration.run, build, self.call.args)
+
+    def _tick(self, memory: int, *firing: int | bytes) -> tuple[int, int]:
         records = self.call.plan.integration.broker.records(self.call.plan.options.queue)
-        return records.tick(f"{self.name}:{self.spec}", _MEMORY_MS, *firing)
+        return records.tick(f"{self.name}:{self.spec}", memory, *firing)
 
 
 def all_schedules() -> list[Schedule]:

@@ -1,7 +1,7 @@
 """When a schedule ticks. Times are microseconds since 1970, as Redis's clock gives them."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -9,6 +9,8 @@ from cronsim import CronSim, CronSimError
 
 from redis_tasks import values
 
+_EPOCH = datetime(1970, 1, 1)
+_DAY = 86_400
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -19,27 +21,29 @@ _NICKNAMES = {
 
 
 def cron(value: Any) -> str:
-    line = " ".join(values.text(value).lower().split())
+    line = " ".join(values.label(value).lower().split())
     line = _NICKNAMES.get(line, line)
     try:
         next(CronSim(line, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
         reason = str(error).lower() or "never"
         raise ValueError(
-            f'expected a line such as "*/5 * * * *", got {value!r}: {reason}'
+            f'expected a line such as "*/5 * * * *", got {values.shown(value)}: {reason}'
         ) from None
     return line
 
 
 def zone(value: Any) -> ZoneInfo:
-    name = str(value).strip()
+    name = values.label(str(value))
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         known = {known.lower(): known for known in available_timezones()}
     if name.lower() not in known:
         hint = values.suggestion(name, known.values())
-        raise ValueError(f'expected a zone such as "Europe/Paris", got {value!r}.{hint}')
+        raise ValueError(
+            f'expected a zone such as "Europe/Paris", got {values.shown(value)}.{hint}'
+        )
     return ZoneInfo(known[name.lower()])
 
 
@@ -52,13 +56,52 @@ class Cron:
         return f"{self.line} ({self.zone})"
 
     def after(self, last: int) -> int:
-        moments = CronSim(self.line, datetime.fromtimestamp(last // 1_000_000, self.zone))
-        # In the hour that is repeated when clocks go back, the first may lie in the past.
-        return next(t for moment in moments if (t := int(moment.timestamp()) * 1_000_000) > last)
+        """The next tick. CronSim gets no zone, because it misses some changes of the clocks."""
+        since, fields = last // 1_000_000, self.line.split()
+        # The field of the seconds has the syntax and the range of the minutes.
+        seconds = CronSim(f"{fields[0] if fields[5:] else 0} * * * *", _EPOCH).minutes
+        # Near a change, a time that the clock has passed may still be due, or may come again.
+        offset = min(self._offset(since + shift) for shift in (-_DAY, 0, _DAY))
+        start = _EPOCH + timedelta(seconds=since - 60) + offset
+        minutes, ticks = CronSim(" ".join(fields[-5:]), start), []
+        frequent = _is_frequent(minutes, *fields[-5:-3])
+        while True:
+            starts = self._starts(next(minutes), frequent)
+            ticks += [at + second for at in starts for second in seconds if at + second > since]
+            if starts and starts[0] + max(seconds) > since:
+                return min(ticks) * 1_000_000
+
+    def _starts(self, minute: datetime, frequent: bool) -> list[int]:
+        """When a minute on the local clock begins, in seconds since 1970.
+
+        A frequent schedule follows real time, so it has a repeated minute twice and a skipped one
+        not at all. Any other has each once: in the first pass, or when the skipped time ends.
+        """
+        while True:
+            first, second = (
+                int(minute.replace(tzinfo=self.zone, fold=fold).timestamp()) for fold in (0, 1)
+            )
+            if first <= second:  # the minute exists
+                return [first, second] if frequent else [first]
+            if frequent:
+                return []
+            minute += timedelta(minutes=1)
+
+    def _offset(self, moment: int) -> timedelta:
+        return datetime.fromtimestamp(moment, self.zone).utcoffset() or timedelta()
 
     def caught_up(self, last: int, now: int) -> int:
         """What to remember as the last tick, after one job has stood for all that were due."""
         return now
+
+
+def _is_frequent(parsed: CronSim, minute: str, hour: str) -> bool:
+    """Whether the line repeats through the hour or the day, instead of naming times of day."""
+    return (
+        len(parsed.hours) == 24
+        or (hour.startswith("*") and len(parsed.hours) > 1)
+        or (minute.startswith("*") and len(parsed.minutes) > 1)
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -132,3 +132,66 @@ def test_a_bad_entry_stops_the_worker_at_start_up(shop, entry, complaint):
     assert worker.wait() != 0
     assert "nightly" in worker.stderr and complaint in worker.stderr
     assert "worker ready" not in worker.stderr and "Traceback" not in worker.stderr
+
+
+def test_a_hook_of_a_scheduled_job_has_an_app_context_of_its_own(shop):
+    source = """
+    from flask import g
+
+    class Count:
+        def before_send(self, task, queue, meta):
+            g.sends = meta["sends"] = g.get("sends", 0) + 1
+
+    @task(every=0.1)
+    def beat():
+        ledger.record("beat", current_job().meta["sends"])
+    """
+    app = shop(source, "flask", MIDDLEWARE=["shop.tasks.Count"])
+    app.worker()
+    app.ledger.wait_for("beat", count=3)
+    assert set(app.ledger.keys("beat")) == {1}
+
+
+@pytest.mark.parametrize("max_age", [0, None])
+def test_a_hook_of_a_scheduled_job_never_gets_a_stale_connection(shop, postgres, max_age):
+    source = """
+    from django.db import connection
+
+    class Ask:
+        def before_send(self, task, queue, meta):
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_backend_pid()")
+                meta["session"] = cursor.fetchone()[0]
+
+    @task(every=0.5)
+    def beat():
+        session = current_job().meta["session"]
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_terminate_backend(%s)", [session])
+        ledger.record("beat", session)
+    """
+    databases = {"default": postgres.create_database() | {"CONN_MAX_AGE": max_age}}
+    config = f"DATABASES = {databases!r}"
+    app = shop(source, "django", config=config, MIDDLEWARE=["shop.tasks.Ask"], OUTBOX=False)
+    app.worker()
+    wait_until(lambda: len(set(app.ledger.keys("beat"))) >= 3)
+
+
+def test_a_tick_whose_hook_fails_is_sent_once_when_the_hook_recovers(shop, redis_server):
+    source = """
+    class Flaky:
+        def before_send(self, task, queue, meta):
+            if not ledger.gate_is_open("mended"):
+                ledger.record("refused")
+                raise ConnectionError
+    """
+    app = shop(source + beat("every=3600"), "flask", MIDDLEWARE=["shop.tasks.Flaky"])
+    worker = app.worker()
+    wait_until(lambda: redis_server.client.keys("*:tick:*"))
+    worker.stop()
+    rewind(redis_server, 3600)
+    app.workers(2)
+    app.ledger.wait_for("refused", count=2)
+    app.ledger.open_gate("mended")
+    app.ledger.wait_for("beat")
+    holds_for(1, lambda: app.ledger.count("beat") == 1)

@@ -1,6 +1,7 @@
 -- Reads a schedule's last tick; or moves it on and sends that tick's job, if nobody else has.
--- KEYS: base, ready. ARGV: the schedule's name, milliseconds to remember it; and, to fire, the
--- last tick as the caller knows it, the new one, the job's Route as JSON, and the job.
+-- KEYS: base, ready. ARGV: the schedule's name, milliseconds to remember it (0 changes nothing);
+-- and, to fire, the last tick as the caller knows it, the new one, the job's Route as JSON, and
+-- the job.
 -- Reply: {now, the last tick}. A schedule that is new starts from now.
 -- needs: accept
 
@@ -10,5 +11,7 @@ if ARGV[3] and last == tonumber(ARGV[3]) then
   accept(cjson.decode(ARGV[5]), ARGV[6])
   last = tonumber(ARGV[4])
 end
-call('SET', key, last, 'PX', ARGV[2])
+if ARGV[2] ~= '0' then
+  call('SET', key, string.format('%.0f', last), 'PX', ARGV[2])
+end
 return { now, last }
