@@ -3,16 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import groupby, islice, takewhile
 from typing import Any, Unpack
 
 import msgspec
 
 from redis_tasks.admin.listing import JobInfo, whereabouts
-from redis_tasks.admin.overview import inventories
-from redis_tasks.admin.selection import Filters, Selection, by_time, moment
+from redis_tasks.admin.overview import inventories, queue_named
+from redis_tasks.admin.selection import Filters, Selection, by_time, moment, score_of
 from redis_tasks.arguments import show
-from redis_tasks.broker.inventory import PAGE, PAGE_BYTES, Inventory, Kind, Stored, read_job
+from redis_tasks.broker.inventory import PAGE, PAGE_BYTES, Inventory, Kind, Place, Stored, read_job
 from redis_tasks.broker.messages import Parcel, Route
 from redis_tasks.broker.producer import batches
 from redis_tasks.envelope import NO_CONTROL, Error, Past, amend, now_ms
@@ -99,12 +99,28 @@ def _chosen(given: tuple[Any, ...], all: bool, wanted: Selection) -> Iterator[Pa
     if bool(given) == all:
         raise ConfigurationError("name the jobs, or ask for all, but not both")
     jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
-    yield from (Parcel(job.queue, job.id, job.body) for job in jobs if isinstance(job, JobInfo))
-    ids = [
-        job.id if isinstance(job, Job) else str(job) for job in jobs if not isinstance(job, JobInfo)
-    ]
-    found = _oldest_first(wanted) if all else (s for id in ids for s in _with_id(id, wanted))
+    found = _oldest_first(wanted) if all else _named(jobs, wanted)
     yield from (Parcel(s.queue, s.id, s.body) for s in found if wanted.takes(s))
+
+
+def _named(jobs: list[Any], wanted: Selection) -> Iterator[Stored]:
+    """The jobs as they are stored now. A `JobInfo` may be out of date, so it only names one."""
+    only = wanted.queue and queue_named(wanted.queue)
+    for queue, run in groupby(jobs, lambda job: job.queue if isinstance(job, JobInfo) else None):
+        if queue is None:
+            for job in run:
+                yield from _with_id(job.id if isinstance(job, Job) else str(job), wanted)
+        elif only in ("", queue):
+            while page := list(islice(run, PAGE)):
+                yield from _read_again(current().broker.inventory(queue), page)
+
+
+def _read_again(inventory: Inventory, jobs: list[JobInfo]) -> Iterator[Stored]:
+    """The jobs of a listing are mostly neighbours, so one read finds most of them."""
+    dead, times = inventory.dead(), [score_of(job.time) for job in jobs if job.time]
+    nearby = inventory.read(dead, Place(dead, min(times, default=0)), size=len(jobs))
+    found = {stored.id: stored for stored in islice(nearby, len(jobs))}
+    return filter(None, (found.get(job.id) or inventory.find(dead, job.id) for job in jobs))
 
 
 def _holds_several(given: Any) -> bool:

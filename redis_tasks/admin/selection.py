@@ -8,6 +8,7 @@ from typing import TypedDict
 
 import msgspec
 
+from redis_tasks import values
 from redis_tasks.admin.overview import inventories
 from redis_tasks.broker.inventory import FIRST_PAGE, Inventory, Place, Shelf, Stored
 from redis_tasks.envelope import NO_PAST, Error
@@ -51,7 +52,7 @@ class Selection:
             _as_typed(filters.get("task"), "task"),
             _as_typed(filters.get("error"), "error").lower(),
             _as_typed(filters.get("error_type"), "error_type"),
-            (before - _EPOCH) // _MICROSECOND if before else None,
+            score_of(before) if before else None,
         )
 
     def takes(self, stored: Stored) -> bool:
@@ -140,7 +141,11 @@ def moment(microseconds: int) -> datetime:
     return _EPOCH + max(0, min(microseconds, _LAST_MOMENT)) * _MICROSECOND
 
 
+def score_of(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
 def _as_typed(text: str | None, name: str) -> str:
     if text and not text.strip():  # as no filter, it would let `delete` take every job
-        raise ConfigurationError(f"{name}: expected some text, got {text!r}")
+        raise ConfigurationError(f"{name}: expected some text, got {values.shown(text)}")
     return (text or "").strip()

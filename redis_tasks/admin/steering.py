@@ -18,7 +18,7 @@ class ScheduleInfo:
     task: str
     queue: str
     spec: str
-    next_tick: datetime  # in the past, if no worker has been running
+    next_tick: datetime  # in the past, if the workers have stopped
 
 
 def cancel(id: str) -> bool:
@@ -52,7 +52,8 @@ def run_schedule(name: str) -> str:
     """Send the schedule's job now, and return its id. The next tick doesn't move."""
     known = _by_name()
     if not (schedule := known.get(name) or known.get(name.strip())):
-        raise ConfigurationError(f"no schedule is named {name!r}.{values.suggestion(name, known)}")
+        hint = values.suggestion(name, known)
+        raise ConfigurationError(f"no schedule is named {values.shown(name)}.{hint}")
     return schedule.call.delay().id
 
 

@@ -63,7 +63,7 @@ def _change_all(change: Callable[..., int], request: Request) -> Response:
     while True:
         page = admin.page("dead", after=after, limit=_JOBS_PER_STEP, before=died_by, **wanted)
         if page.jobs:
-            count += change(*page.jobs)
+            count += change(page.jobs, before=died_by, **wanted)
         if not page.next:
             return _done(request, wanted, count)
         after = page.next

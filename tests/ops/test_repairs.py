@@ -1,5 +1,6 @@
 """failures, retry, delete and schedules."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -102,3 +103,48 @@ def test_jobs_may_be_named_by_handle_in_a_list_or_by_a_listing():
     assert admin.retry(admin.jobs("failed")) == 2
     sent = admin.send("shop.work", {"n": 5})
     assert sorted(ids_of(admin.jobs("queued"))) == sorted([*ids[2:], sent.id])
+
+
+@pytest.mark.parametrize("repair", [admin.delete, admin.retry])
+@pytest.mark.parametrize(
+    ("name", "other", "own"),
+    [
+        ("task", "shop.other", "shop.work"),
+        ("queue", "mail", "Default"),
+        ("error", "timed out", "declined"),
+        ("error_type", "KeyError", "ValueError"),
+        ("before", datetime(2001, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC)),
+    ],
+)
+def test_every_filter_holds_for_a_listed_job(repair, name, other, own):
+    bury(3)
+    listed = list(admin.jobs("dead"))
+    assert repair(listed, **{name: other}) == 0
+    assert repair(listed[0], listed[2], **{name: own}) == 2
+    assert ids_of(admin.jobs("dead")) == [listed[1].id]
+
+
+def test_a_listed_job_is_judged_and_retried_as_it_is_stored_now():
+    [job_id] = bury(1)
+    stale = admin.job(job_id)
+    admin.retry(job_id)
+    hold(1, error=KeyError("later"))
+    assert admin.delete(stale, error_type="ValueError") == 0
+    assert admin.delete(stale, before=stale.time) == 0
+    assert admin.retry(replace(stale, body=b"out of date"), error_type="KeyError") == 1
+    assert [(job.id, job.args) for job in admin.jobs("ready")] == [(job_id, {"n": 0})]
+
+
+def test_reading_changes_nothing(redis):
+    task(name="shop.beat", every=60)(lambda: None)
+    [dead] = bury(1)
+    tracked = send("shop.work", result_ttl=60)
+    changes = redis.info("persistence")["rdb_changes_since_last_save"]
+    [schedule] = admin.schedules()
+    assert 50 < (schedule.next_tick - datetime.now(UTC)).total_seconds() <= 60
+    for read in (admin.status, admin.queues, admin.failures, admin.count_dead, admin.doctor):
+        read()
+    admin.task_stats(), admin.history(), admin.job(dead), admin.job(tracked.id)
+    for state in admin.STATES:
+        admin.page(state)
+    assert redis.info("persistence")["rdb_changes_since_last_save"] == changes
