@@ -78,6 +78,20 @@ def read_result(written: bytes, step: Step | None = None) -> Any:
         raise JobFailed("InvalidResult", reason) from None
 
 
+def write_step_error(error: Exception) -> bytes:
+    return write_error(type(error).__name__, str(error).encode(errors="replace").decode())
+
+
+def read_step(written: bytes, step: Step) -> Any:
+    """The step's result, or again the error with which it was refused."""
+    try:
+        return read_result(written, step)
+    except JobFailed as failure:
+        if failure.type == InvalidArguments.__name__:
+            raise InvalidArguments(failure.message) from None
+        raise
+
+
 def alarm_for(task: str, otherwise: str) -> Alarm:
     """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
     known = registry.get(task)

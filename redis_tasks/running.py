@@ -9,12 +9,14 @@ from typing import Any, ParamSpec, TypeVar, cast
 from redis_tasks import outcomes, values
 from redis_tasks.arguments import show
 from redis_tasks.envelope import encode
-from redis_tasks.errors import BrokerUnavailable, HandBack, InvalidArguments
+from redis_tasks.errors import BrokerUnavailable, HandBack, Interrupt, InvalidArguments
 from redis_tasks.run import Run, active_run
 from redis_tasks.savepoints import Savepoints
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_LONGEST_STEP_NAME = 4000  # it may hold a path or a URL
 
 
 class RunningJob:
@@ -89,7 +91,7 @@ class RunningJob:
         if inspect.iscoroutinefunction(function) or getattr(function, "is_async", False):
             return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
         saved = self._saved_step(name)
-        result: T = outcomes.read_result(saved, function) if saved else function(*args, **kwargs)
+        result: T = outcomes.read_step(saved, function) if saved else function(*args, **kwargs)
         if not saved:
             self._save_step(name, function, result)
         return result
@@ -99,7 +101,7 @@ class RunningJob:
     ) -> T:
         saved = await self._offload(partial(self._saved_step, name))
         result: T = (
-            outcomes.read_result(saved, function) if saved else await function(*args, **kwargs)
+            outcomes.read_step(saved, function) if saved else await function(*args, **kwargs)
         )
         if not saved:
             await self._offload(partial(self._save_step, name, function, result))
@@ -108,7 +110,8 @@ class RunningJob:
     def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
         """Tell `job.progress()` how far a tracked job is. Never fails the job for want of Redis."""
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
-            raise InvalidArguments(f"report(): expected numbers, got {done!r} and {total!r}.")
+            given = f"{values.shown(done)} and {values.shown(total)}"
+            raise InvalidArguments(f"report(): expected numbers, got {given}.")
         run = self._run
         if self._live and run.control.ttl and not run.lost:
             written = encode([done, total, str(message)[:1000].encode(errors="replace").decode()])
@@ -121,21 +124,34 @@ class RunningJob:
 
     def _saved_step(self, name: str) -> bytes | None:
         try:
-            values.text(name)
+            values.label(name, _LONGEST_STEP_NAME)
         except ValueError as error:
             raise InvalidArguments(f"step(): the first argument is its name: {error}.") from None
         return Savepoints(self._run).load(f"step:{name}") if self._live else None
 
     def _save_step(self, name: str, function: outcomes.Step, result: Any) -> None:
-        if self._live:
-            savepoints = Savepoints(self._run)
-            written, subject = savepoints.write(None, ""), f"the result of step {name!r}"
+        """The step has run, so something is saved in any case: its result, or why that can't be."""
+        if not self._live:
+            return
+        savepoints, subject = Savepoints(self._run), f"the result of step {name!r}"
+
+        def write() -> tuple[bytes, Exception | None]:
             try:
-                written = savepoints.write(result, subject)
-            except InvalidArguments:  # only now, since a library's annotation may be wrong
-                written = savepoints.write(result, subject, function)
-            finally:  # it has run, and mustn't run again even if its result is refused
-                savepoints.save(f"step:{name}", written)
+                with suppress(InvalidArguments):
+                    return savepoints.write(result, subject), None
+                # The annotation comes second, since a library's may be wrong.
+                return savepoints.write(result, subject, function), None
+            except Exception as error:
+                return outcomes.write_step_error(error), error
+
+        try:
+            written, refusal = write()
+        except Interrupt:
+            savepoints.save(f"step:{name}", write()[0])
+            raise
+        savepoints.save(f"step:{name}", written)
+        if refusal:
+            raise refusal
 
     async def _offload(self, call: Callable[[], T]) -> T:
         return cast(T, await self._run.host.integration.offload(call)) if self._live else call()

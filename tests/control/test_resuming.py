@@ -241,3 +241,24 @@ def test_a_steps_result_may_have_its_functions_return_type(shop):
     app.run("pay.delay()")
     assert [got.key for got in app.ledger.wait_for("got", count=2)] == ["[Receipt(cents=5), 1]"] * 2
     assert app.ledger.count("charged") == 1
+
+
+def test_a_step_whose_result_is_refused_fails_every_attempt_and_runs_once(shop, is_async):
+    source = """
+    async def charge():
+        ledger.record("charged")
+        return object()
+
+    @task(retries=1, backoff=0)
+    async def pay():
+        ledger.record("got", repr(await current_job().astep("charge", charge)))
+    """
+    app = shop(source, is_async=is_async)
+    app.run("pay.delay()")
+    app.worker()
+    app.wait_for_counts(dead=1)
+    listing = "[(e.type, e.message) for e in next(admin.jobs('dead')).errors]"
+    first, second = app.run(f"from redis_tasks import admin; {listing}")
+    assert first == second and first[0] == "InvalidArguments"
+    assert "step 'charge' can't be stored" in first[1]
+    assert (app.ledger.count("charged"), app.ledger.count("got")) == (1, 0)
