@@ -1,6 +1,6 @@
 """`chain` and `group`. Every step is sent at once, and waits in Redis for the ones before it."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,23 +28,51 @@ class _Step:
 class _Stage(NamedTuple):
     """The steps that the next one waits for, and how it gets their results."""
 
-    steps: list[_Step]
+    steps: list[Any]  # a group's holds its members' lists, until a step follows it
+    size: int
     results: int
     gathers: bool
 
 
-@dataclass(frozen=True, slots=True)
+_Part = tuple["Call[Any] | Workflow", _Stage, tuple[Alarm, ...]]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Workflow:
-    """Calls and other workflows, which run in order or side by side."""
+    """Calls and other workflows, which run in order or side by side.
+
+    A loop can nest them to any depth, so nothing here recurses.
+    """
 
     parts: tuple["Call[Any] | Workflow", ...]
     side_by_side: bool
     on_failure: str | None = None
 
+    def __repr__(self) -> str:
+        count = sum(isinstance(part, Call) for part in self._outline())
+        return f"<Workflow of {count} step{'s' * (count != 1)}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workflow) and self._outline() == other._outline()
+
+    def __hash__(self) -> int:
+        return hash(self._outline())
+
+    def _outline(self) -> tuple[object, ...]:
+        """The calls and the shape of each workflow around them, in one flat tuple."""
+        outline: list[object] = []
+        pending: list[Call[Any] | Workflow] = [self]
+        while pending:
+            if isinstance(part := pending.pop(), Call):
+                outline.append(part)
+            else:
+                outline.append((len(part.parts), part.side_by_side, part.on_failure))
+                pending += part.parts
+        return tuple(outline)
+
     def delay(self) -> Job[Any]:
         """Send every step, and return the last one's job."""
-        steps: list[_Step] = []
-        _lay_out(self, _Stage([], 0, False), (), steps)
+        steps = _lay_out(self)
         if not steps:
             return Job(new_id(current().settings.task_defaults.get("queue", "default")), False)
         plans = {step.call.plan for step in steps}
@@ -109,30 +137,68 @@ def _handler(kind: str, on_failure: Named | str | None) -> str | None:
         raise ConfigurationError(f"{kind}(): on_failure: {error}") from None
 
 
-def _lay_out(
-    part: Call[Any] | Workflow, before: _Stage, alarms: tuple[Alarm, ...], steps: list[_Step]
-) -> _Stage:
-    """Add the part's steps to `steps`, and return what a step after it waits for."""
-    if isinstance(part, Call):
-        steps.append(step := _Step(part, new_id(part.plan.options.queue), before, alarms))
-        for position, earlier in enumerate(before.steps, 1):
-            earlier.successors.append(Successor(step.id, position))
-            if len(earlier.successors) > MOST_JOBS:
-                raise InvalidArguments(
-                    f"at most {MOST_JOBS} steps can wait for {earlier.call.plan.task}. "
-                    "Let that task send the group itself."
-                )
-        _check_pairs(before)
-        return _Stage([step], 1, False)
-    if part.on_failure:
-        alarms = (*alarms, alarm_for(part.on_failure, "default"))
-    if not part.side_by_side:
-        for inner in part.parts:
-            before = _lay_out(inner, before, alarms, steps)
+def _lay_out(workflow: Workflow) -> list[_Step]:
+    """The workflow's steps in order, each linked to those that wait for it."""
+    steps: list[_Step] = []
+    walks = [_walk(workflow, _Stage([], 0, 0, False), ())]
+    stage: Any = None
+    while walks:
+        try:
+            part, before, alarms = walks[-1].send(stage)
+        except StopIteration as end:
+            walks.pop()
+            stage = end.value
+            continue
+        if isinstance(part, Call):
+            steps.append(_step_after(before, part, alarms))
+            stage = _Stage([steps[-1]], 1, 1, False)
+        else:
+            walks.append(_walk(part, before, alarms))
+            stage = None
+    return steps
+
+
+def _walk(
+    workflow: Workflow, before: _Stage, alarms: tuple[Alarm, ...]
+) -> Generator[_Part, _Stage, _Stage]:
+    """Yields each part and is sent its last stage. Returns what a step after it all waits for."""
+    if workflow.on_failure:
+        alarms = (*alarms, alarm_for(workflow.on_failure, "default"))
+    if not workflow.side_by_side:
+        for part in workflow.parts:
+            before = yield part, before, alarms
         return before
-    stages = [_lay_out(inner, before, alarms, steps) for inner in part.parts]
-    last = [step for stage in stages if stage.steps is not before.steps for step in stage.steps]
-    return _Stage(last or before.steps, len(last), True)
+    last, size = [], 0
+    for part in workflow.parts:
+        stage = yield part, before, alarms
+        if stage.steps is not before.steps:
+            last.append(stage.steps)
+            size += stage.size
+    return _Stage(last or before.steps, size or before.size, size, True)
+
+
+def _step_after(before: _Stage, call: Call[Any], alarms: tuple[Alarm, ...]) -> _Step:
+    step = _Step(call, new_id(call.plan.options.queue), before, alarms)
+    _flatten(before.steps)
+    for position, earlier in enumerate(before.steps, 1):
+        earlier.successors.append(Successor(step.id, position))
+        if len(earlier.successors) > MOST_JOBS:
+            raise InvalidArguments(
+                f"at most {MOST_JOBS} steps can wait for {earlier.call.plan.task}. "
+                "Let that task send the group itself."
+            )
+    _check_pairs(before)
+    return step
+
+
+def _flatten(nested: list[Any]) -> None:
+    pending = nested[::-1]
+    nested.clear()
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += reversed(item)
+        else:
+            nested.append(item)
 
 
 def _check_pairs(before: _Stage) -> None:

@@ -221,3 +221,29 @@ def test_the_steps_of_a_send_that_failed_halfway_are_cancelled_a_day_later(shop,
     assert app.run("whole.result(30)") == [2, 1]
     wait_for_status(app, stranded.decode(), "cancelled")
     assert client.exists("{rt:b}:blocked", "{rt:b}:unconfirmed", "{rt:b}:parked") == 0
+
+
+def test_a_chain_that_a_loop_has_nested_runs_in_order(shop):
+    app = shop("from functools import reduce")
+    app.run("reduce(chain, map(work.prepare, range(1200))).delay()")
+    app.burst()
+    assert app.ledger.keys("end") == list(range(1200))
+
+
+def test_nested_groups_pass_their_results_on_in_order(shop):
+    app = shop(STEPS + "    from functools import reduce")
+    app.worker()
+    app.run("flow = reduce(lambda *both: group(both), map(step.prepare, range(1200)))")
+    assert app.run("chain(flow, step.prepare('last')).delay().result(60)")[1] == list(range(1200))
+
+
+def test_workflows_of_any_depth_can_be_shown_compared_and_sent(shop):
+    app = shop("from functools import reduce")
+    app.run("calls = [work.prepare(n) for n in range(30_000)]")
+    for nest in ("chain", "lambda *both: group(both)", "lambda flow, call: chain(call, flow)"):
+        app.run(f"flow, twin = reduce({nest}, calls), reduce({nest}, calls)")
+        assert app.run("repr(flow)") == "<Workflow of 30000 steps>"
+        assert app.run("flow == twin != chain(flow) and hash(flow) == hash(twin)")
+        app.run("flow.delay()")
+    counts = app.counts()
+    assert (counts["ready"], counts["scheduled"]) == (30_002, 59_998)
