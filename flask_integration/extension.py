@@ -13,6 +13,8 @@ from redis_tasks.broker.messages import Parcel
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import Integration, activate, current
 from redis_tasks.options import Options
+from redis_tasks.registry import APP_TASKS, Tasks, registry
+from redis_tasks.run import Run
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -63,6 +65,10 @@ class FlaskIntegration(Integration):
         """Flask has no zone of its own, so this is Flask-Babel's."""
         return str(self.app.config.get("BABEL_DEFAULT_TIMEZONE") or super().timezone())
 
+    def import_tasks(self) -> None:
+        super().import_tasks()
+        registry.update(_tasks_of(self.app) or {})  # the factory may have made a later app too
+
     def worker_command(self) -> list[str]:
         return worker_command(self.app)
 
@@ -84,16 +90,27 @@ class FlaskIntegration(Integration):
     def run(self, call: Callable[[A], T], job: A) -> T:
         if self._expects_sqlalchemy:
             self._watch_sessions(self.app, last_chance=True)
+        if self._made > 1:
+            self._use_own_task(job)
         with self.app.app_context():
             return call(job)
 
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         if self._expects_sqlalchemy:
             self._watch_sessions(self.app, last_chance=True)
+        if self._made > 1:
+            self._use_own_task(job)
         if any(map(iscoroutinefunction, self.app.teardown_appcontext_funcs)):
             return await _tear_down_in_a_thread(self.app, call(job))
         with self.app.app_context():
             return await call(job)
+
+    def _use_own_task(self, job: object) -> None:
+        """Each run of a factory declares its tasks anew, and the registry has only the last."""
+        tasks = _tasks_of(self.app)
+        if tasks and isinstance(job, Run) and job.task and (own := tasks.get(job.task.name)):
+            own.plan()
+            job.task = own
 
     def _session(self) -> Any:
         db = self.app.extensions.get("sqlalchemy")
@@ -114,6 +131,17 @@ class FlaskIntegration(Integration):
         if found or last_chance:  # a receiver would slow every job down
             appcontext_pushed.disconnect(self._watch_sessions)
             self._expects_sqlalchemy = False
+
+
+def _tasks_of(value: Any) -> Tasks | None:
+    """The tasks that were declared while this app was set up, or None if it isn't an app."""
+    if not issubclass(type(value), Flask):  # `isinstance` would wake lazy objects
+        return None
+    tasks: Tasks = vars(value).setdefault("_redis_tasks", {})
+    return tasks
+
+
+APP_TASKS.append(_tasks_of)
 
 
 async def _tear_down_in_a_thread(app: Flask, job: Awaitable[T]) -> T:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
 from pathlib import Path
+from types import FunctionType
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from redis_tasks import values
@@ -24,7 +25,15 @@ from redis_tasks.options import (
     combine,
     read_options,
 )
-from redis_tasks.registry import register, registry
+from redis_tasks.registry import (
+    Declaration,
+    check_one_name,
+    check_usable,
+    held_by,
+    own_function,
+    register,
+    registry,
+)
 from redis_tasks.sending import Call, Plan, encode_plain
 
 P = ParamSpec("P")
@@ -43,6 +52,8 @@ class Task(Generic[P, Returned, R]):
         self.is_async = inspect.iscoroutinefunction(function)
         self.name: str = options["name"]
         self.declared = options
+        self.declaration = Declaration(function)
+        self._static = False
         self._using: dict[str, Any] = {}
         self._plan: Plan | None = None
         self._signatures: dict[bool, Signature] = {}  # shared with the copies that `using` makes
@@ -50,6 +61,15 @@ class Task(Generic[P, Returned, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:
         return self.function(*args, **kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        """Python calls this for a task in a class's body, unless `@staticmethod` is above it."""
+        # A decorator without `functools.wraps` has the method among its variables.
+        inner = (value for value in held_by(self.function) if type(value) is FunctionType)
+        for function in () if self._static else (self.function, *inner):
+            is_its_own = getattr(function, "__qualname__", "") == f"{owner.__qualname__}.{name}"
+            if is_its_own and _receiver(function):
+                raise _method_error(function)
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -89,12 +109,16 @@ class Task(Generic[P, Returned, R]):
     def plan(self) -> Plan:
         """Made on first use: at decoration, the settings and annotated classes may not exist."""
         integration, plan = current(), self._plan
+        if self.declaration.is_temporary:
+            check_usable(self)
         if plan is None or plan.settings is not integration.settings:
             validate = {**integration.settings.task_defaults, **self.declared}.get("validate", True)
             if validate not in self._signatures:
                 self._signatures[validate] = Signature(self.name, self.function, validate)
             self.signature = self._signatures[validate]
-            plan = self._plan = Plan(integration, self.name, self._using, self)
+            plan = Plan(integration, self.name, self._using, self)
+            check_one_name(self, plan.options)  # TASK_DEFAULTS may have added limits
+            self._plan = plan
         return plan
 
 
@@ -127,14 +151,23 @@ def task(function: Any = None, /, **options: Any) -> Any:
     """Make a function a task. Works bare, or with options."""
     if function is None:
         return functools.partial(task, **options)
+    if static := isinstance(function, staticmethod):
+        function = function.__func__
+    if isinstance(function, classmethod):
+        raise _method_error(function.__func__)
     if not callable(function) or not hasattr(function, "__name__"):
-        raise ConfigurationError(f"@task takes a function and keyword options, not {function!r}")
+        given = values.shown(function)
+        raise ConfigurationError(f"@task takes a function and keyword options, not {given}")
     name = f"{_module_name(function)}.{function.__name__}"
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigurationError(f"{name}: a generator can't be a task: calling it runs nothing")
-    declared = {"name": name} | read_options(name, options, TASK_READERS)
+    if not static and _receiver(own := own_function(function)) in ("self", "cls", "klass"):
+        raise _method_error(own)
+    options = options if "name" in map(str.lower, options) else {"name": name} | options
+    declared = read_options(values.shortened(name, 300), options, TASK_READERS)
     made: Task[..., Any, Any] = Task(function, declared)
-    register(made, (made.name, *_check(made).aliases))
+    made._static = static
+    register(made, _check(made))
     return made
 
 
@@ -143,9 +176,9 @@ def send(
 ) -> Job[Any]:
     """Send a job by its task's name, with `using()`'s options. The task may live elsewhere."""
     try:
-        name, args = values.text(name), values.mapping({} if args is None else args)
+        name, args = values.label(name), values.mapping({} if args is None else args)
     except ValueError as error:
-        raise InvalidArguments(f"send({name!r:.80}): {error}.") from None
+        raise InvalidArguments(f"send({values.shown(name)}): {error}.") from None
     return prepare_by_name(name, args, read_options(name, options, SEND_READERS)).delay()
 
 
@@ -170,15 +203,36 @@ def _check(made: Task[..., Any, Any]) -> Options:
         if options.key:
             check_key(options.key, made.function)
         if options.cron or options.every:
-            signature_of(made.function).bind()
-    except TypeError as error:
-        advice = "a scheduled task gets no arguments, unless SCHEDULE gives them"
-        raise ConfigurationError(f"{made.name}: {error}: {advice}") from None
+            _check_needs_no_arguments(signature_of(made.function))
     except ValueError as error:
         raise ConfigurationError(
             str(error) if isinstance(error, ConfigurationError) else f"{made.name}: {error}"
         ) from None
     return options
+
+
+def _check_needs_no_arguments(signature: inspect.Signature) -> None:
+    try:
+        signature.bind()
+    except TypeError as error:
+        advice = "a scheduled task gets no arguments, unless SCHEDULE gives them"
+        raise ValueError(f"{error}: {advice}") from None
+
+
+def _receiver(function: Any) -> str | None:
+    """The first parameter of a function that was written in a class and isn't bound."""
+    outer = getattr(function, "__qualname__", "").rpartition(".")[0]
+    written = inspect.unwrap(function, stop=inspect.ismethod)
+    if not outer or outer.endswith(">") or not inspect.isfunction(written):
+        return None
+    return written.__code__.co_varnames[0] if written.__code__.co_argcount else None
+
+
+def _method_error(function: Any) -> ConfigurationError:
+    return ConfigurationError(
+        f"{_module_name(function)}.{function.__qualname__}: a method can't be a task, because a "
+        "job has no instance or class to call it on. Make it a @staticmethod or a plain function."
+    )
 
 
 def _module_name(function: Any) -> str:

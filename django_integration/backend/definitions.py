@@ -45,6 +45,7 @@ class _Pair(NamedTuple):
 
 
 _pairs: dict[str, _Pair] = {}
+_defined: set[object] = set()  # the functions, including those from before a module was reloaded
 
 
 def define(theirs: AnyTask) -> None:
@@ -55,15 +56,18 @@ def define(theirs: AnyTask) -> None:
             raise ValueError(f"expected up to {_LONGEST_QUEUE} characters and no spaces")
     except ValueError as error:
         raise InvalidTask(f"{name}: queue_name: {error}") from None
-    if name in _pairs and _pairs[name].theirs.func is theirs.func:
+    if theirs.func in _defined:
         return
     given = {key: value for key in _OPTIONS if (value := getattr(theirs, key, ...)) is not ...}
     # Each call must have a result of its own, whatever TASK_DEFAULTS says.
     fixed: dict[str, Any] = {"name": name, "queue": queue, "unique": False, "debounce": None}
+    run = runner(theirs)
+    vars(run)["_task_function"] = theirs.func  # see `own_function`
     try:
-        _pairs[name] = _Pair(theirs, task(runner(theirs), **fixed, **given))
+        _pairs[name] = _Pair(theirs, task(run, **fixed, **given))
     except ValueError as error:
         raise InvalidTask(str(error)) from None
+    _defined.add(theirs.func)
 
 
 def ours_for(theirs: AnyTask) -> Task[..., Any, Any]:

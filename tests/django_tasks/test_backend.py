@@ -4,6 +4,7 @@ import asyncio
 import copy
 import pickle
 from datetime import UTC, date, datetime, timedelta
+from unittest import mock
 
 import django
 import pytest
@@ -14,6 +15,7 @@ from django.utils import timezone
 from freezegun import freeze_time
 
 from redis_tasks import Cancelled, InvalidArguments, JobFailed, admin, get_job, send
+from redis_tasks.registry import registry
 from tests.django_tasks.conftest import BACKEND
 
 theirs = pytest.importorskip("django.tasks", reason="django.tasks needs Django 6.0 or later")
@@ -307,3 +309,18 @@ def test_it_can_be_sent_by_name_as_a_schedule_does(tasks, task_queue, signals):
     send(tasks.echo.module_path, {"user_id": 42})
     task_queue.drain()
     assert signals[-1][3].return_value == [[], {"user_id": 42}]
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [
+        ("plus = task(lambda n: n + 1)\nminus = task(lambda n: n - 1)", "two tasks are named"),
+        ("class Shop:\n    @task\n    def go(self, n=0): ...", "@staticmethod"),
+    ],
+)
+def test_a_task_that_would_run_wrongly_is_refused(tasks, source, said):
+    from django.tasks import task
+    from django.tasks.exceptions import InvalidTask
+
+    with mock.patch.dict(registry), pytest.raises(InvalidTask, match=said):
+        exec(source, {"__name__": "shop.mistakes", "task": task})

@@ -6,8 +6,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from redis_tasks import ConfigurationError, InvalidArguments, enqueue_many, send, task
+from redis_tasks import (
+    ConfigurationError,
+    InvalidArguments,
+    chain,
+    current_job,
+    enqueue_many,
+    send,
+    task,
+)
+from redis_tasks.integration import current
 from redis_tasks.registry import registry
+from redis_tasks.settings import read_settings
 
 
 @pytest.fixture(autouse=True)
@@ -145,3 +155,61 @@ def test_nothing_is_sent_if_one_call_is_refused(task_queue):
     with pytest.raises(InvalidArguments, match="got object"):
         made.using(meta={"request": object()}).delay(1)
     assert task_queue.jobs == []
+
+
+HUGE = "x" * 20_000_000
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: task(name=HUGE)(greet),
+        lambda: task(aliases=[HUGE])(greet),
+        lambda: task(on_failure=HUGE)(greet),
+        lambda: task(unique=True, key=HUGE)(greet),
+        lambda: task(cron=HUGE)(greet),
+        lambda: task(cron="@daily", timezone=HUGE)(greet),
+        lambda: task(rate_limit=HUGE)(greet),
+        lambda: task(**{HUGE: 1})(greet),
+        lambda: task(type(HUGE, (), {})),
+        lambda: task(HUGE),
+        lambda: task(greet).using(queue=HUGE),
+        lambda: task(greet).using(countdown=HUGE),
+        lambda: task(greet).using(database=HUGE),
+        lambda: task(greet).delay(1, **{HUGE: 1}),
+        lambda: send(HUGE),
+        lambda: send("shop.\ud800"),
+        lambda: chain(on_failure=HUGE),
+        lambda: read_settings({"SCHEDULE": {HUGE: {"task": "shop.work", "every": 1}}}),
+        lambda: read_settings({"SCHEDULE": {"beat": {"task": HUGE, "every": 1}}}),
+        lambda: current_job().step(HUGE, int),
+        lambda: current_job().report(HUGE),
+    ],
+)
+def test_huge_text_is_refused_in_few_words(mistake, task_queue):
+    with pytest.raises((ConfigurationError, InvalidArguments)) as caught:
+        mistake()
+    assert len(str(caught.value).encode()) < 600
+    assert task_queue.jobs == []
+
+
+def test_an_error_of_a_middleware_is_not_taken_for_a_wrong_argument(monkeypatch):
+    monkeypatch.setitem(current().hooks, "before_send", [lambda task, queue, meta: meta.user])
+    made = task(greet)
+    with pytest.raises(AttributeError, match="no attribute 'user'"):
+        enqueue_many([made.prepare(1)])
+    with pytest.raises(InvalidArguments, match=r"pass task\.prepare"):
+        enqueue_many([made])
+
+
+def test_a_value_that_a_middleware_adds_is_not_blamed_on_using(monkeypatch):
+    hooks = [lambda task, queue, meta: meta.update(user=object())]
+    monkeypatch.setitem(current().hooks, "before_send", hooks)
+    with pytest.raises(InvalidArguments, match=r"greet\.before_send\(user\)"):
+        task(greet).delay(1)
+
+
+def test_an_error_in_filling_in_a_key_keeps_its_cause():
+    with pytest.raises(InvalidArguments) as caught:
+        task(unique=True, key="{user_id.name}")(greet).delay(1)
+    assert isinstance(caught.value.__cause__, AttributeError)
