@@ -34,7 +34,10 @@ class Eager(JobRecords):
         while line:
             parcel = line.popleft()
             route = parcel.route or Route(parcel.id)
-            if route.input and (step := blocked.get(route.id)) and step.route:
+            if route.readers:
+                inputs_due = (Route(step.id, input=step.position) for step in route.readers)
+                line.extend(Parcel(parcel.queue, r.id, parcel.body, r) for r in inputs_due)
+            elif route.input and (step := blocked.get(route.id)) and step.route:
                 inputs = self._hashes[f"inputs:{route.id}"]
                 inputs[str(route.input)] = parcel.body
                 if len(inputs) == step.route.after:
@@ -86,10 +89,12 @@ class Eager(JobRecords):
         self._hashes.pop(f"state:{job_id}", None)
         if ending is None:
             return []
-        if ending.status and ending.outcome:
+        if ending.ttl and ending.status and ending.outcome:
             record = {"status": ending.status.encode(), "outcome": ending.outcome.encode()}
             self._hashes[f"job:{job_id}"].update(record, ended=b"%d" % (time_ns() // 1000))
             if len(self._hashes) > _MOST_RECORDS:
                 del self._hashes[next(name for name in self._hashes if name.startswith("job:"))]
-        elsewhere = [msgspec.json.decode(text, type=Message) for text in ending.elsewhere]
+        elsewhere = [
+            msgspec.json.decode(text, type=Message) for text in (*ending.elsewhere, *ending.shared)
+        ]
         return [message.parcel() for message in (*ending.here, *elsewhere)]

@@ -1,5 +1,6 @@
 """What the end of a job sets off: its record, its workflow's next steps, and `on_failure`."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from redis_tasks import outcomes
@@ -9,6 +10,7 @@ from redis_tasks.envelope import (
     Control,
     Envelope,
     Error,
+    Successor,
     encode,
     now_ms,
     queue_of,
@@ -17,12 +19,16 @@ from redis_tasks.errors import InvalidArguments
 from redis_tasks.run import Run
 
 CANCELLED = Error("Cancelled", "the job was cancelled")
+_SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
+_MOST_COPIED = 256 * 1024  # the bytes of one result that the next steps in a queue get as copies
 
 
 def success(run: Run) -> End | None:
     """None if there is nothing to do. Raises InvalidArguments for a result that must be kept."""
     job, control = run.job, run.control
     if not (control.ttl or control.successors):
+        if run.options.debounce and control.unique:
+            return End(job.id, unique=control.unique)
         return End(job.id) if job.past or control.inputs or run.state is not None else None
     limit = run.host.integration.settings.max_payload
     try:
@@ -32,19 +38,20 @@ def success(run: Run) -> End | None:
             raise
         result = outcomes.write_error("InvalidResult", str(error))  # fails only a step that asks
     text = result.decode()
-    messages = [
-        Message(queue_of(step.id), Route(step.id, input=step.position), text)
-        for step in control.successors
-    ]
-    return _end(run, "succeeded", text, messages)
+    return _end(run, "succeeded", text, _inputs(run, text))
+
+
+def superseded(run: Run) -> End:
+    """It has been merged into a later call, which is no failure."""
+    ending = _end(run, "cancelled", _written(_SUPERSEDED), ())
+    ending.superseded = True
+    return ending
 
 
 def failure(run: Run, status: str, error: Error, resumable: bool = False) -> End:
     """The later steps of a workflow are cancelled, unless a retry may yet resume them."""
     messages = [*_alarms(run, error), *(() if resumable else _cancellations(run))]
-    ending = _end(run, status, outcomes.write_error(error.type, error.message).decode(), messages)
-    ending.unique = run.control.unique
-    return ending
+    return _end(run, status, _written(error), messages)
 
 
 def farewells(run: Run) -> tuple[str, ...]:
@@ -53,14 +60,32 @@ def farewells(run: Run) -> tuple[str, ...]:
 
 
 def _end(run: Run, status: str, outcome: str, messages: Iterable[Message]) -> End:
-    ttl = run.control.ttl
-    ending = End(run.job.id, status, outcome, ttl) if ttl else End(run.job.id)
+    ttl, unique = run.control.ttl, run.control.unique
+    # A unique job may be tracked for the sake of a call that was merged into it.
+    ending = End(run.job.id, status, outcome, ttl, unique) if ttl or unique else End(run.job.id)
     for message in messages:
         if message.queue == run.queue:
             ending.here.append(message)
         else:
-            ending.elsewhere.append(encode(message).decode())
+            outgoing = ending.shared if message.route.readers else ending.elsewhere
+            outgoing.append(encode(message).decode())
     return ending
+
+
+def _written(error: Error) -> str:
+    return outcomes.write_error(error.type, error.message).decode()
+
+
+def _inputs(run: Run, result: str) -> Iterable[Message]:
+    """The result for each next step. Where copies would be large, a queue's steps share one."""
+    by_queue: defaultdict[str, list[Successor]] = defaultdict(list)
+    for step in run.control.successors:
+        by_queue[queue_of(step.id)].append(step)
+    for queue, steps in by_queue.items():
+        if (len(steps) - 1) * len(result) > _MOST_COPIED:
+            yield Message(queue, Route(run.job.id, readers=tuple(steps)), result)
+        else:
+            yield from (Message(queue, Route(s.id, input=s.position), result) for s in steps)
 
 
 def _cancellations(run: Run) -> list[Message]:

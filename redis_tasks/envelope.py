@@ -2,13 +2,21 @@
 
 import os
 import time
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # of the jobs that are sent
+NEWEST_VERSION = 2  # a workflow's step gets this one when it is given a shared result
 NO_META = Raw(b"{}")
+
+# Another program may write anything, and scripts compute with these numbers. A job with one that
+# is out of range is unreadable.
+Time = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[int, Meta(ge=1, le=2**53)]
+QueuedId = Annotated[str, Meta(pattern=r"^\w[\w.:/@+-]{0,63}\.[^.]+\Z")]
 
 
 class Error(Struct, omit_defaults=True):
@@ -16,7 +24,7 @@ class Error(Struct, omit_defaults=True):
 
     type: str
     message: str
-    at: int = 0
+    at: Time = 0
     traceback: str = ""
 
 
@@ -24,52 +32,58 @@ class Overrides(Struct, omit_defaults=True, frozen=True):
     """What `using()` changed for this job. A `timeout` of 0 means none."""
 
     retries: int | None = None
-    timeout: float | None = None
+    timeout: Annotated[float, Meta(ge=0)] | None = None
 
 
 class Past(Struct, omit_defaults=True, frozen=True):
     """What has happened to a job that a worker has held before."""
 
-    attempt: int = 1
+    attempt: Count = 1
     started: bool = False
-    crashes: int = 0  # processes that died while they held it
-    kills: int = 0  # of those, the ones that ran nothing else
-    refused: int | None = None  # when a worker first found that it couldn't run it
+    crashes: Count = 0  # processes that died while they held it
+    kills: Count = 0  # of those, the ones that ran nothing else
+    refused: Time | None = None  # when a worker first found that it couldn't run it
     errors: tuple[Error, ...] = ()
+    group_size: Count | None = None  # how many suspects may share its process; see suspects.py
+    progress: str = ""  # a digest of what it had saved by the last crash
 
 
 class Gate(Struct, omit_defaults=True, frozen=True):
     """Limits that jobs share: `most` at once, and `rate` starts in `window` milliseconds."""
 
     name: str
-    most: int | None = None
-    rate: int | None = None
-    window: int | None = None
+    most: Positive | None = None
+    rate: Positive | None = None
+    window: Positive | None = None
+
+    def __post_init__(self) -> None:
+        if self.rate and not self.window:
+            raise ValueError("a gate with a rate needs a window")
 
 
 class Successor(Struct, frozen=True, array_like=True):
     """A later step of a workflow, which gets this job's result at `position`, from 1."""
 
-    id: str
-    position: int
+    id: QueuedId
+    position: Positive
 
 
 class Alarm(Struct, frozen=True):
     """The job that reports a failure. All steps of a workflow share its id, so it is sent once."""
 
     task: str
-    id: str
+    id: QueuedId
 
 
 class Control(Struct, omit_defaults=True, frozen=True):
     """What any worker must do for the job, whether or not it knows the task."""
 
-    priority: int = 0
-    ttl: int | None = None  # track it, and keep the record for this many milliseconds
+    priority: Annotated[int, Meta(ge=-100, le=100)] = 0
+    ttl: Count | None = None  # track it, and keep the record for this many milliseconds
     unique: str | None = None
     gate: Gate | None = None
     successors: tuple[Successor, ...] = ()
-    inputs: int = 0  # how many results of earlier steps it gets...
+    inputs: Annotated[int, Meta(ge=0, le=10**8)] = 0  # how many results of earlier steps it gets...
     gathers: bool = False  # ...as a list
     alarms: tuple[Alarm, ...] = ()
     is_alarm: bool = False
@@ -80,10 +94,10 @@ class Envelope(Struct, omit_defaults=True, frozen=True, gc=False):
     args: Raw = Raw(b"{}")
     id: str = ""
     v: int = 0  # absent means 1
-    at: int = 0  # when it became due, for the queue's latency
+    at: Time = 0  # when it became due, for the queue's latency
     meta: Raw = NO_META
     overrides: Overrides | None = None
-    expires: int | None = None  # by Redis's clock; written as the job is stored
+    expires: Time | None = None  # by Redis's clock; written as the job is stored
     past: Past | None = None
     control: Control | None = None
 
@@ -109,12 +123,16 @@ _decode = msgspec.json.Decoder(Envelope).decode
 
 def decode(body: bytes) -> Envelope:
     try:
+        if not body.isascii():
+            body.decode()  # msgspec doesn't check the fields that it skips
         return _decode(body)
+    except UnicodeError as error:
+        raise Unreadable(f"not a job: {error}") from None
     except (ValueError, RecursionError) as error:
         reason = str(error)
     try:
         newer = msgspec.json.decode(body, type=_Preamble)
-        if newer.v > FORMAT_VERSION:
+        if newer.v > NEWEST_VERSION:
             return Envelope(newer.task, id=newer.id, v=newer.v, past=newer.past)
     except (ValueError, RecursionError):
         pass

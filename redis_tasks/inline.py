@@ -6,10 +6,11 @@ from contextvars import Context
 
 from msgspec.json import decode
 
-from redis_tasks import verdicts
+from redis_tasks import advice, verdicts
 from redis_tasks.envelope import Error
 from redis_tasks.errors import InvalidArguments, JobFailed, Retry, Snooze
 from redis_tasks.middleware import invokers
+from redis_tasks.registry import registry
 from redis_tasks.run import Misfit, Run
 
 MOST_WAITS = 100  # no time passes here, so a job that waits for something would never end
@@ -32,7 +33,7 @@ def run_here(run: Run, now: int) -> BaseException | None:
     """Give a recognized job its verdict. Returns the failure that its caller should see."""
     run.verdict = verdicts.before_start(run, now)
     if run.task is None:
-        return JobFailed("UnknownTask", f"no task is named {run.job.task!r}. Is it imported?")
+        return JobFailed("UnknownTask", advice.for_unknown_task(run.job.task, registry))
     if run.verdict:
         return None
     started = time.monotonic()

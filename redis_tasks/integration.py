@@ -163,6 +163,10 @@ class Integration:
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         return await call(job)
 
+    async def await_for_thread(self, coroutine: Awaitable[T]) -> T:
+        """Await what a plain job has returned, on the event loop. `run` is wrapping the job."""
+        return await coroutine
+
     def cancel_queries(self, run: Any) -> None:
         """Cancel what a `Run` that has been interrupted is waiting for in a database.
 

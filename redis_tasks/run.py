@@ -1,8 +1,9 @@
 """One attempt at a job: calling its task, in a worker or in a test alike."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
+from functools import partial
 from types import CoroutineType
 from typing import Any
 
@@ -35,6 +36,10 @@ class Host:
     def restart_timeout(self, run: "Run") -> None:
         """Only a worker has deadlines."""
 
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run what a plain job has returned, and wait for its result."""
+        return asyncio.run(self.integration.await_for_thread(coroutine))
+
 
 class Run(Claim):
     queue: str = ""
@@ -52,6 +57,8 @@ class Run(Claim):
     result: Any = None
     interrupt: type[Interrupt] | None = None
     thread: int = 0  # the thread of a plain job, set when the job is interrupted
+    rivals: int = 0  # its time ran out while one of this many jobs held up the others
+    superseded: bool = False  # a later call of its debounced task has started
     left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
 
     @property
@@ -104,7 +111,8 @@ def invoke(run: Run) -> None:
             run.left_loop = True
             asyncio._set_running_loop(None)
     if type(result) is CoroutineType:  # an `async def` under a plain decorator
-        result = asyncio.run(result)
+        task.is_async = True  # the next jobs go to the event loop, and hold no thread
+        result = run.host.run_coroutine(result)
     run.returned, run.result = True, result
 
 
@@ -113,5 +121,9 @@ async def ainvoke(run: Run) -> None:
     assert task is not None
     active_run.set(run)
     args, kwargs = _arguments(run, task)
-    run.result = await task.function(*args, **kwargs)
-    run.returned = True
+    if task.is_coroutine_function:
+        result = await task.function(*args, **kwargs)
+    else:  # the plain decorator may block, or use the ORM
+        result = await run.host.integration.offload(partial(task.function, *args, **kwargs))
+        result = await result if type(result) is CoroutineType else result
+    run.returned, run.result = True, result

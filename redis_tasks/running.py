@@ -88,7 +88,9 @@ class RunningJob:
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function, unless this job has saved a result under `name`: then return that."""
-        if inspect.iscoroutinefunction(function) or getattr(function, "is_async", False):
+        if inspect.iscoroutinefunction(function) or getattr(
+            function, "is_coroutine_function", False
+        ):
             return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
         saved = self._saved_step(name)
         result: T = outcomes.read_step(saved, function) if saved else function(*args, **kwargs)

@@ -49,7 +49,8 @@ class Task(Generic[P, Returned, R]):
     def __init__(self, function: Callable[P, Returned], options: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_coroutine_function = inspect.iscoroutinefunction(function)
+        self.is_async = self.is_coroutine_function  # or it has been seen to return a coroutine
         self.name: str = options["name"]
         self.declared = options
         self.declaration = Declaration(function)

@@ -162,8 +162,9 @@ def _run_one(host: Host, retrying: bool) -> Run | None:
         [run], failure = reply.claimed, None
         run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
         if recognize(run):
-            notes = verdicts.opening_notes([run], reply.cancelling)
-            if notes and consumer.exchange(0, notes=notes).cancelled:
+            if notes := verdicts.opening_notes([run], consumer.marks):
+                verdicts.take_answer([run], reply := consumer.exchange(0, notes=notes))
+            if reply.cancelled:
                 run.verdict = verdicts.cancelled(run)
             else:
                 failure = run_here(run, run.claimed_at)

@@ -3,12 +3,14 @@
 import logging
 import random
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from redis_tasks import endings, envelope, values
+from redis_tasks import advice, endings, envelope, suspects, values
+from redis_tasks.broker.consumer import Exchange
+from redis_tasks.broker.marks import Marks
 from redis_tasks.broker.messages import (
     DONE,
     Beginning,
@@ -21,7 +23,7 @@ from redis_tasks.broker.messages import (
     Verdict,
     microseconds,
 )
-from redis_tasks.envelope import FORMAT_VERSION, Error, Past, amend, encode, new_id, now_ms
+from redis_tasks.envelope import NEWEST_VERSION, Error, Past, amend, encode, new_id, now_ms
 from redis_tasks.errors import (
     Cancelled,
     HandBack,
@@ -36,10 +38,10 @@ from redis_tasks.run import BLANK, Misfit, Run, ainvoke, invoke
 
 log = logging.getLogger("redis_tasks")
 R = TypeVar("R", bound=Run)
+V = TypeVar("V")
 
 LONGEST_BACKOFF = 3600
 MISFIT_PATIENCE = 15 * 60  # about as long as a rolling deploy may take
-CRASHES_TO_SUSPECT, KILLS_TO_DIE, CRASHES_TO_DIE = 2, 2, 5
 _ERRORS_KEPT = 10
 
 
@@ -62,20 +64,44 @@ def recognize_all(runs: Iterable[R]) -> list[R]:
         if job.task != name:
             task = registry.get(name := job.task)
             options = task.plan().options if task else None
-        if options and job.v <= FORMAT_VERSION:
+        if options and job.v <= NEWEST_VERSION:
             run.task, run.options = task, options
         jobs.append(run)
     return jobs
 
 
-def opening_notes(runs: Sequence[Run], cancelling: bool) -> Notes | None:
-    """What Redis must hear, and be asked, before these jobs may start."""
+def opening_notes(runs: Sequence[Run], marks: Marks, in_order: bool = True) -> Notes | None:
+    """What Redis must hear, and be asked, before these jobs may start.
+
+    Jobs that won't start `in_order` are named newest first. Of two calls of a debounced task, the
+    older is then superseded, and so can't start just after the newer.
+    """
     begin = [
-        Beginning(run.job.id, control.unique, bool(control.ttl))
-        for run in runs
+        Beginning(run.job.id, control.unique, bool(control.ttl), _is_debounced(run))
+        for run in (runs if in_order else reversed(runs))
         if (control := run.job.control) and (control.unique or control.ttl)
     ]
-    return Notes(begin, check=[run.job.id for run in runs]) if begin or cancelling else None
+    if begin or (marks and marks.may_include([run.job.id for run in runs])):
+        return Notes(begin, check=[run.job.id for run in runs])
+    return None
+
+
+def take_answer(runs: Sequence[Run], answer: Exchange[Any]) -> None:
+    """Apply what Redis has said to the opening notes."""
+    for run in runs if answer.superseded or answer.tracked else ():
+        run.superseded = run.job.id in answer.superseded
+        if ttl := answer.tracked.get(run.job.id):
+            run.job = replace(run.job, control=replace(run.control, ttl=ttl))
+
+
+def safely(decide: Callable[..., V], run: Run, *args: Any) -> V | Verdict:
+    """Call `decide(run, *args)`. A job that it fails on is dead, and so holds up no other."""
+    try:
+        return decide(run, *args)
+    except Exception as error:
+        failure = _error("Unreadable", f"the worker can't handle it: {_summary(describe(error))}")
+        run.job, run.task = BLANK, None  # it is kept with its bytes as they are
+        return _dead(run, failure, error)
 
 
 def before_start(run: Run, now: int) -> Verdict | None:
@@ -83,15 +109,15 @@ def before_start(run: Run, now: int) -> Verdict | None:
     job = run.job
     if not job.id:
         return hand_back(run)  # it returns with one
+    if run.superseded:
+        note(logging.INFO, run, "skipped: a later call of this debounced task has started")
+        return _over(run, endings.superseded(run))
     if job.expires and job.expires <= now:
         return _dead(run, _error("Expired", "no worker started the job before it expired"))
-    if job.v > FORMAT_VERSION:
+    if job.v > NEWEST_VERSION:
         return _put_off(run, "NewerFormat", f"this worker can't read format version {job.v}", now)
     if run.task is None:
-        reason = f"no task is named {job.task!r:.200} here. Is its module imported?"
-        return _put_off(
-            run, "UnknownTask", reason + values.suggestion(job.task[:200], registry), now
-        )
+        return _put_off(run, "UnknownTask", advice.for_unknown_task(job.task, registry), now)
     if run.options.is_limited and not run.control.gate:
         return _to_gate(run, now)
     return None
@@ -116,6 +142,9 @@ def cancelled(run: Run) -> Verdict:
 
 
 def after_error(run: Run, error: BaseException, now: int) -> Verdict:
+    deliberate = isinstance(error, Interrupt | Retry | Snooze)
+    if run.interrupt and run.interrupt is not JobTimeout and not deliberate:
+        error = run.interrupt()  # a library that was interrupted in mid-call may fail to clean up
     if isinstance(error, Interrupt) and run.returned:
         return after_success(run)  # it came too late, during the framework's clean-up
     if isinstance(error, HandBack):
@@ -127,11 +156,18 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
         return _put_off(run, "InvalidArguments", str(error), now)
     if isinstance(error, Snooze):
         note(logging.INFO, run, f"snoozed for {error.countdown:g} s")
-        return _later(run, error.countdown, _begun(run))
-    if isinstance(error, JobTimeout) and not error.args:
+        return _later(run, error.countdown, suspects.acquitted(_begun(run)))
+    if isinstance(error, JobTimeout) and run.rivals:
+        note(
+            logging.WARNING, run, "will run again apart: it or a job beside it stalled its process"
+        )
+        return _first_in_line(run, suspects.after_stall(_begun(run), run.rivals))
+    if isinstance(error, JobTimeout) and run.timeout and not error.args:
         error.args = (f"the job ran for longer than its timeout of {run.timeout:g} s",)
     _drop_our_frames(error)
     run.failed, failure = True, describe(error)
+    if remedy := advice.for_error(error, bool(run.task and run.task.is_async)):
+        failure.message = f"{failure.message.rstrip('.')}. {remedy}".removeprefix(". ")
     if isinstance(error, run.options.throws):
         note(logging.INFO, run, f"failed as expected with {failure.type}")
         return _over(run, endings.failure(run, "failed", failure))
@@ -157,13 +193,13 @@ def will_retry(run: Run, error: BaseException) -> bool:
     )
 
 
-def after_crash(run: Run, cause: str, alone: bool = False) -> Verdict:
-    """Its process died. `alone` means that the process was running nothing else."""
-    past = replace(run.past, crashes=run.past.crashes + 1, kills=run.past.kills + alone)
-    if past.kills >= KILLS_TO_DIE or past.crashes >= CRASHES_TO_DIE:
-        reason = f"{past.crashes} processes died while they held this job; the last {cause}"
+def after_crash(run: Run, crash: suspects.Crash, progress: str) -> Verdict:
+    """The job's process died. `progress` is a digest of the cursor and steps that it has saved."""
+    past, guilty = suspects.after_crash(run.past, crash, progress)
+    if guilty:
+        reason = f"{past.crashes} processes died while they held this job; the last {crash.cause}"
         return _dead(run, _error("Crash", reason))
-    note(logging.WARNING, run, f"will run again: its process {cause}")
+    note(logging.WARNING, run, f"will run again: its process {crash.cause}")
     return _first_in_line(run, past)
 
 
@@ -219,6 +255,12 @@ def _summary(error: Error) -> str:
     return f"{error.type}: {error.message[:200]}" if error.message else error.type
 
 
+def _is_debounced(run: Run) -> bool:
+    """A job that this worker will put off or bury doesn't start, and so supersedes nothing."""
+    expired = run.job.expires and run.job.expires <= run.claimed_at
+    return bool(run.options.debounce and run.control.unique and not expired)
+
+
 def _begun(run: Run) -> Past:
     return replace(run.past, started=True, refused=None)
 
@@ -237,7 +279,7 @@ def _backoff(run: Run) -> float:
 
 def _put_off(run: Run, kind: str, reason: str, now: int) -> Verdict:
     first = run.past.refused or now
-    malformed = run.job.v <= FORMAT_VERSION and not bytes(run.job.args).startswith(b"{")
+    malformed = run.job.v <= NEWEST_VERSION and not bytes(run.job.args).startswith(b"{")
     if malformed or now - first >= MISFIT_PATIENCE * 1000:
         return _dead(run, _error(kind, reason))
     level = logging.DEBUG if run.past.refused else logging.WARNING
@@ -268,7 +310,7 @@ def _onward(run: Run, job_id: str, past: Past, **how: Any) -> Route:
 
 def _first_in_line(run: Run, past: Past) -> Verdict:
     job_id, body = _rewritten(run, past)
-    route = _onward(run, job_id, past, front=True, suspect=past.crashes >= CRASHES_TO_SUSPECT)
+    route = _onward(run, job_id, past, front=True, suspect=suspects.group_size(past) is not None)
     if run.elapsed < 0:  # it keeps its place at the gate
         route.gate = None
     return Verdict(Step(place=route, leave=_leave(run) if route.gate else None), body)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from redis_tasks.admin.figures import task_stats
 from redis_tasks.admin.overview import inventories, status
+from redis_tasks.broker.inventory import Inventory
 from redis_tasks.integration import current
 from redis_tasks.settings import Settings
 
@@ -28,23 +29,27 @@ class Finding:
 def doctor() -> list[Finding]:
     """Examines every server that holds a queue. Servers that agree are reported once."""
     settings, report = current().settings, status()
-    servers = [inventory.server_facts() for inventory in inventories(None)]
-    found = [finding for facts in servers for finding in _server(facts, settings)]
+    found = [finding for queue in inventories(None) for finding in _server(queue, settings)]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
     found += _grace(report["workers"])
     return list(dict.fromkeys(found))
 
 
-def _server(facts: Facts, settings: Settings) -> list[Finding]:
+def _server(queue: Inventory, settings: Settings) -> list[Finding]:
+    facts, denial = queue.server_facts(), None
+    if settings.wait_replicas and facts.get("role") != "slave" and not queue.may_wait():
+        message = "Redis denies WAIT, so sends are unconfirmed: a failover may lose jobs."
+        denial = Finding("replicas", "warning", message, "Allow WAIT for this user.")
     if not facts:
         remedy = "Allow INFO for this user, or check the version, eviction and AOF yourself."
-        return [Finding("server", "warning", "Redis denies INFO, so it can't be examined.", remedy)]
+        unseen = Finding("server", "warning", "Redis denies INFO, so it can't be examined.", remedy)
+        return [unseen, denial] if denial else [unseen]
     return [
         _version(facts),
         _eviction(facts, settings),
         _memory(facts),
         _persistence(facts),
-        _replicas(facts, settings),
+        denial or _replicas(facts, settings),
     ]
 
 

@@ -1,6 +1,6 @@
 """The only code that speaks to Redis. `keys` describes what is stored; lua/ changes it."""
 
-from redis_tasks.broker import leases
+from redis_tasks.broker import queues
 from redis_tasks.broker.inventory import Inventory
 from redis_tasks.broker.keys import Keys, queue_keys
 from redis_tasks.broker.link import Link
@@ -37,7 +37,7 @@ class Broker:
         return self._records[queue]
 
     def register_queue(self, queue: str) -> None:
-        self.pool.attempt(leases.register_queue, self.settings.prefix, queue)
+        self.pool.attempt(queues.register, self.settings.prefix, queue)
 
     def known_queues(self) -> set[str]:
-        return self.pool.attempt(leases.known_queues, self.settings.prefix)
+        return self.pool.attempt(queues.known, self.settings.prefix)

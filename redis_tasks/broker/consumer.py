@@ -6,7 +6,7 @@ same way: nothing changes, the reply shows the real list, and `_reconcile` adopt
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -14,7 +14,16 @@ from msgspec.json import encode
 
 from redis_tasks.broker.keys import Keys
 from redis_tasks.broker.link import Link
-from redis_tasks.broker.messages import DONE, MOST_BYTES, MOST_JOBS, Notes, Verdict, microseconds
+from redis_tasks.broker.marks import Marks
+from redis_tasks.broker.messages import (
+    DONE,
+    MOST_BYTES,
+    MOST_JOBS,
+    Notes,
+    Source,
+    Verdict,
+    microseconds,
+)
 from redis_tasks.broker.scripts import script
 
 _UNKNOWN = -1
@@ -41,9 +50,11 @@ class Exchange(NamedTuple, Generic[C]):
     more: bool = True  # whether another exchange might find a job
     next_due: float | None = None  # seconds until a scheduled or limited job may be ready
     paused: bool = False
-    cancelling: bool = True  # whether any job of the queue may be marked as cancelled
-    cancelled: Collection[str] = ()  # of the ids that were checked
     outgoing: bool = False
+    # The answer to the notes:
+    cancelled: Collection[str] = ()  # of the ids that were checked
+    superseded: Collection[str] = ()  # debounced jobs, of which a later call has started
+    tracked: Mapping[str, int] = {}  # jobs that a merged call wants tracked, and for how long
 
 
 class Consumer(Generic[C]):
@@ -51,29 +62,38 @@ class Consumer(Generic[C]):
         self, link: Link, keys: Keys, name: str, lease: float, claim: Callable[[bytes], C]
     ) -> None:
         self.held: list[C] = []
+        self.marks = Marks()
         self._link, self._keys, self._name, self._claim = link, keys, name, claim
         self._lease = microseconds(lease)
         self._version = 0
         self._exchange = script("exchange")
 
     def exchange(
-        self, want: int, suspects: bool = False, notes: Notes | None = None
+        self, want: int, source: Source = Source.READY, notes: Notes | None = None
     ) -> Exchange[C]:
         """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
         leaving, staying, settlement = self._settlement()
-        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), int(suspects))
+        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), int(source))
+        extras = encode(notes) if notes else b"", self.marks.seen
         in_step, self._version, now, bodies, *state = self._link.run(
-            self._exchange, self._keys, *head, encode(notes) if notes else b"", *settlement
+            self._exchange, self._keys, *head, *extras, *settlement
         )
         if not in_step:
+            self.marks.reset()
             return self._reconcile(bodies, now)
         claimed = list(map(self._claim, bodies))
         self.held = staying + claimed
-        more, next_due, paused, cancelling, cancelled, outgoing = state
+        more, next_due, paused, marks, next_marks, answer, outgoing = state
+        self.marks.update(marks, next_marks, MOST_JOBS)
         due_in = None if next_due < 0 else next_due / 1_000_000
-        ids = {job_id.decode() for job_id in cancelled}
-        return Exchange(
-            claimed, leaving, [], now, True, more, due_in, paused, cancelling, ids, outgoing
+        reply = Exchange(claimed, leaving, [], now, True, more, due_in, paused, outgoing)
+        if not (answer and any(answer)):
+            return reply
+        cancelled, superseded, tracked = answer
+        return reply._replace(
+            cancelled=set(map(bytes.decode, cancelled)),
+            superseded=set(map(bytes.decode, superseded)),
+            tracked={job_id.decode(): ttl for job_id, ttl in tracked},
         )
 
     def sweep(self, judge: Callable[[list[C]], None], even_if_leased: bool) -> list[C]:
@@ -117,8 +137,9 @@ class Consumer(Generic[C]):
         # The oldest goes to the front last, and so is first in line again.
         for position, verdict in (*to_back, *reversed(to_front))[:MOST_JOBS]:
             if size < MOST_BYTES:
-                size += len(held[start + position].body)
-                steps += position, encode(verdict.step), verdict.body
+                step = encode(verdict.step)
+                size += len(held[start + position].body) + len(step)
+                steps += position, step, verdict.body
                 gone.add(position)
         middle = held[start:end]
         leaving = held[:start] + held[end:] + [middle[position] for position in gone]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 from msgspec.json import encode
 
-from redis_tasks.broker import leases
+from redis_tasks.broker import leases, replicas
 from redis_tasks.broker.keys import WAKE, Keys
 from redis_tasks.broker.messages import Parcel
 from redis_tasks.broker.pool import Pool, Slot
@@ -45,7 +45,7 @@ class Shelf(NamedTuple):
         return self.rank == _TIMED
 
 
-_TIMED, _FIRST, _PLAIN, _LAST = 0, 1, 200, 400  # a priority's list is ranked around `_PLAIN`
+_TIMED, _FIRST, _PLAIN, _LAST = 0, 1, 300, 600  # a priority's list is ranked around `_PLAIN`
 
 
 class Place(NamedTuple):
@@ -102,11 +102,15 @@ class Inventory:
         facts: dict[str, str] = self._attempt(leases.server_facts, self._keys.base)
         return facts
 
+    def may_wait(self) -> bool:
+        return bool(self._attempt(replicas.may_wait, self._keys.base))
+
     def ready(self) -> Iterator[Shelf]:
         yield Shelf(self.queue, _FIRST, "suspect")
-        levels = {0, *map(int, self._call("ZRANGEBYSCORE", "priorities", -100, 100))}
-        for level in sorted(levels, reverse=True):
-            yield Shelf(self.queue, _PLAIN - level, f"ready:{level}" if level else "ready")
+        levels = {0, *map(float, self._call("ZRANGEBYSCORE", "priorities", -100, 101))}
+        for level in sorted(levels, reverse=True):  # a level may be half a priority
+            name = f"ready:{level:g}" if level else "ready"
+            yield Shelf(self.queue, _PLAIN - int(2 * level), name)
         for gate in sorted(self.hash("gates:limits")):
             yield Shelf(self.queue, _LAST, f"gate:line:{gate.decode()}", "parked")
 

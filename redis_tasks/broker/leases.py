@@ -1,11 +1,11 @@
 """The supervisor's calls: keeping its children's leases, and asking what is left to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from redis.exceptions import ResponseError
 
-from redis_tasks.broker.keys import Keys, registry_key
+from redis_tasks.broker.keys import Keys
 from redis_tasks.broker.link import Link
 from redis_tasks.broker.messages import microseconds
 from redis_tasks.broker.scripts import script
@@ -38,18 +38,14 @@ def backlog(link: Link, keys: Keys) -> Backlog:
     return Backlog(waiting, holding, {name.decode(): version for name, *_, version in consumers})
 
 
-def known_queues(link: Link, prefix: str) -> set[str]:
-    registry = registry_key(prefix)
-    return {name.decode(errors="replace") for name in link.call(registry, (b"SMEMBERS", registry))}
+def saved_progress(link: Link, keys: Keys, job_ids: Sequence[str]) -> list[str]:
+    """For each job, a digest of its cursor and steps. It is empty if the job has saved nothing."""
+    return [digest.decode() for digest in link.run(script("progress"), keys, *job_ids)]
 
 
-def register_queue(link: Link, prefix: str, queue: str) -> None:
-    """Best effort: a full Redis refuses this, and must still be drained."""
-    registry = registry_key(prefix)
-    try:
-        link.call(registry, (b"SADD", registry, queue))
-    except ResponseError:
-        return
+def next_suspect(link: Link, keys: Keys) -> bytes | None:
+    body: bytes | None = link.call(keys.base, (b"LINDEX", keys("suspect"), -1))
+    return body
 
 
 def server_facts(link: Link, key: bytes) -> dict[str, str]:

@@ -19,13 +19,13 @@ from redis.exceptions import (
     TryAgainError,
 )
 
-from redis_tasks.broker.keys import Keys
 from redis_tasks.broker.scripts import Script
 from redis_tasks.broker.topology import Topology
 from redis_tasks.url import Address
 
 Command = tuple[Any, ...]
 
+_COUNTS = (b"0", b"1", b"2", b"3")  # bytes are packed faster than numbers
 # redis-py 5 leaves these codes in the message, where later versions have classes.
 _REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
 _FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
@@ -68,18 +68,19 @@ class Link:
         self._by_key: dict[bytes, Connection] = {}
         self._lost: set[bytes] = set()  # keys whose server must be looked up again
 
-    def run(self, script: Script, keys: Keys, *args: Any) -> Any:
+    def run(self, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
         try:
-            return self.call(keys.base, (b"EVALSHA", script.sha, b"2", *keys, *args))
+            return self.call(keys[0], (b"EVALSHA", script.sha, _COUNTS[len(keys)], *keys, *args))
         except NoScriptError:
-            return self.call(keys.base, (b"EVAL", script.source, b"2", *keys, *args))
+            return self.call(keys[0], (b"EVAL", script.source, len(keys), *keys, *args))
 
-    def run_after(self, first: Command, script: Script, keys: Keys, *args: Any) -> None:
-        """Run a command and then a script, with nothing in between."""
-        queued = (b"MULTI",), first, (b"EVAL", script.source, b"2", *keys, *args)
-        for reply in self.call(keys.base, (b"EXEC",), before=queued):
+    def run_after(self, first: Command, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
+        """Run a command and then a script, with nothing in between. Returns the script's reply."""
+        queued = (b"MULTI",), first, (b"EVAL", script.source, len(keys), *keys, *args)
+        for reply in self.call(keys[0], (b"EXEC",), before=queued):
             if isinstance(reply, RedisError):
                 raise _unwrapped(reply)
+        return reply
 
     def call(
         self, key: bytes, command: Command, follow_up: bool = False, before: Sequence[Command] = ()

@@ -1,11 +1,12 @@
 """What Python tells the scripts. Python decides; Lua only moves bytes as these say."""
 
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from redis_tasks.envelope import Control, Gate
+from redis_tasks.envelope import Control, Gate, Successor
 
 MOST_JOBS = 500  # per script, so that Redis is never held for long
 MOST_BYTES = 8 * 1024 * 1024
@@ -13,6 +14,14 @@ MOST_BYTES = 8 * 1024 * 1024
 
 def microseconds(seconds: float) -> int:
     return round(seconds * 1_000_000)
+
+
+class Source(IntEnum):
+    """Which jobs an exchange claims."""
+
+    READY = 0
+    SUSPECTS = 1
+    UNLIMITED_FIRST = 2  # ready jobs, but those that have waited at a gate don't go ahead
 
 
 class Route(Struct, omit_defaults=True):
@@ -31,6 +40,7 @@ class Route(Struct, omit_defaults=True):
     priority: int = 0
     gate: Gate | None = None
     track: bool = False
+    ttl: int | None = None  # of a tracked job that may be merged, in milliseconds
     keep: bool = False  # its record holds the job too, for whoever asks what was sent
     unique: str | None = None  # merge it into the job that waits under this key...
     replace: bool = False  # ...which then takes this one's arguments and delay
@@ -40,13 +50,15 @@ class Route(Struct, omit_defaults=True):
     early: bool = False  # the steps before it are yet to be sent: cancel it unless confirmed
     # Not a job but a message for the job `id`:
     input: int = 0  # the body is its input at this position, from 1
+    readers: tuple[Successor, ...] = ()  # the body is its result, and an input of all of these
     cancel: bool = False
     confirm: bool = False
 
     @classmethod
     def under(cls, control: Control, job_id: str, **how: Any) -> "Route":
+        track, ttl = bool(control.ttl), control.ttl if control.unique else None
         return cls(
-            job_id, priority=control.priority, gate=control.gate, track=bool(control.ttl), **how
+            job_id, priority=control.priority, gate=control.gate, track=track, ttl=ttl, **how
         )
 
 
@@ -89,6 +101,8 @@ class End(Struct, omit_defaults=True):
     unique: str | None = None
     here: list[Message] = []
     elsewhere: list[str] = []
+    shared: list[str] = []  # like `elsewhere`, for messages with `readers`
+    superseded: bool = False  # a later call of the debounced task has started
 
 
 class Passage(Struct, omit_defaults=True):
@@ -110,6 +124,7 @@ class Beginning(Struct, omit_defaults=True):
     id: str
     unique: str | None = None
     track: bool = False
+    debounced: bool = False
 
 
 class Tally(Struct):

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from redis.exceptions import (
     AuthenticationError,
@@ -47,7 +48,9 @@ class Pool:
         # No try starts later, which leaves it time for a lookup too. One silence ends sooner.
         self._patience = send_timeout * 0.45
         self._idle: list[Slot] = []
-        self._made = 0
+        # A job's timeout can strike just as a slot is taken. That slot is then collected, and so
+        # leaves room for a new one.
+        self._made: WeakSet[Slot] = WeakSet()
         self._making = threading.Lock()
         self._waiting: deque[threading.Event] = deque()
 
@@ -58,8 +61,8 @@ class Pool:
             slot = self._wait_for_slot() if self._waiting else self._idle.pop()
         except IndexError:
             slot = self._wait_for_slot()
-        slot.sequence += 1
         try:
+            slot.sequence += 1
             return action(slot, *args)
         except RedisError as error:
             return self._persist(lambda: action(slot, *args), error, started, doubt)
@@ -74,17 +77,17 @@ class Pool:
 
     def _wait_for_slot(self) -> Slot:
         """In order of arrival, or threads that keep sending would starve the rest."""
-        with self._making:
-            if self._made < MOST_LINKS:
-                self._made += 1
-                return Slot(self._topology, self._try_timeout)
         deadline, turn = time.monotonic() + self._patience, threading.Event()
-        self._waiting.append(turn)
         try:
+            self._waiting.append(turn)
             while True:
                 if self._waiting[0] is turn:
                     with suppress(IndexError):
                         return self._idle.pop()
+                with self._making:
+                    if len(self._made) < MOST_LINKS:
+                        self._made.add(slot := Slot(self._topology, self._try_timeout))
+                        return slot
                 if not turn.wait(deadline - time.monotonic()):
                     raise self._unavailable("every connection is busy", "")
                 turn.clear()

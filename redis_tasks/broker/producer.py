@@ -3,11 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from msgspec.json import decode, encode
-from redis.exceptions import OutOfMemoryError
 
-from redis_tasks.broker.keys import Keys, queue_keys, registry_key
+from redis_tasks.broker import queues
+from redis_tasks.broker.keys import OUTGOING, queue_keys, registry_keys
 from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel, Route
 from redis_tasks.broker.pool import Pool, Slot
 from redis_tasks.broker.replicas import Replicas
@@ -18,7 +20,7 @@ from redis_tasks.settings import Settings
 
 _DOUBT = "The job may have been sent."
 _LARGE = 16_000  # bytes per job
-_REGISTER_EVERY = 60  # in case Redis has lost its data
+_REGISTER_EVERY = 60  # so that a queue in use is never forgotten
 
 
 class Producer:
@@ -26,7 +28,10 @@ class Producer:
         self._prefix = settings.prefix
         self._pool = pool
         self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
-        self._registered: dict[str, tuple[Keys, float]] = {}
+        self._registered: dict[str, tuple[Sequence[bytes], float]] = {}
+        # On a cluster another shard holds the list of queues, where a send's script can't read it.
+        on_cluster = settings.url.kind == "cluster"
+        self._registry_if_near = () if on_cluster else registry_keys(self._prefix)[:1]
         self._plain, self._routed = script("send"), script("send_routed")
 
     def send(self, parcels: Sequence[Parcel]) -> None:
@@ -56,52 +61,52 @@ class Producer:
     def forward(self, queue: str) -> None:
         """Deliver what the queue's jobs have left for other queues. Many may do so at once."""
         keys = queue_keys(self._prefix, queue)
-        entries: list[bytes] = []
-        while entries := self._pool.attempt(Slot.run, script("forwarded"), keys, *entries):
-            messages = [decode(entry, type=Message) for entry in entries]
-            self.send([message.parcel() for message in messages])
-            if passing := [m.parcel() for m in messages if m.route.once and not m.lasting]:
-                self._pool.attempt(Slot.run, script("forwarded"), keys, *entries)
-                self.release(passing)
+        for name in OUTGOING:
+            next_page = partial(self._pool.attempt, Slot.run, script("forwarded"), keys, name)
+            entries = next_page()
+            while entries:
+                messages = [decode(entry, type=Message) for entry in entries]
+                self.send([message.parcel() for message in messages])
+                entries = next_page(*entries)
+                self.release([m.parcel() for m in messages if m.route.once and not m.lasting])
 
     def _push(self, slot: Slot, batch: Sequence[Parcel]) -> None:
-        keys, until = self._registered.get(batch[0].queue) or (None, 0)
-        if keys is None or until < time.monotonic():
-            keys = self._register(slot, batch[0])
         first = batch[0]
+        keys, until = self._registered.get(first.queue) or (None, 0)
+        if keys is None or until < time.monotonic():
+            keys = self._register(slot, first.queue)
         if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:
-            slot.run(self._plain, keys, slot.producer, slot.sequence, first.body)
+            listed = slot.run(self._plain, keys, slot.producer, slot.sequence, first.body)
         else:
-            self._push_any(slot, keys, batch)
+            listed = self._push_any(slot, keys, batch)
         if self._replicas:
-            self._replicas.confirm(slot, keys.base)
+            self._replicas.confirm(slot, keys[0])
+        if not listed:  # Redis has lost its data since this process registered the queue
+            self._register(slot, first.queue)
 
-    def _push_any(self, slot: Slot, keys: Keys, batch: Sequence[Parcel]) -> None:
+    def _push_any(self, slot: Slot, keys: Sequence[bytes], batch: Sequence[Parcel]) -> Any:
+        """Returns whether the queue is known to be listed."""
         bodies = [parcel.body for parcel in batch if parcel.route is None]
         stamp = slot.producer, slot.sequence
         if len(bodies) < len(batch):
             pairs = [part for p in batch for part in (encode(p.route) if p.route else b"", p.body)]
-            merged = slot.run(self._routed, keys, *stamp, *pairs)
+            listed, merged = slot.run(self._routed, keys, *stamp, *pairs)
             for position, job_id in decode(merged or b"{}").items():
                 batch[int(position) - 1].id = job_id
-        elif len(bodies[0]) < _LARGE:
-            slot.run(self._plain, keys, *stamp, *bodies)
-        else:
-            push = b"LPUSH", keys.ready, *bodies
-            slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
+            return listed
+        if len(bodies[0]) < _LARGE:
+            return slot.run(self._plain, keys, *stamp, *bodies)
+        push = b"LPUSH", keys[1], *bodies
+        return slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
 
-    def _register(self, slot: Slot, parcel: Parcel) -> Keys:
-        queue = parcel.queue
-        registry, keys = registry_key(self._prefix), queue_keys(self._prefix, queue)
+    def _register(self, slot: Slot, queue: str) -> Sequence[bytes]:
+        """Put the queue on the list of queues, and return the keys of its send scripts."""
+        keys = (*queue_keys(self._prefix, queue), *self._registry_if_near)
         fresh = keys, time.monotonic() + _REGISTER_EVERY
         if queue in self._registered:  # a repeat that fails mustn't fail the send's next try too
             self._registered[queue] = fresh
-        try:
-            slot.call(registry, (b"SADD", registry, queue))
-            self._registered[queue] = fresh
-        except OutOfMemoryError:
-            if not (parcel.route and parcel.route.forwarded):
-                raise
+        queues.register(slot, self._prefix, queue)
+        self._registered[queue] = fresh
         return keys
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from redis.exceptions import RedisError
@@ -50,7 +50,7 @@ class Records(JobRecords):
         self._pool, self._keys, self._link = pool, keys, link
         self._lock = threading.Lock()
         self._watchers: dict[str, set[Callable[[], object]]] = {}
-        self._listening = False
+        self._listener: threading.Thread | None = None
 
     def follow(self, job_id: str, watched: bool = False) -> Record | None:
         if reply := self._pool.attempt(
@@ -74,7 +74,9 @@ class Records(JobRecords):
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
         for first in range(1, count + 1, _PAGE):
             positions = range(first, min(first + _PAGE, count + 1))
-            yield from self._call("HMGET", self._keys(f"inputs:{job_id}"), *positions)
+            for found in self._call("HMGET", self._keys(f"inputs:{job_id}"), *positions):
+                shared = found and found.startswith(b"@")  # see lib/inputs.lua
+                yield self.load(f"result:{found[1:].decode()}", "value") if shared else found
 
     def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
         """Redis's time and the schedule's last tick, after firing it if asked. See tick.lua."""
@@ -84,18 +86,19 @@ class Records(JobRecords):
     @contextmanager
     def watching(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
         """Call `ended` when the job may have ended. All callers share one blocked connection."""
-        with self._lock:
-            self._watchers.setdefault(job_id, set()).add(ended)
-            if not self._listening:
-                self._listening = True
-                threading.Thread(target=self._listen, name="results", daemon=True).start()
         try:
+            with self._lock:
+                self._watchers.setdefault(job_id, set()).add(ended)
+                if not (self._listener and self._listener.is_alive()):
+                    self._listener = threading.Thread(
+                        target=self._listen, name="results", daemon=True
+                    )
+                    self._listener.start()
             yield
         finally:
             with self._lock:
-                self._watchers[job_id].discard(ended)
-                if not self._watchers[job_id]:
-                    del self._watchers[job_id]
+                if others := self._watchers.pop(job_id, set()) - {ended}:
+                    self._watchers[job_id] = others
 
     def _listen(self) -> None:
         link, stream, position = self._link(), self._keys("ended"), b"0"
@@ -104,15 +107,16 @@ class Records(JobRecords):
             try:
                 command = (b"XREAD", b"BLOCK", _BLOCK_MS, b"STREAMS", stream, position)
                 for position, (_, job_id) in (link.call(stream, command) or [(b"", [])])[0][1]:  # noqa: B007
-                    ids.append(job_id.decode())
+                    ids.append(job_id.decode(errors="replace"))
             except RedisError:
                 position = b"0"
             with self._lock:
                 for job_id in ids:
                     for ended in self._watchers.get(job_id, ()):
-                        ended()
+                        with suppress(RuntimeError):  # the caller's event loop has been closed
+                            ended()
                 if not (self._watchers or ids):
-                    self._listening = False
+                    self._listener = None
                     return link.close()
             if not ids:
                 time.sleep(max(0.0, started + 0.1 - time.monotonic()))

@@ -26,6 +26,7 @@ from redis.exceptions import (
 from redis.retry import Retry
 
 from redis_tasks.credentials import Credentials
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.url import Address, Location
 
 T = TypeVar("T")
@@ -78,7 +79,8 @@ class Topology:
         }
         for name in _FILES:
             if name in options and not os.access(options[name], os.R_OK):  # ssl wouldn't name it
-                raise ConnectionError(f"{name}: can't read {options[name]}")
+                problem = ConfigurationError(f"{name}: can't read {options[name]}")
+                raise ConnectionError(str(problem)) from problem
         if "path" not in options:
             tuning = {getattr(socket, n): v for n, v in _KEEPALIVE.items() if hasattr(socket, n)}
             options.update(socket_keepalive=True, socket_keepalive_options=tuning)

@@ -6,13 +6,24 @@ Times are `time.monotonic()`, which all processes of a machine share.
 import mmap
 import os
 import struct
+from enum import IntEnum
 from typing import NamedTuple
 
 _HEADER = struct.Struct("dq")  # the feeder's last sign of life; jobs finished but unacknowledged
-_ROW = struct.Struct("dd96p159p?")  # see Row. It is free if `started` is 0.
-_NEW_ROW = struct.Struct("dd96p159px")  # the padding clears `cancelled`
+_PULSE, _WATCHDOG, _GIL_HOLDER = 2, 3, 4  # the next 8-byte cells; see the properties below
+_ROWS_AT = 8 * 5
+_ROW = struct.Struct("dd96p159pB")  # see Row. It is free if `started` is 0.
+_NEW_ROW = struct.Struct("dd96p159px")  # the padding sets `state` to RUNNING
 _STARTED, _DEADLINE = 0, 1
 NEVER = float("inf")
+
+
+class State(IntEnum):
+    RUNNING = 0
+    CANCELLED = 1
+    TIMED_OUT = 2
+    HELD_UP = 3  # another job is blocking its event loop
+    IN_DOUBT = 4  # it is overdue, but another job may have stalled it
 
 
 class Row(NamedTuple):
@@ -20,7 +31,8 @@ class Row(NamedTuple):
     deadline: float
     job: bytes
     task: bytes
-    cancelled: bool
+    state: int
+    number: int = 0
 
     def is_for(self, job_id: str) -> bool:
         return job_id.encode()[:95] == self.job
@@ -28,15 +40,21 @@ class Row(NamedTuple):
 
 class Board:
     def __init__(self, fd: int, rows: int) -> None:
-        size = _HEADER.size + rows * _ROW.size
+        self._rows_end = self.offset(rows)
+        size = self._rows_end + 8 * rows
         os.ftruncate(fd, size)
         self.memory = mmap.mmap(fd, size)
         self.times = memoryview(self.memory).cast("d")
+        self._numbers = memoryview(self.memory).cast("q")
+        self.threads = self._numbers[self._rows_end // 8 :]  # the native id of each row's thread
 
     write_row = staticmethod(_NEW_ROW.pack_into)
 
     def offset(self, row: int) -> int:
-        return _HEADER.size + row * _ROW.size
+        return _ROWS_AT + row * _ROW.size
+
+    def state_offset(self, row: int) -> int:
+        return self.offset(row + 1) - 1
 
     def stamp(self, now: float, unacknowledged: int) -> None:
         self.memory[: _HEADER.size] = _HEADER.pack(now, unacknowledged)
@@ -45,10 +63,27 @@ class Board:
         stamp, unacknowledged = _HEADER.unpack_from(self.memory)
         return stamp, unacknowledged
 
+    def set_pulse(self, now: float, watchdog: int) -> None:
+        self.times[_PULSE], self._numbers[_WATCHDOG], self.gil_holder = now, watchdog, 0
+
+    def pulse(self) -> tuple[float, int]:
+        """When the child's watchdog last ran, and the native id of its thread."""
+        return self.times[_PULSE], self._numbers[_WATCHDOG]
+
+    @property
+    def gil_holder(self) -> int:
+        """The thread that the supervisor has seen holding the GIL since the last pulse, or 0."""
+        return self._numbers[_GIL_HOLDER]
+
+    @gil_holder.setter
+    def gil_holder(self, thread: int) -> None:
+        self._numbers[_GIL_HOLDER] = thread
+
     def running(self) -> list[Row]:
         """A row that is being rewritten is left out: its job has only just started."""
-        first, second = self.memory[_HEADER.size :], self.memory[_HEADER.size :]
-        pairs = zip(_ROW.iter_unpack(first), _ROW.iter_unpack(second), strict=True)
+        first, second = (_ROW.iter_unpack(self.memory[_ROWS_AT : self._rows_end]) for _ in range(2))
         return [
-            Row(*row) for row, again in pairs if row[_STARTED] and row[_DEADLINE] and row == again
+            Row._make((*row, number))
+            for number, (row, again) in enumerate(zip(first, second, strict=True))
+            if row[_STARTED] and row[_DEADLINE] and row == again
         ]

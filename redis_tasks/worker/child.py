@@ -5,7 +5,6 @@ import ctypes
 import gc
 import os
 import resource
-import select
 import signal
 import socket
 import sys
@@ -14,19 +13,19 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from redis_tasks.errors import Cancelled, HandBack, JobTimeout
 from redis_tasks.integration import Integration
 from redis_tasks.registry import registry
 from redis_tasks.verdicts import log
-from redis_tasks.worker import channel, duties
+from redis_tasks.worker import channel, duties, startup, watchdog
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.feeder import Feeder
 from redis_tasks.worker.flags import Assignment
+from redis_tasks.worker.logs import Trouble
 from redis_tasks.worker.reports import send_report
+from redis_tasks.worker.terminal import Debugging
 from redis_tasks.worker.threads import NUDGE
 
 _PR_SET_PDEATHSIG = 1
-_WATCH_EVERY = 0.05
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
@@ -40,7 +39,9 @@ class Child:
         self._feeder = Feeder(
             integration, assignment, board, self._retire_if_worn_out, self._retire
         )
-        self._aborting = False
+        slots = [slot for crew in self._feeder.crews for slot in crew.slots]
+        self._watchdog = watchdog.Watchdog(board, slots, self._feeder.coroutines)
+        self._debugging = Debugging() if self._flags.threads == 1 else None
         self._hooks = integration.hooks
         duties.follow_failovers(integration.broker)
         board.stamp(time.monotonic(), 0)
@@ -52,12 +53,13 @@ class Child:
             task.plan()  # so that no job pays for it
         for hook in self._hooks["on_start"]:
             hook()
+        startup.refuse_green_threads()
         gc.freeze()
         threads = self._feeder.threads
         self._channel.say(channel.READY)
-        if select.select([self._channel.socket], [], [], 0)[0]:
-            self._obey()  # it may have been stopped while it started
+        self._obey(0)  # it may have been stopped while it started
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+        self._watchdog.has_checked.wait()  # the first job may take the GIL, and keep it
         if self._flags.http:
             duties.repeat("reports", self._report)
         if len(threads.slots) == 1:
@@ -100,31 +102,31 @@ class Child:
 
     def _watch(self) -> None:
         """Listens to the supervisor, and interrupts the jobs that must end."""
-        slots = [slot for crew in self._feeder.crews for slot in crew.slots]
+        trouble = Trouble("the watchdog")
         while True:
-            if select.select([self._channel.socket], [], [], _WATCH_EVERY)[0]:
-                self._obey()
-            now = time.monotonic()
-            for slot in slots:
-                if run := slot.run:
-                    if run.cancelled:
-                        slot.move_deadline(run, now, cancelled=True)
-                        slot.interrupt(run, Cancelled)
-                    elif now > slot.deadline > 0:
-                        slot.interrupt(run, JobTimeout)
-                    elif self._aborting:
-                        slot.interrupt(run, HandBack)
+            try:
+                self._watchdog.check()
+                self._obey(watchdog.TICK)
+                if self._debugging:
+                    self._debugging.return_if_done()
+                if library := startup.green_thread_library():
+                    self._retire(f"a job let {library} patch it, which only a web process may do")
+            except Exception as error:
+                trouble.report(error, expected=False)
+                time.sleep(watchdog.TICK)
 
-    def _obey(self) -> None:
+    def _obey(self, wait: float) -> None:
+        if not channel.readable([self._channel.socket], wait):
+            return
         messages = self._channel.listen()
         if messages is None:
             os.killpg(0, signal.SIGKILL)  # nobody is renewing our leases any more
         for word, *rest in messages or ():
             if word == channel.SERVE:
-                self._feeder.serve(*rest)
+                self._feeder.serve(rest)
             else:
                 self._feeder.stop()
-                self._aborting |= word == channel.ABORT
+                self._watchdog.aborting |= word == channel.ABORT
 
     def _retire_if_worn_out(self, begun: int) -> None:
         if self._flags.max_jobs and begun >= self._flags.max_jobs:

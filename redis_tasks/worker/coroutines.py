@@ -1,18 +1,24 @@
 """Runs `async def` tasks on one event loop, which starts with the first of them."""
 
 import asyncio
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, copy_context
 from queue import Empty
 from time import monotonic
 from typing import Any
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
+from redis_tasks.run import Run, active_run
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import QUICK, Crew, Slot, Work
+
+_CALLBACK = asyncio.Handle._run.__code__
+_LOOK_UP_EVERY = 0.05  # a thread sees an interrupt only between two waits
 
 
 class CoroutineSlot(Slot):
@@ -39,7 +45,10 @@ class Coroutines(Crew):
         self.slots = [CoroutineSlot(integration, board, row) for row in rows]
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread = threading.Thread(target=self._turn, name="loop", daemon=True)
+        self._starting = threading.Lock()
         self._blocked = False
+        self._pinged = False
 
     @property
     def free(self) -> int:
@@ -47,10 +56,44 @@ class Coroutines(Crew):
 
     def give(self, runs: list[Work], now: float) -> None:
         super().give(runs, now)
-        if self._loop is None:
-            self._loop = asyncio.new_event_loop()
-            threading.Thread(target=self._turn, args=[self._loop], name="loop", daemon=True).start()
-        self._loop.call_soon_threadsafe(self._start_some)
+        (self._loop or self._start_loop()).call_soon_threadsafe(self._start_some)
+
+    def run_for_thread(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Run a coroutine that a plain job has returned, and wait. An interrupt cancels it."""
+        loop, context = self._loop or self._start_loop(), copy_context()
+        created: Future[asyncio.Task[Any]] = Future()
+        ended: Future[asyncio.Task[Any]] = Future()
+
+        def create() -> None:
+            task = loop.create_task(self._integration.await_for_thread(coroutine), context=context)
+            task.add_done_callback(ended.set_result)
+            created.set_result(task)
+
+        try:
+            loop.call_soon_threadsafe(create)
+            while not wait([ended], _LOOK_UP_EVERY).done:
+                pass
+        except Interrupt:
+            created.add_done_callback(lambda _: loop.call_soon_threadsafe(created.result().cancel))
+            wait([ended])
+            raise
+        return ended.result().result()
+
+    def is_turning(self) -> bool:
+        """False if the loop hasn't turned since the last call."""
+        if self._pinged:
+            return False
+        if self._loop:
+            self._pinged = True
+            self._loop.call_soon_threadsafe(setattr, self, "_pinged", False)
+        return True
+
+    def running_job(self) -> Run | None:
+        """The job whose code the loop is executing now, also in a task that the job has spawned."""
+        frame = sys._current_frames().get(self._thread.ident or 0)
+        while frame and frame.f_code is not _CALLBACK:
+            frame = frame.f_back
+        return frame.f_locals["self"]._context.get(active_run) if frame else None
 
     def take_back(self) -> None:
         super().take_back()
@@ -62,8 +105,18 @@ class Coroutines(Crew):
         self._blocked = False
         self._wake()
 
-    def _turn(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _start_loop(self) -> asyncio.AbstractEventLoop:
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread.start()
+        return self._loop
+
+    def _turn(self) -> None:
+        loop = self._start_loop()
         asyncio.set_event_loop(loop)
+        for slot in self.slots:
+            slot.take_thread()
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # from something that a job spawned
                 loop.run_forever()

@@ -20,7 +20,7 @@ def recognize(lane: Lane, reply: Exchange[Work]) -> list[Work]:
 
 def refuse(lane: Lane, runs: list[Work]) -> None:
     for run in runs:
-        run.verdict = verdicts.hand_back(run)
+        run.verdict = verdicts.safely(verdicts.hand_back, run)
     lane.owed = lane.stocked = True
 
 
@@ -34,13 +34,15 @@ def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list
         if run.options is not options:
             options = run.options
             limited, time_limit = options.is_limited, options.timeout or NEVER
-        if not task or job.expires or not job.id or run.cancelled or limited:
+            lane.note_claim(limited)
+        if not task or job.expires or not job.id or run.cancelled or run.superseded or limited:
             if not job.id:  # it comes back at once with one, and must not be overtaken
                 refuse(lane, runs[runs.index(run) :])
                 break
-            run.verdict = (
-                verdicts.cancelled(run) if run.cancelled else verdicts.before_start(run, now)
-            )
+            if run.cancelled:
+                run.verdict = verdicts.safely(verdicts.cancelled, run)
+            else:
+                run.verdict = verdicts.safely(verdicts.before_start, run, now)
             if run.verdict or not task:
                 lane.owed = lane.stocked = True
                 continue

@@ -3,19 +3,17 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import suppress
 
-from redis.exceptions import AuthenticationError, BusyLoadingError, RedisError, ResponseError
+from redis.exceptions import RedisError
 
-from redis_tasks.broker import Broker, leases
-from redis_tasks.broker.link import Link, NotSent, backoff, is_passing, is_redirect
-from redis_tasks.broker.scripts import script
-from redis_tasks.errors import BrokerUnavailable, ConfigurationError
-from redis_tasks.settings import Settings
-from redis_tasks.verdicts import log
+from redis_tasks.broker import Broker, leases, queues
+from redis_tasks.broker.link import backoff
+from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.worker.flags import MOST_WATCHED_QUEUES
 from redis_tasks.worker.logs import Trouble
 
-_START_UP_PATIENCE = 3.0  # Redis may be starting beside us
+_FORGET_EVERY = 3600.0
 _DISCOVER_EVERY = 2.5
 _FOLLOW_EVERY = 1.0
 
@@ -54,69 +52,33 @@ def follow_failovers(broker: Broker) -> None:
         repeat("following failovers", look)
 
 
-def check_server(broker: Broker, queues: list[str]) -> None:
-    """Raise, with one clear line, unless jobs are safe on this Redis."""
-    link, url = broker.link(), broker.settings.url
-    deadline = time.monotonic() + _START_UP_PATIENCE
-    with closing(link):
-        while True:
-            try:
-                return _try_server(broker, link, queues)
-            except RedisError as error:
-                cause = error.__cause__ if isinstance(error, NotSent) else error
-                if isinstance(cause, AuthenticationError):
-                    raise BrokerUnavailable(
-                        f"Redis at {url} refused the user name or password: {cause}"
-                    ) from None
-                if isinstance(cause, BusyLoadingError):
-                    deadline = time.monotonic() + _START_UP_PATIENCE
-                if time.monotonic() > deadline or not is_passing(cause or error):
-                    raise BrokerUnavailable(f"can't use Redis at {url}: {error}") from None
-                time.sleep(0.1)
-
-
-def _try_server(broker: Broker, link: Link, queues: list[str]) -> None:
-    settings = broker.settings
-    facts = [leases.server_facts(link, broker.keys(queue).base) for queue in queues]
-    for server in facts:
-        _check_facts(server, settings)
-    for queue in queues:
-        leases.register_queue(link, settings.prefix, queue)
-    try:
-        link.run(script("backlog"), broker.keys(queues[0]))
-    except ResponseError as error:
-        if is_redirect(error) and settings.url.kind != "cluster":  # INFO was denied
-            _check_facts({"cluster_enabled": "1"}, settings)
-        if "WRONGTYPE" not in str(error):  # that is one queue's trouble, and may pass
-            raise
-    if not (all(facts) or settings.allow_eviction):
-        log.warning("can't check that Redis at %s never evicts jobs: INFO is denied", settings.url)
-
-
-def _check_facts(server: dict[str, str], settings: Settings) -> None:
-    if server.get("cluster_enabled") == "1" and settings.url.kind != "cluster":
-        raise ConfigurationError(f"Redis at {settings.url} is a cluster: use redis+cluster://")
-    if server.get("redis_mode", server.get("server_mode")) == "sentinel":
-        raise ConfigurationError(f"Redis at {settings.url} is a Sentinel: use redis+sentinel://")
-    if tuple(map(int, server.get("redis_version", "6.2").split(".")[:2])) < (6, 2):
-        raise ConfigurationError(f"Redis at {settings.url} is too old: 6.2 or later is needed")
-    policy = server.get("maxmemory_policy", "")
-    if policy.startswith("allkeys") and not settings.allow_eviction:
-        raise ConfigurationError(
-            f"Redis at {settings.url} may evict jobs (maxmemory-policy is {policy}). "
-            "Set it to noeviction, or accept the risk with ALLOW_EVICTION"
-        )
-
-
 class Discovery:
-    """Finds the queues that have been sent to."""
+    """Finds the queues that have been sent to, and forgets those that have long been unused."""
 
-    def __init__(self, broker: Broker, found: Callable[[set[str]], None]) -> None:
-        self._link, self._prefix, self._found = broker.link(), broker.settings.prefix, found
+    def __init__(self, broker: Broker, named: list[str], found: Callable[[set[str]], None]) -> None:
+        self._broker, self._link, self._found = broker, broker.link(), found
+        self._named, self._served = named, set(named)
+        self._forget_at = 0.0
 
     def __call__(self) -> float:
-        self._found(leases.known_queues(self._link, self._prefix))
+        prefix = self._broker.settings.prefix
+        new = queues.known(self._link, prefix) - self._served
+        if len(self._served) + len(new) > MOST_WATCHED_QUEUES:  # an empty one isn't worth its cost
+            new = set(filter(self._has_work, new))
+        if new:
+            self._served = self._served | new
+            self._found(self._served)
+        if time.monotonic() >= self._forget_at:
+            self._forget_at = time.monotonic() + _FORGET_EVERY
+            with suppress(RedisError):
+                queues.forget_unused(self._link, prefix, spare=self._named)
         return _DISCOVER_EVERY
+
+    def _has_work(self, queue: str) -> bool:
+        try:
+            return queues.contents(self._link, self._broker.keys(queue)).has_work
+        except RedisError:  # its shard may be down
+            return False
 
 
 class Burst:

@@ -2,20 +2,22 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 
-from redis_tasks import verdicts
+from redis_tasks import suspects, verdicts
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.integration import Integration
 from redis_tasks.registry import registry
 from redis_tasks.worker import dispatch, logs
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.coroutines import Coroutines
-from redis_tasks.worker.flags import Assignment
+from redis_tasks.worker.flags import MOST_WATCHED_QUEUES, Assignment
 from redis_tasks.worker.lane import Lane
+from redis_tasks.worker.poller import Poller
 from redis_tasks.worker.slots import Crew, Work
 from redis_tasks.worker.threads import Threads
 
@@ -45,8 +47,9 @@ class Feeder:
         self._integration, self._link = integration, self._broker.link()
         self._retire_if_worn_out = retire_if_worn_out
         self._lanes: list[Lane] = []
-        self._new_queues = list(assignment.queues)
-        self._mixed = any(task.is_async for task in registry.values())
+        self._new_queues = deque(assignment.queues)
+        self._poller: Poller | None = None
+        self._group_size = assignment.group_size
         self._turning = threading.Lock()
         self._next_turn = 0.0
         self._trouble = logs.Trouble("the feeder")
@@ -69,8 +72,8 @@ class Feeder:
         finally:
             self._turning.release()
 
-    def serve(self, queue: str) -> None:
-        self._new_queues.append(queue)
+    def serve(self, queues: list[str]) -> None:
+        self._new_queues.extend(queues)
         self.wake()
 
     def stop(self) -> None:
@@ -116,10 +119,7 @@ class Feeder:
     def _turn(self) -> float:
         """One round over the queues. Returns how long the next can wait."""
         while self._new_queues:
-            queue, name = self._new_queues.pop(0), self._assignment.consumer
-            self._lanes.append(
-                Lane(self._integration, self._link, queue, name, self.threads, self.step_in)
-            )
+            self._add_lane(self._new_queues.popleft())
         self._collect()
         lanes = [lane for lane in self._lanes if not lane.broken]
         strict, now = self._assignment.flags.strict, monotonic()
@@ -134,7 +134,7 @@ class Feeder:
                 want = self._want(lane, sharing, now)
             if want or lane.owed or now >= lane.visit_at:
                 self._board.stamp(now, self._unacknowledged)
-                if reply := lane.exchange(want, self._assignment.solo):
+                if reply := lane.exchange(want, self._group_size is not None):
                     self._digest(lane, reply, now)
             if want:
                 served = lane
@@ -144,13 +144,19 @@ class Feeder:
             self._lanes = self._lanes[first:] + self._lanes[:first]
         return self._pause()
 
+    def _add_lane(self, queue: str) -> None:
+        if len(self._lanes) == MOST_WATCHED_QUEUES:
+            self._poller = Poller(self._broker.link(), self.wake)
+        place = self._integration, self._link, queue, self._assignment.consumer
+        self._lanes.append(Lane(*place, self.threads, self.coroutines, self.step_in, self._poller))
+
     def _pause(self) -> float:
         now = monotonic()
         self._board.stamp(now, self._unacknowledged)
         lanes = [lane for lane in self._lanes if not lane.broken]
         busy = any(crew.outstanding for crew in self.crews)
         if (
-            self._assignment.solo
+            self._group_size is not None
             and not busy
             and not any(lane.stocked or lane.owed for lane in lanes)
         ):
@@ -184,7 +190,7 @@ class Feeder:
                         run.acknowledged()
                     continue
                 self._unacknowledged += run.outcome is not None
-                run.verdict = run.outcome or verdicts.hand_back(run)
+                run.verdict = run.outcome or verdicts.safely(verdicts.hand_back, run)
                 run.host.owed = True
             if ran:
                 self._retire_if_worn_out(self._finished)
@@ -200,8 +206,9 @@ class Feeder:
         """How many more jobs `crew` should be given."""
         if self.stopping:
             return 0
-        if self._assignment.solo:
-            return 0 if any(lane.consumer.held for lane in self._lanes) else 1
+        if self._group_size is not None:
+            held = sum(len(lane.consumer.held) for lane in self._lanes)
+            return min(crew.free, max(self._group_size, suspects.ALONE) - held)
         room = crew.free + crew.prefetch
         for lane in self._lanes:
             if lane.broken and crew is self.threads:  # these threads are waiting for Redis
@@ -219,14 +226,9 @@ class Feeder:
             free = max(lane.crew.free, 0)
             return max(1, room - free + -(-free // sharing)) if sharing > 1 else room
         other = self.coroutines if lane.crew is self.threads else self.threads
-        if (
-            self._mixed
-            and now >= lane.try_other_crew_at
-            and other.free > 0
-            and self._room(other) > 0
-        ):
+        if now >= lane.try_other_crew_at and other.free > 0 and self._room(other) > 0:
             lane.try_other_crew_at = now + _OTHER_CREW_EVERY
-            return 1
+            return int(any(task.is_async for task in list(registry.values())))
         return 0
 
     def _digest(self, lane: Lane, reply: Exchange[Work], asked_at: float) -> None:
@@ -243,14 +245,25 @@ class Feeder:
         if reply.claimed:
             self._dispatch(lane, reply, asked_at + self._broker.settings.lease / 2)
 
+    def _select_suspects(self, lane: Lane, runs: list[Work], size: int) -> list[Work]:
+        """Suspects that need a smaller group go back, and end this process's work on the queue."""
+        if others := [run for run in runs if not suspects.may_run(run.past, size)]:
+            dispatch.refuse(lane, others)
+            lane.stocked = False
+        return [run for run in runs if not run.verdict]
+
     def _dispatch(self, lane: Lane, reply: Exchange[Work], start_by: float) -> None:
         runs = dispatch.recognize(lane, reply)
-        if notes := verdicts.opening_notes(runs, reply.cancelling):
+        if self._group_size is not None:
+            runs = self._select_suspects(lane, runs, self._group_size)
+        in_order = len(self.threads.slots) == 1  # several threads race to start their jobs
+        if notes := verdicts.opening_notes(runs, lane.consumer.marks, in_order):
             asked_at, answer = monotonic(), lane.exchange(0, notes=notes)
             if not (answer and answer.in_step):  # they may have been cancelled, or lost
                 dispatch.refuse(lane, runs)
                 runs = []
             if answer:
+                verdicts.take_answer(runs, answer)
                 self._digest(lane, answer, asked_at)
         plain, asynchronous = dispatch.admit(lane, runs, reply.now // 1000, start_by)
         self._started += len(plain) + len(asynchronous)

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+# So many queues get threads and connections of their own. The rest share, and are polled.
+MOST_WATCHED_QUEUES = 50
+
 
 class Flags(Struct, frozen=True):
     queues: tuple[str, ...] = ()  # none: every queue that a task names or that has been sent to
@@ -24,7 +27,7 @@ class Assignment(Struct, frozen=True):
     flags: Flags
     consumer: str
     queues: list[str]
-    solo: bool  # runs suspect jobs, one at a time
+    group_size: int | None  # if it runs suspect jobs, how many at once; see suspects.py
     supervisor: int
     board_fd: int
     channel_fd: int

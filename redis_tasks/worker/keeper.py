@@ -1,4 +1,4 @@
-"""The supervisor's thread for one queue: renews leases, and recovers the jobs of the dead."""
+"""The supervisor's work for each queue: renewing leases, and recovering the jobs of the dead."""
 
 import threading
 import time
@@ -8,13 +8,37 @@ from functools import partial
 
 from redis.exceptions import RedisError, ResponseError
 
+from redis_tasks import suspects
 from redis_tasks.broker import Broker, leases
 from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.inventory import read_job
 from redis_tasks.broker.link import backoff
+from redis_tasks.envelope import NO_PAST
 from redis_tasks.run import Run
 from redis_tasks.worker.forwarder import Forwarder
 from redis_tasks.worker.logs import Trouble
 from redis_tasks.worker.recovery import Death, judge
+
+
+class KeeperThread:
+    """Runs the keeper of one queue; or of several, in a worker that serves very many."""
+
+    def __init__(self, broker: Broker, changed: Callable[[], None]) -> None:
+        self.link = broker.link()
+        self.keepers: list[Keeper] = []
+        self.wake = threading.Event()
+        self._changed = changed
+        threading.Thread(target=self._run, name="keeper", daemon=True).start()
+
+    def _run(self) -> None:
+        self.wake.wait()
+        while True:
+            self.wake.clear()
+            for keeper in self.keepers:
+                if keeper.due <= time.monotonic():
+                    keeper.keep()
+            self._changed()
+            self.wake.wait(min(keeper.due for keeper in self.keepers) - time.monotonic())
 
 
 class Keeper:
@@ -23,35 +47,33 @@ class Keeper:
         broker: Broker,
         queue: str,
         consumers: Callable[[], dict[str, bytes]],
-        changed: Callable[[], None],
+        thread: KeeperThread,
     ) -> None:
         self.suspects = 0
+        self.group_size = suspects.ALONE  # of the suspect that is next
+        self.due = 0.0
         self.trouble = Trouble(f"leases of queue {queue}")
         self.deaths: deque[Death] = deque()  # each stays until its jobs are safe
         self._broker, self._queue = broker, queue
-        self._consumers, self._changed = consumers, changed
-        self._keys, self._link = broker.keys(queue), broker.link()
-        self._due = threading.Event()
+        self._consumers, self._thread = consumers, thread
+        self._keys, self._link = broker.keys(queue), thread.link
         self.forwarder = Forwarder(broker, queue)
-        threading.Thread(target=self._keep, name=f"keep:{queue}", daemon=True).start()
+        thread.keepers.append(self)
+        self.hurry()
 
     def hurry(self) -> None:
-        self._due.set()
+        self.due = 0.0
+        self._thread.wake.set()
 
-    def _keep(self) -> None:
-        settings, trouble = self._broker.settings, self.trouble
-        while True:
-            self._due.clear()
-            started = time.monotonic()
-            try:
-                self._round()
-                trouble.clear()
-                pause = settings.renewal_interval
-            except Exception as error:
-                trouble.report(error, expected=isinstance(error, RedisError))
-                pause = backoff(trouble.count, settings.renewal_interval / 2)
-            self._changed()
-            self._due.wait(started + pause - time.monotonic())
+    def keep(self) -> None:
+        interval, started = self._broker.settings.renewal_interval, time.monotonic()
+        self.due = started + interval
+        try:
+            self._round()
+            self.trouble.clear()
+        except Exception as error:
+            self.trouble.report(error, expected=isinstance(error, RedisError))
+            self.due = started + backoff(self.trouble.count, interval / 2)
 
     def _round(self) -> None:
         try:
@@ -65,6 +87,8 @@ class Keeper:
 
     def _renew(self) -> None:
         renewal = leases.renew(self._link, self._keys, self._broker.settings, self._consumers())
+        if renewal.suspects and (body := leases.next_suspect(self._link, self._keys)):
+            self.group_size = suspects.size_in_quarantine(read_job(body).past or NO_PAST)
         self.suspects = renewal.suspects
         if renewal.outgoing:
             self.forwarder.hurry()
@@ -74,4 +98,6 @@ class Keeper:
 
     def _sweep(self, name: str, death: Death | None) -> list[Run]:
         consumer = Consumer(self._link, self._keys, name, self._broker.settings.lease, Run)
-        return consumer.sweep(partial(judge, self._queue, death), even_if_leased=death is not None)
+        read_progress = partial(leases.saved_progress, self._link, self._keys)
+        decide = partial(judge, self._queue, death, read_progress)
+        return consumer.sweep(decide, even_if_leased=death is not None)

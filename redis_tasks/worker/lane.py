@@ -2,20 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
 from redis.exceptions import RedisError
 
 from redis_tasks.broker.consumer import Consumer, Exchange, wait_for_job
 from redis_tasks.broker.link import Link, backoff
-from redis_tasks.broker.messages import Notes, Passage
+from redis_tasks.broker.messages import Notes, Passage, Source
 from redis_tasks.integration import Integration
 from redis_tasks.run import Host, Run
 from redis_tasks.worker.board import NEVER
+from redis_tasks.worker.coroutines import Coroutines
 from redis_tasks.worker.forwarder import Forwarder
 from redis_tasks.worker.logs import Trouble
+from redis_tasks.worker.poller import Poller
 from redis_tasks.worker.slots import Crew, Work
 from redis_tasks.worker.tallies import Tallies
 
@@ -23,6 +26,7 @@ _POLL = 0.05  # between waits that come back at once
 _PAUSED_POLL = 1.0
 _CANCEL_POLL = 0.25  # while it holds jobs
 _SURELY_STARTED = 0.05  # after this long in its slot, a job's own code has begun
+_TURN = 0.25  # after claiming only limited jobs for this long, it puts the others first for as long
 
 
 class Lane(Host):
@@ -33,9 +37,13 @@ class Lane(Host):
         queue: str,
         name: str,
         crew: Crew,
+        coroutines: Coroutines,
         wake: Callable[[], None],
+        poller: Poller | None,
     ) -> None:
+        """With a `poller`, the lane has no threads or connections of its own."""
         super().__init__(integration, queue, name)
+        self._coroutines, self._poller = coroutines, poller
         self._broker = broker = integration.broker
         self._keys, self._wake = broker.keys(queue), wake
         self.consumer = Consumer(link, self._keys, name, broker.settings.lease, Work)
@@ -55,7 +63,9 @@ class Lane(Host):
         self._check_at = NEVER  # when to ask again whether its jobs have been cancelled
         self._waiting = False
         self._requests: SimpleQueue[int] = SimpleQueue()
-        _start(self._wait_on_request, f"wait:{queue}")
+        self._only_limited_since, self._unlimited_first_until = NEVER, 0.0
+        if not poller:
+            _start(self._wait_on_request, f"wait:{queue}")
 
     @property
     def failing(self) -> bool:
@@ -68,7 +78,16 @@ class Lane(Host):
 
     def restart_timeout(self, run: Run) -> None:
         if isinstance(run, Work) and run.slot:
+            run.given_back, run.rivals = 0.0, 0
             run.slot.move_deadline(run, time.monotonic() + run.time_limit)
+
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self._coroutines.run_for_thread(coroutine)
+
+    def note_claim(self, limited: bool) -> None:
+        """Jobs that have waited at a limit go ahead of the others, but mustn't starve them."""
+        since = min(self._only_limited_since, time.monotonic()) if limited else NEVER
+        self._only_limited_since = since
 
     def exchange(
         self, want: int, suspects: bool = False, notes: Notes | None = None
@@ -76,12 +95,16 @@ class Lane(Host):
         """None if it failed. The lane is then `broken` until Redis answers again."""
         self.owed, self.stocked = False, self.stocked and not want
         epoch = self._broker.topology.epoch
+        source = Source.SUSPECTS if suspects else self._source()
         try:
-            reply = self.consumer.exchange(want, suspects, notes or self._notes())
+            reply = self.consumer.exchange(want, source, notes or self._notes())
         except Exception as error:
             self.owed = self.stocked = self.broken = True
             self._trouble.report(error, expected=isinstance(error, RedisError))
-            _start(self._probe, f"probe:{self.queue}")
+            if self._poller:
+                self._poller.add(self._poll)
+            else:
+                _start(self._probe, f"probe:{self.queue}")
             return None
         now = time.monotonic()
         self._clock_offset = reply.now / 1e6 - now
@@ -96,13 +119,22 @@ class Lane(Host):
                 self.stocked = True
             elif not (suspects or self.paused or self._waiting):
                 self._waiting = True
-                self._requests.put(epoch)
+                if self._poller:
+                    self._poller.add(self._poll)
+                else:
+                    self._requests.put(epoch)
         return reply
 
     def send_last_tallies(self) -> None:
         if self.tallies.due != NEVER and not self.broken:
             self.tallies.due = 0.0
             self.exchange(0)
+
+    def _source(self) -> Source:
+        now = time.monotonic()
+        if now > self._only_limited_since + _TURN:
+            self._only_limited_since, self._unlimited_first_until = NEVER, now + _TURN
+        return Source.UNLIMITED_FIRST if now < self._unlimited_first_until else Source.READY
 
     def _notes(self) -> Notes | None:
         now = time.monotonic()
@@ -129,7 +161,10 @@ class Lane(Host):
             for run in self.consumer.held:
                 if run.job.id in reply.cancelled:
                     run.cancelled, run.start_by = True, 0.0
-        if not reply.cancelling:
+        marks = self.consumer.marks
+        if not (
+            marks and marks.may_include([r.job.id for r in self.consumer.held if not r.verdict])
+        ):
             self._check_at = NEVER
         elif self._check_at == NEVER:
             self._check_at, self.owed = now, True
@@ -141,6 +176,14 @@ class Lane(Host):
         if reply.next_due is not None:
             pause = min(pause, max(reply.next_due, 0.005))
         self.visit_at = min(now + pause, self.tallies.due)
+
+    def _poll(self, link: Link) -> bool:
+        """Does the work of the waiter and of the probe. Returns whether the lane needs a visit."""
+        if not (link.call(self._keys.base, (b"EXISTS", self._keys.ready)) or self.broken):
+            return False
+        self._waiting = self.broken = False
+        self.owed = self.stocked = True
+        return True
 
     def _probe(self) -> None:
         """Backs off away from the feeder, which has other queues to serve."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import FIRST_DIRECTORY, Integration
 from redis_tasks.verdicts import log
 from redis_tasks.worker import logs
@@ -15,6 +16,11 @@ from redis_tasks.worker.signals import Signals
 
 def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[str]) -> int:
     """`load` imports the tasks. Returns the exit code."""
+    if os.name != "posix":
+        raise ConfigurationError(
+            "a worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL 2 or "
+            "in a container, or set EAGER to run jobs in the process that sends them."
+        )
     if assigned := os.environ.pop(ASSIGNMENT_VARIABLE, None):
         from redis_tasks.worker.child import Child
 
@@ -34,6 +40,7 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
         return run_reloader()
 
     from redis_tasks.worker.process import Command
+    from redis_tasks.worker.startup import refuse_green_threads
     from redis_tasks.worker.supervisor import Supervisor
 
     signals = Signals()
@@ -41,6 +48,7 @@ def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[s
         integration = load()
         integration.intercept = None
         logs.set_up(flags.log_level)
+        refuse_green_threads()
         if integration.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")
         # What the user typed loads the app just as they meant it, whatever their script does.

@@ -12,13 +12,16 @@ from typing import IO, NamedTuple
 import msgspec
 
 from redis_tasks.envelope import random_token
-from redis_tasks.worker import channel
+from redis_tasks.suspects import ALONE, EXCLUSIVE, Crash
+from redis_tasks.worker import channel, terminal
 from redis_tasks.worker.board import NEVER, Board
 from redis_tasks.worker.flags import ASSIGNMENT_VARIABLE, Assignment, Flags
+from redis_tasks.worker.gil import GilProbe
 from redis_tasks.worker.recovery import Death
 
 CLEAN_UP_TIME = 5.0  # for a job that has been interrupted
 _HAND_BACK_TIME = 0.25
+_MOST_AT_BIRTH = 200  # queues; an environment variable can't hold many more names
 
 
 class Command(NamedTuple):
@@ -30,25 +33,31 @@ class Command(NamedTuple):
 
 
 class Process:
-    def __init__(self, command: Command, flags: Flags, queues: list[str], solo: bool) -> None:
-        if solo:
+    def __init__(
+        self, command: Command, flags: Flags, queues: list[str], group_size: int | None
+    ) -> None:
+        self.group_size = group_size  # None unless it runs suspects
+        self.isolated = group_size in (ALONE, EXCLUSIVE)
+        if self.isolated:
             flags = msgspec.structs.replace(flags, threads=1, coroutines=1)
-        self.consumer, self.solo = random_token(), solo
+        self.consumer = random_token()
         self.born = self.last_busy = time.monotonic()
         self.ready = False
         self.retiring = False  # it is finishing its jobs, and its place is free for another
+        self.lingering = False  # it is retiring because a job is stuck in it
         self.reports: list[str] = []  # under --http, until the monitor has read them
         self.failing: list[str] = []
         self.abort_at = NEVER
         self._kill_at = NEVER
-        self._killed = False
+        self.killed = False
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
         self.channel: channel.Channel | None = channel.Channel(ours)
         with theirs, _anonymous_file() as shared:
             self.board = Board(shared.fileno(), flags.threads + flags.coroutines)
             fds = shared.fileno(), theirs.fileno()
-            assignment = Assignment(flags, self.consumer, queues, solo, os.getpid(), *fds)
+            first, rest = queues[:_MOST_AT_BIRTH], queues[_MOST_AT_BIRTH:]
+            assignment = Assignment(flags, self.consumer, first, group_size, os.getpid(), *fds)
             self._popen = subprocess.Popen(
                 command.words,
                 cwd=command.directory,
@@ -58,6 +67,9 @@ class Process:
                 process_group=0,
             )
         self.pid = self._popen.pid
+        self.gil = GilProbe(self.pid)
+        if rest:
+            self.say(channel.SERVE, *rest)
 
     def say(self, *words: str) -> None:
         if self.channel:
@@ -66,6 +78,7 @@ class Process:
     def listen(self) -> None:
         if not self.channel:
             return
+        self.channel.flush()
         messages = self.channel.listen()
         if messages is None:
             self.channel.socket.close()
@@ -88,10 +101,10 @@ class Process:
             self.say(channel.ABORT)
         if now >= self._kill_at or (self.retiring and not self.ready):
             self.kill()
-        return NEVER if self._killed else self.abort_at if self._kill_at == NEVER else self._kill_at
+        return NEVER if self.killed else self.abort_at if self._kill_at == NEVER else self._kill_at
 
     def kill(self) -> None:
-        self._killed = True
+        self.killed = True
         self._kill_group()
 
     def death(self) -> Death | None:
@@ -102,16 +115,16 @@ class Process:
         if self.channel:
             self.channel.socket.close()
         running = self.board.running()
+        terminal.take_back_from(self.pid)
         if code or running:
             self._kill_group()  # its jobs will run again, so their subprocesses must not go on
         cause = f"exited with code {code}"
         if code < 0:
             cause = f"was killed by {next((s.name for s in signal.Signals if s == -code), -code)}"
-        planned = self._killed or (code == 0 and not running)
+        planned = self.killed or (code == 0 and not running)
         unacknowledged = self.board.header()[1]
-        return Death(
-            self.consumer, cause, planned, self.solo, running, unacknowledged, time.monotonic()
-        )
+        crash = Crash(cause, len(running), self.isolated, from_within=code != -signal.SIGKILL)
+        return Death(self.consumer, crash, planned, running, unacknowledged, time.monotonic())
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

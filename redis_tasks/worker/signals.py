@@ -1,11 +1,12 @@
 """The supervisor's signals. A handler only sets a flag and wakes the main thread."""
 
-import select
 import signal
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
+
+from redis_tasks.worker.channel import readable
 
 
 class Signals:
@@ -40,7 +41,7 @@ class Signals:
 
     def sleep(self, seconds: float, sockets: Sequence[socket.socket] = ()) -> None:
         """Until a signal, a call of `wake`, or something to read."""
-        if self._reader in select.select([self._reader, *sockets], [], [], max(seconds, 0))[0]:
+        if self._reader in readable([self._reader, *sockets], seconds):
             self._reader.recv(4096)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

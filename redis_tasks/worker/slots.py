@@ -1,6 +1,7 @@
 """What the threads and the event loop have in common: a line of jobs, and slots to run them in."""
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +15,8 @@ from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
 from redis_tasks.middleware import invokers
 from redis_tasks.run import Run
-from redis_tasks.worker.board import NEVER, Board
+from redis_tasks.suspects import Crash
+from redis_tasks.worker.board import NEVER, Board, State
 
 QUICK = 0.005  # a job that takes longer is acknowledged before its thread starts another
 HOLD_LIMIT = 0.035  # for a job that hasn't started; leaves time to return it within 50 ms
@@ -27,6 +29,7 @@ class Work(Run):
     slot: "Slot | None" = None  # once it has started
     start_by: float = 0.0  # while this hasn't passed, the lease is certainly ours
     time_limit: float = NEVER
+    given_back: float = 0.0  # time added to its deadline for stalls that it may have caused
     outcome: Verdict | None = None
     cancelled: bool = False
     acknowledged: Callable[[], None] | None = None
@@ -40,7 +43,16 @@ class Slot:
         self._integration, self._board = integration, board
         self.offset = board.offset(row)
         self.started_at = self.offset // 8
-        self._cancelled_at = board.offset(row + 1) - 1
+        self._row, self._state_at = row, board.state_offset(row)
+
+    @property
+    def native_id(self) -> int:
+        """The thread that runs the slot's jobs, as the system numbers it."""
+        return self._board.threads[self._row]
+
+    def take_thread(self) -> None:
+        """Show that the calling thread runs the slot's jobs."""
+        self._board.threads[self._row] = threading.get_native_id()
 
     @property
     def started(self) -> float:
@@ -50,12 +62,15 @@ class Slot:
     def deadline(self) -> float:
         return float(self._board.times[self.started_at + 1])
 
-    def move_deadline(self, run: Work, deadline: float, cancelled: bool = False) -> None:
-        board = self._board
-        # No call from here on, so no other thread can put the next job in this row meanwhile.
+    def move_deadline(self, run: Work, deadline: float) -> None:
+        # Don't add a call here or in `mark`. Python switches threads only at calls and loops, so no
+        # other job can take the row between the check and the write.
         if self.run is run and not run.interrupt:
-            board.times[self.started_at + 1] = deadline
-            board.memory[self._cancelled_at] = cancelled
+            self._board.times[self.started_at + 1] = deadline
+
+    def mark(self, run: Work, state: State) -> None:
+        if self.run is run and not run.interrupt:
+            self._board.memory[self._state_at] = state
 
     def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
         """Raise in `run` if it is still here, at most once. Safe from any thread."""
@@ -120,4 +135,5 @@ class Crew:
         except BaseException as trouble:
             verdicts.note(logging.ERROR, run, "ended in a way that can't be recorded", trouble)
             time.sleep(1)
-            return verdicts.after_crash(run, "couldn't record how it ended")
+            crash = Crash("couldn't record how it ended", isolated=True)
+            return verdicts.safely(verdicts.after_crash, run, crash, run.past.progress)

@@ -15,15 +15,17 @@ from redis_tasks.errors import ConfigurationError
 from redis_tasks.integration import Integration
 from redis_tasks.registry import registry
 from redis_tasks.schedules import all_schedules
-from redis_tasks.verdicts import log, one_line
-from redis_tasks.worker import channel, duties
+from redis_tasks.suspects import ALONE, EXCLUSIVE
+from redis_tasks.verdicts import log
+from redis_tasks.worker import channel, duties, startup
 from redis_tasks.worker.board import NEVER
-from redis_tasks.worker.flags import Flags
-from redis_tasks.worker.keeper import Keeper
+from redis_tasks.worker.flags import MOST_WATCHED_QUEUES, Flags
+from redis_tasks.worker.keeper import Keeper, KeeperThread
 from redis_tasks.worker.logs import announce
-from redis_tasks.worker.process import CLEAN_UP_TIME, Command, Process
+from redis_tasks.worker.process import Command, Process
 from redis_tasks.worker.scheduler import Scheduler
 from redis_tasks.worker.signals import Signals
+from redis_tasks.worker.stuck import Inspector
 
 if TYPE_CHECKING:
     from redis_tasks.worker.monitor import Monitor
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 _TICK = 0.25
 _SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
 _LONG_SUSPECT = 3.0  # the next one doesn't wait for it, but gets a process too
-_START_UP_LIMIT = 300.0
 _FAREWELL = 0.3  # how long Redis gets to hear of a departure when no job depends on it
 
 
@@ -49,11 +50,14 @@ class Supervisor:
         self._children: list[Process] = []  # replaced, never changed: other threads read it
         self._consumers: set[str] = set()
         self._keepers: dict[str, Keeper] = {}
+        self._keeper_threads: list[KeeperThread] = []
+        self._inspector = Inspector(flags, self._broker.settings.lease)
         named = {task.plan().options.queue for task in registry.values()}
         self._schedules = all_schedules()
         named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
         self._queues = list(flags.queues) or sorted(named or {"default"})
         self._discovered: set[str] = set()
+        self._discover = duties.Discovery(self._broker, self._queues, self._found)
         self._announced = self._drained = False
         self._early_deaths, self._spawn_at = 0, 0.0
         self._deadline = NEVER  # of the stop, once it has begun
@@ -83,9 +87,8 @@ class Supervisor:
 
         def check() -> None:
             try:
-                duties.check_server(self._broker, self._queues)
-                if not self._flags.queues:
-                    self._discovered = self._broker.known_queues()
+                discover = None if self._flags.queues else self._discover
+                startup.wait_for_server(self._broker, self._queues, discover)
                 checked.set_result(None)
             except Exception as error:
                 checked.set_exception(error)
@@ -115,8 +118,7 @@ class Supervisor:
             self._adopt_queues()
             self._replenish(now)
             self._announce()
-        for child in self._children:
-            self._inspect(child, now)
+        self._inspector.inspect(self._children, now, self._awake_since)
         wake_at = min([now + _TICK, *(child.enforce(now) for child in self._children)])
         if now < self._spawn_at < wake_at:
             wake_at = self._spawn_at
@@ -145,7 +147,7 @@ class Supervisor:
             for keeper in self._keepers.values():
                 keeper.deaths.append(death)
                 keeper.hurry()
-                keeper.suspects = 0 if child.solo else keeper.suspects
+                keeper.suspects = keeper.suspects if child.group_size is None else 0
             stopping = self._deadline != NEVER or self._signals.stop
             if stopping and death.unacknowledged:
                 log.error(
@@ -156,7 +158,7 @@ class Supervisor:
             if child.ready and death.planned:
                 continue
             if not stopping:
-                log.error("process %s %s", child.pid, death.cause)
+                log.error("process %s %s", child.pid, death.crash.cause)
                 self._note_crash(child, death.time)
         if os.getpid() == 1:
             self._reap_orphans()
@@ -164,7 +166,7 @@ class Supervisor:
     def _note_crash(self, child: Process, now: float) -> None:
         if not (self._announced or child.ready):
             self._exit_code = 1  # the app doesn't load, and the child has said why
-        elif not (child.solo and child.ready):
+        elif child.group_size is None or not child.ready:
             self._early_deaths = self._early_deaths + 1 if now - child.born < _SETTLED_AFTER else 0
             self._spawn_at = now + backoff(self._early_deaths, 2.0 if child.ready else 10.0)
 
@@ -178,28 +180,23 @@ class Supervisor:
                 os.waitpid(ended.si_pid, 0)
 
     def _adopt_queues(self) -> None:
-        for queue in sorted(self._discovered - set(self._queues)):
-            self._queues = [*self._queues, queue]
+        if new := sorted(self._discovered.difference(self._queues)):
+            self._queues = [*self._queues, *new]
             for child in self._children:
-                child.say(channel.SERVE, queue)
-        for queue in self._queues:
-            if queue not in self._keepers:
-                self._keepers[queue] = Keeper(
-                    self._broker, queue, self._describe, self._signals.wake
-                )
+                child.say(channel.SERVE, *new)
+        for queue in self._queues[len(self._keepers) :]:
+            if len(self._keeper_threads) < MOST_WATCHED_QUEUES:
+                self._keeper_threads.append(KeeperThread(self._broker, self._signals.wake))
+            thread = self._keeper_threads[len(self._keepers) % MOST_WATCHED_QUEUES]
+            self._keepers[queue] = Keeper(self._broker, queue, self._describe, thread)
 
     def _replenish(self, now: float) -> None:
         if now < self._spawn_at:
             return
-        active = [child for child in self._children if not child.retiring]
-        wanted = [False] * (self._flags.processes - sum(not child.solo for child in active))
-        if any(keeper.suspects for keeper in self._keepers.values()):
-            solos = [child for child in active if child.solo]
-            if len(solos) < self._flags.threads and all(_is_tied_up(c, now) for c in solos):
-                wanted.append(True)
-        for solo in wanted:
+        ordinary = sum(c.group_size is None and not c.retiring for c in self._children)
+        for size in [None] * (self._flags.processes - ordinary) + self._groups_to_start(now):
             try:
-                child = Process(self._command, self._flags, self._queues, solo)
+                child = Process(self._command, self._flags, self._queues, size)
             except OSError as error:
                 if not self._announced:
                     raise ConfigurationError(f"can't start a process: {error}") from None
@@ -211,64 +208,58 @@ class Supervisor:
             for keeper in self._keepers.values():
                 keeper.hurry()
 
+    def _groups_to_start(self, now: float) -> list[int]:
+        """The group size of each process that the waiting suspects need now."""
+        if not (keepers := [keeper for keeper in self._keepers.values() if keeper.suspects]):
+            return []
+        size = min(keeper.group_size for keeper in keepers)
+        others = [child for child in self._children if child.group_size is not None]
+        if EXCLUSIVE in (size, *(child.group_size for child in others)):
+            return [] if others else [size]
+        if not all(child.retiring or _is_tied_up(child, now) for child in others):
+            return []
+        at_once = 2 if ALONE < size < sum(keeper.suspects for keeper in keepers) else 1
+        room = max(self._flags.threads, at_once) - sum(not child.retiring for child in others)
+        return [size] * min(at_once, room)
+
     def _announce(self) -> None:
         if self._announced or not self._children or not all(c.ready for c in self._children):
             return
         self._announced = True
         flags, tasks = self._flags, _count(len(set(registry.values())), "task")
+        names = ", ".join(self._queues[:MOST_WATCHED_QUEUES])
+        if more := len(self._queues[MOST_WATCHED_QUEUES:]):
+            names += f" and {more} more"
         announce(
-            f"worker ready: queues {', '.join(self._queues)}; {flags.processes} x {flags.threads} "
+            f"worker ready: queues {names}; {flags.processes} x {flags.threads} "
             f"threads; {tasks}; Redis at {self._broker.settings.url}"
         )
         chores = [*self._integration.duties()]
         if self._schedules:
             chores.append(Scheduler(self._schedules))
         begun = [duties.repeat(getattr(c, "__name__", type(c).__name__), c) for c in chores]
-        discover = duties.Discovery(self._broker, self._found)
         if flags.burst:
 
             def queues() -> list[str]:
                 for first_round in begun:  # which may send jobs
                     first_round.wait()
                 if not flags.queues:
-                    discover()
+                    self._discover()
                 return sorted({*self._queues, *self._discovered})
 
             duties.repeat(
                 "burst", duties.Burst(self._broker, queues, lambda: self._consumers, self._finish)
             )
         elif not flags.queues:
-            duties.repeat("finding queues", discover)
+            duties.repeat("finding queues", self._discover)
 
     def _found(self, queues: set[str]) -> None:
-        if queues != self._discovered:
-            self._discovered = queues
-            self._signals.wake()
+        self._discovered = queues
+        self._signals.wake()
 
     def _finish(self) -> None:
         self._drained = True
         self._signals.wake()
-
-    def _inspect(self, child: Process, now: float) -> None:
-        """End a child whose job won't end, or which has stopped working."""
-        running = child.board.running()
-        if stuck := [
-            row for row in running if now > max(row.deadline, self._awake_since) + CLEAN_UP_TIME
-        ]:
-            if child.abort_at == NEVER:
-                names = ", ".join(one_line(row.task.decode(errors="replace")) for row in stuck)
-                log.error("replacing process %s: %s ignored its deadline", child.pid, names)
-                child.stop(self._flags.grace)
-            if len(stuck) == len(running) and not child.board.header()[1]:
-                child.stop(0)
-        elif not running:
-            limit = max(2 * self._broker.settings.lease, 5) if child.ready else _START_UP_LIMIT
-            if now - max(child.board.header()[0], child.last_busy, self._awake_since) > limit:
-                log.error("killing process %s: it has shown no life for %g s", child.pid, limit)
-                child.last_busy = now
-                child.kill()
-        if running:
-            child.last_busy = now
 
     def _describe(self) -> dict[str, bytes]:
         """What `status` shows of each child. Called by the keepers."""

@@ -103,6 +103,7 @@ class Threads(Crew):
     def serve(self, slot: ThreadSlot) -> None:
         """Run jobs until another thread has taken the slot over. The main thread never returns."""
         slot.thread = threading.get_ident()
+        slot.take_thread()
         todo, finish, wake, wrap = (
             self.todo,
             self.finished.append,

@@ -7,7 +7,8 @@ from redis_tasks.broker.consumer import Consumer, wait_for_job
 from redis_tasks.broker.messages import Notes, Passage
 from redis_tasks.errors import Cancelled
 from redis_tasks.run import Host, Run
-from redis_tasks.worker.board import NEVER, Row
+from redis_tasks.suspects import Crash
+from redis_tasks.worker.board import NEVER, Row, State
 from redis_tasks.worker.recovery import Death
 from tests.model.app import LEASE
 from tests.model.wire import SECOND
@@ -75,8 +76,8 @@ class Worker(Host):
 
     def death(self, planned):
         """What its supervisor would know."""
-        rows = [Row(1, NEVER, run.job.id.encode(), b"", False) for run in self.running]
-        return Death(self.name, "died", planned, False, rows, 0, 2)
+        rows = [Row(1, NEVER, run.job.id.encode(), b"", State.RUNNING) for run in self.running]
+        return Death(self.name, Crash("died", len(rows)), planned, rows, 0, 2)
 
     @property
     def _milliseconds(self):
@@ -106,6 +107,9 @@ class Worker(Host):
         self.has_exchanged, self._book.heard_from[self.name] = True, asked_at
         in_redis = self._book.queues[self.queue][f"processing:{self.name}"]
         assert [run.body.decode() for run in self.consumer.held] == list(in_redis)
+        if reply.in_step and notes.begin:
+            begun = {job.id for job in notes.begin}
+            verdicts.take_answer([r for r in self.consumer.held if r.job.id in begun], reply)
         for run in reply.lost:
             run.lost = True
             self.unstarted.pop(run, None)
@@ -116,11 +120,11 @@ class Worker(Host):
         if reply.in_step and not suspects:
             self._book.check_claims(self.queue, [run.job for run in reply.claimed], want)
         if reply.claimed:
-            self._admit(reply.claimed, reply.cancelling, asked_at + LEASE * SECOND // 2)
+            self._admit(reply.claimed, asked_at + LEASE * SECOND // 2)
         return reply.in_step
 
-    def _admit(self, runs, cancelling, start_by):
-        notes = verdicts.opening_notes(runs, cancelling)
+    def _admit(self, runs, start_by):
+        notes = verdicts.opening_notes(runs, self.consumer.marks)
         heard = notes is None or self._exchange(0, False, notes)
         for run in runs:
             if not heard:
@@ -128,6 +132,6 @@ class Worker(Host):
             elif run in self.cancelled:
                 self._settle(run, verdicts.cancelled(run), "cancelled")
             elif verdict := verdicts.before_start(run, self._milliseconds):
-                self._settle(run, verdict)
+                self._settle(run, verdict, "superseded")
             else:
                 self.unstarted[run] = start_by

@@ -102,5 +102,6 @@ class World(RuleBasedStateMachine):
 
     def _sweep(self, queue, name, death, accident):
         sweeper = Consumer(self.link, self.broker.keys(queue), name, LEASE, Run)
+        progress = partial(leases.saved_progress, self.link, self.broker.keys(queue))
         with contextlib.suppress(ConnectionError, Died), self.wire.suffering(accident):
-            sweeper.sweep(partial(judge, queue, death), even_if_leased=death is not None)
+            sweeper.sweep(partial(judge, queue, death, progress), even_if_leased=death is not None)

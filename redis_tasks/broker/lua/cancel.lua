@@ -3,4 +3,4 @@
 -- needs: cancel
 
 run_even_when_full()
-return cancel(call('HGET', record_of(ARGV[1]), 'merged') or ARGV[1]) and 1 or 0
+return cancel(final_id(ARGV[1])) and 1 or 0

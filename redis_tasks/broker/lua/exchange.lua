@@ -1,12 +1,15 @@
 -- Settles finished jobs and claims more. Nothing else hands out jobs.
--- KEYS: base, ready. ARGV: consumer, version, lease, how many it wants, 1 to take suspect jobs
--- instead of ready ones, Notes as JSON or '', then the settlement (lib/settle.lua).
+-- KEYS: base, ready. ARGV: consumer, version, lease, how many it wants, which jobs (see Source in
+-- messages.py), Notes as JSON or '', the score of the last mark of cancellation that it has seen,
+-- then the settlement (lib/settle.lua).
 -- Reply: {1, version, now, jobs claimed, 1 if there may be more, time until something is due or
--- -1, 1 if paused, 1 if any job is marked as cancelled, the checked ids that are, 1 if `outgoing`
--- has messages}; or {0, version, now, the processing list} if nothing was done.
+-- -1, 1 if paused, the number of marks, the next marks with their scores, the answer to the notes
+-- or nil, whether `outgoing` has messages}; or {0, version, now, the processing list} if nothing
+-- was done.
 -- needs: settle, notes, lease
 
-local lease, want = tonumber(ARGV[3]), tonumber(ARGV[4])
+local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
+local SUSPECTS, UNLIMITED_FIRST = '1', '2'
 local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
 
@@ -48,6 +51,11 @@ local function claim_by_priority(lowest)
   end
   levels[#levels + 1] = lowest <= 0 and 0 or nil
   table.sort(levels)
+  for i = 2, source == UNLIMITED_FIRST and #levels or 0 do
+    if levels[i] % 1 == AHEAD and levels[i - 1] == levels[i] - AHEAD then
+      levels[i - 1], levels[i] = levels[i], levels[i - 1]
+    end
+  end
   for i = #levels, 1, -1 do
     local list = list_at(levels[i])
     local dry = (levels[i] ~= 0 or claim_from(inbox)) and claim_from(list)
@@ -69,11 +77,11 @@ if corrected then
   return corrected
 end
 
-settle(7)
-local stopped = ARGV[6] ~= '' and take_notes(cjson.decode(ARGV[6])) or {}
+settle(8)
+local answer = ARGV[6] ~= '' and take_notes(cjson.decode(ARGV[6]))
 local due = promote()
 local paused, dry = call('EXISTS', base .. 'paused'), false
-if want > 0 and ARGV[5] == '1' then
+if want > 0 and source == SUSPECTS then
   dry = paused == 1 or claim_from(base .. 'suspect')
 elseif want > 0 then
   dry = claim_by_priority(paused == 1 and DOOMED or -DOOMED)
@@ -82,7 +90,9 @@ empty_inbox(consumer)
 if paused == 0 and call('EXISTS', priorities) == 1 then
   wake() -- no blocked worker watches those lists
 end
+local marks = call('ZCARD', cancelled)
+local next_marks = marks > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MOST_JOBS)
 return {
   1, version, now, claimed, dry and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
-  paused, call('EXISTS', cancelled), stopped, call('EXISTS', base .. 'outgoing'),
+  paused, marks, next_marks, answer, call('EXISTS', outgoing, outgoing_shared),
 }

@@ -3,7 +3,7 @@
 -- Reply: {the id that it was merged into or its own, status, outcome, progress}; nil if unknown.
 -- needs: track
 
-local id = call('HGET', record_of(ARGV[1]), 'merged') or ARGV[1]
+local id = final_id(ARGV[1])
 local status, outcome, progress = unpack(call('HMGET', record_of(id), 'status', 'outcome', 'progress'))
 if not status then
   return nil

@@ -1,17 +1,17 @@
 -- Removes messages from `outgoing` that their queues now have, and reads the next ones.
--- KEYS: base, ready. ARGV: those messages. Reply: the next messages.
+-- KEYS: base, ready. ARGV: the list's name, then those messages. Reply: the next messages.
 -- needs: base
 
-local outgoing = base .. 'outgoing'
-for _, message in ipairs(ARGV) do
+local list = base .. ARGV[1]
+for i = 2, #ARGV do
   -- Another worker may have removed it, and then LREM would search the whole list.
-  if call('LINDEX', outgoing, 0) == message then
-    call('LPOP', outgoing)
+  if call('LINDEX', list, 0) == ARGV[i] then
+    call('LPOP', list)
   end
 end
 local page, bytes = {}, 0
-while #page < 200 and bytes < MOST_BYTES do
-  local message = call('LINDEX', outgoing, #page)
+while #page < 200 and bytes < MOST_BYTES / 8 do
+  local message = call('LINDEX', list, #page)
   if not message then
     break
   end

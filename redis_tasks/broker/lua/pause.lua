@@ -4,7 +4,7 @@
 
 run_even_when_full()
 if ARGV[1] == '1' then
-  call('SET', base .. 'paused', now)
+  call('SET', base .. 'paused', digits(now))
 else
   call('DEL', base .. 'paused')
 end

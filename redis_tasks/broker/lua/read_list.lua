@@ -6,7 +6,7 @@
 local skip, most, most_bytes = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local page, bytes, step = {}, 0, 1 -- sizes are unknown until read
 while #page < most and bytes < most_bytes do
-  local bodies = call('LRANGE', base .. ARGV[1], -skip - #page - step, -skip - #page - 1)
+  local bodies = call('LRANGE', base .. ARGV[1], digits(-skip - #page - step), digits(-skip - #page - 1))
   for i = #bodies, 1, -1 do
     page[#page + 1], bytes = bodies[i], bytes + #bodies[i]
   end

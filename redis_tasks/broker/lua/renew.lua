@@ -48,6 +48,11 @@ for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
   call('ZREM', unconfirmed, id)
 end
 
+free_lost_places()
+if call('EXISTS', uniques) == 0 then
+  call('UNLINK', unique_due) -- a worker that knows only format 1 frees a key and leaves this
+end
+
 local paused = call('EXISTS', base .. 'paused') == 1
 if promote() < now + HORIZON or (not paused and call('EXISTS', priorities) == 1) then
   wake()
@@ -63,4 +68,4 @@ if dead_ttl > 0 then
   end
 end
 local suspects = paused and 0 or call('LLEN', base .. 'suspect')
-return { up_to(leases, now, 100), suspects, call('EXISTS', base .. 'outgoing') }
+return { up_to(leases, now, 100), suspects, call('EXISTS', outgoing, outgoing_shared) }

@@ -1,10 +1,12 @@
 -- Pushes jobs onto `ready`, unless this is a resend.
 -- KEYS: base, ready. ARGV: producer, sequence number, then the jobs.
--- Reply: nil.
+-- Reply: 1 if the queue is known to be listed, else 0.
 -- needs: sequence
 
 -- Taking a resend back is a call cheaper than asking first, and nobody sees the list in between.
 redis.call('LPUSH', KEYS[2], unpack(ARGV, 3))
-if record_send() then
+local repeated, listed = record_send()
+if repeated then
   redis.call('LTRIM', KEYS[2], #ARGV - 2, -1)
 end
+return listed

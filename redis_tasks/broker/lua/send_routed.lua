@@ -1,7 +1,8 @@
 -- Takes in jobs that go somewhere other than the back of `ready`, unless this is a resend.
 -- KEYS: base, ready. ARGV: producer, sequence number, then
 -- (Route as JSON or '', job) for each.
--- Reply: JSON, {position from 1: id} for the jobs that were merged into waiting ones; or nil.
+-- Reply: {1 if the queue is known to be listed, else 0; JSON or nil: {position from 1: id} for the
+-- jobs that were merged into waiting ones}.
 -- needs: sequence, accept
 
 local last_reply = sent .. ':merged'
@@ -12,6 +13,8 @@ if (call('GET', sent) or 0) - ARGV[2] < 0 then
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
     if route.forwarded then
       run_even_when_full()
+    elseif i == 3 then -- some routes begin with a removal, after which Redis would take anything
+      refuse_when_full()
     end
     merged[string.format('%d', (i - 1) / 2)] = accept(route, ARGV[i + 1])
   end
@@ -21,5 +24,5 @@ if (call('GET', sent) or 0) - ARGV[2] < 0 then
     call('DEL', last_reply)
   end
 end
-record_send()
-return call('GET', last_reply)
+local _, listed = record_send()
+return { listed, call('GET', last_reply) }

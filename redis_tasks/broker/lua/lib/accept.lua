@@ -1,5 +1,5 @@
 -- Takes in a new job, or a message for one, from a sender or from a job that has ended.
--- needs: place, cancel
+-- needs: place, cancel, inputs
 
 local once = base .. 'once'
 local ONCE_FOR = 30 * 86400 * SECOND -- unless release.lua shortens it
@@ -16,18 +16,25 @@ local function block(route, body)
   if route.track then
     record_waiting(route.id)
   end
-  route.after, route.due = nil, route.due and string.format('%.0f', route.due) -- cjson would round
+  body = with_expiry(route, body)
+  route.after, route.expires = nil, nil
+  route.due = route.due and digits(route.due) -- cjson would round a number
   park(route, body)
 end
 
-local function feed(id, index, result)
-  if not call('ZSCORE', blocked, id) or call('HSETNX', base .. 'inputs:' .. id, index, result) == 0 then
+-- Gives a step one input: a result, or with `source` a reference to that job's shared result.
+local function feed(id, index, result, source)
+  if not call('ZSCORE', blocked, id) or not add_input(id, index, result, source) then
     return
+  end
+  if source and call('HSETNX', inputs_of(id), 'version', 2) == 1 then
+    -- A worker that knows only format 1 would misread the reference, so it must put the step off.
+    call('HSET', parked, id, with_field(call('HGET', parked, id), 'v', 2))
   end
   if tonumber(call('ZINCRBY', blocked, -1, id)) <= 0 then
     unpark(id, function(route, body)
       route.due = tonumber(route.due)
-      return place(route, with_time(body, 'at', math.max(route.due or 0, now + (route.delay or 0))))
+      return place(route, with_field(body, 'at', math.max(route.due or 0, now + (route.delay or 0)) / 1000))
     end)
     call('ZREM', blocked, id)
   end
@@ -36,18 +43,26 @@ end
 -- Returns the id of the waiting job that takes this one's place, if there is one.
 local function merge(route, body)
   local other = call('HGET', uniques, route.unique)
-  if not other or call('ZSCORE', cancelled, other) or (route.replace and not call('ZSCORE', scheduled, other)) then
-    call('HDEL', uniques, route.unique)
+  if not other then
+    return nil
+  end
+  local waits = call('ZSCORE', scheduled, other) or (not route.replace and still_waits(other))
+  if not waits or call('ZSCORE', cancelled, other) then
+    free_unique(other, route.unique)
     return nil
   end
   local mine = route.id
   if route.replace then
     local first, last = string.find(body, '"id":"' .. mine .. '"', 1, true)
     route.id = other
-    if not route.track then -- the call that it replaces may have been, and nothing would end that
+    -- Without a `ttl`, nothing would end the record of a tracked call that an untracked one replaces.
+    if not route.track and call('HEXISTS', record_of(other), 'ttl') == 0 then
       call('DEL', record_of(other))
     end
     place(route, string.sub(body, 1, first + 5) .. other .. string.sub(body, last))
+  elseif route.ttl then
+    call('HSETNX', record_of(other), 'status', 'queued')
+    extend_tracking(other, route.ttl)
   end
   if route.track and (route.once or route.held) then -- its sender has already handed out the id
     call('HSET', record_of(mine), 'merged', other)
@@ -61,6 +76,10 @@ local function accept(route, body)
   local id, merged = route.id, nil
   if route.once and call('ZSCORE', once, id) then
     return nil
+  elseif route.readers then
+    for _, reader in ipairs(route.readers) do
+      feed(reader[1], reader[2], body, id)
+    end
   elseif route.input then
     feed(id, route.input, body)
   elseif route.cancel then

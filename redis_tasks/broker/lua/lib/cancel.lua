@@ -9,7 +9,9 @@ local function cancel(id)
   if (status and status ~= 'queued' and status ~= 'running') or call('ZSCORE', base .. 'dead', id) then
     return false
   end
-  call('ZADD', cancelled, now, id)
+  -- Workers read the marks in order of score, from the last one that they saw.
+  local latest = tonumber(call('ZRANGE', cancelled, -1, -1, 'WITHSCORES')[2]) or 0
+  call('ZADD', cancelled, math.max(now, latest + 1), id)
   if status == 'queued' then
     record_end(id, 'cancelled', '')
   end

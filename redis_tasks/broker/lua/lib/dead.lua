@@ -1,5 +1,5 @@
 -- Dead jobs, by id, by time and by kind of failure.
--- needs: base
+-- needs: inputs
 
 local dead = base .. 'dead'
 
@@ -21,9 +21,9 @@ end
 -- Removes a dead job for good, and with it the steps that were waiting for it.
 local function discard(id)
   for _, message in ipairs(cjson.decode(call('HGET', dead .. ':farewells', id) or '[]')) do
-    call('RPUSH', base .. 'outgoing', message)
+    call('RPUSH', outgoing, message)
   end
-  call('UNLINK', base .. 'state:' .. id, base .. 'inputs:' .. id)
+  drop_state(id)
   return exhume(id)
 end
 

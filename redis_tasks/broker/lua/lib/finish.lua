@@ -1,9 +1,19 @@
 -- What the end of a job sets off (see End in messages.py).
 -- needs: accept
 
-local function free_unique(id, key)
-  if key and call('HGET', uniques, key) == id then
-    call('HDEL', uniques, key)
+-- Ends the job's record, if the job is tracked or a tracked call was merged into it.
+local function end_tracking(ending)
+  local record, ttl = record_of(ending.id), ending.ttl or 0
+  if ending.unique then
+    local merged_ttl, later = unpack(call('HMGET', record, 'ttl', 'later'))
+    ttl = math.max(ttl, merged_ttl or 0)
+    if ending.superseded and later and call('EXISTS', record_of(later)) == 1 then
+      call('HSET', record, 'merged', later)
+    end
+  end
+  if ttl > 0 then
+    record_end(ending.id, ending.status, ending.outcome)
+    call('PEXPIRE', record, digits(ttl))
   end
 end
 
@@ -13,15 +23,20 @@ local function finish(ending, is_dead)
     accept(message.route, message.body)
   end
   for _, message in ipairs(ending.elsewhere or {}) do
-    call('RPUSH', base .. 'outgoing', message)
+    call('RPUSH', outgoing, message)
   end
-  if ending.ttl then
-    record_end(id, ending.status, ending.outcome)
-    call('PEXPIRE', record_of(id), ending.ttl)
+  for _, message in ipairs(ending.shared or {}) do
+    call('RPUSH', outgoing_shared, message)
+  end
+  if ending.status then
+    end_tracking(ending)
   end
   free_unique(id, ending.unique)
   call('ZREM', cancelled, id)
-  if not is_dead then -- a retry resumes from these
-    call('UNLINK', base .. 'state:' .. id, base .. 'inputs:' .. id)
+  if not is_dead then -- a dead job may be retried
+    drop_state(id)
+    if ending.unique then
+      call('ZREM', calls_of(ending.unique), id)
+    end
   end
 end

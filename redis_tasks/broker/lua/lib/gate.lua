@@ -1,6 +1,6 @@
 -- Rate and concurrency limits. A limited job reaches a worker only through its gate, and holds a
 -- place there until it leaves that worker, whichever way. See Gate in messages.py.
--- needs: line, park
+-- needs: line, park, search
 
 local gates_due, gate_limits = base .. 'gates:due', base .. 'gates:limits'
 local ADMITTED, STARTED = 0, 1
@@ -29,6 +29,17 @@ local function admit(route, body)
   enqueue(route, body)
 end
 
+-- A job that has waited in the gate's line doesn't wait behind a backlog too, which would keep its
+-- place at the gate idle. It goes half a priority ahead, where the gate's jobs stay in order.
+local function admit_from_line(route, body)
+  local priority = route.priority or 0
+  local backlog = call('LLEN', list_at(priority)) - call('ZCARD', gate_key('held', route.gate))
+  if backlog > 1 or call('EXISTS', list_at(priority + AHEAD)) == 1 then -- one may be a wake-up
+    route.priority = priority + AHEAD
+  end
+  admit(route, body)
+end
+
 local function open_gate(name)
   local limits = call('HGET', gate_limits, name)
   if not limits then
@@ -39,7 +50,7 @@ local function open_gate(name)
   local wanted = math.min(room_at(gate), MOST_JOBS - admissions)
   for _, id in ipairs(wanted > 0 and call('ZRANGE', line, 0, wanted - 1) or {}) do
     if admitted_bytes < MOST_BYTES then
-      admissions, admitted_bytes = admissions + 1, admitted_bytes + unpark(id, admit)
+      admissions, admitted_bytes = admissions + 1, admitted_bytes + unpark(id, admit_from_line)
       call('ZREM', line, id)
     end
   end
@@ -78,7 +89,7 @@ local function count_start(id, gate)
   if gate.rate and call('ZADD', gate_key('held', gate), 'XX', 'CH', STARTED, id) == 1 then
     local starts = gate_key('starts', gate)
     call('ZADD', starts, now + gate.window * 1000, clock[1] .. clock[2] .. id)
-    call('PEXPIRE', starts, gate.window + 1000)
+    call('PEXPIRE', starts, digits(gate.window + 1000))
   end
 end
 
@@ -87,4 +98,21 @@ local function leave_gate(leave)
     count_start(leave.id, leave.gate)
   end
   call('ZREM', gate_key('held', leave.gate), leave.id)
+end
+
+-- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
+local function free_lost_places()
+  if call('EXISTS', gate_limits) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
+    return
+  end
+  for _, name in ipairs(call('HRANDFIELD', gate_limits, 5)) do
+    local held = gate_key('held', { name = name })
+    for _, id in ipairs(call('ZRANGE', held, 0, MOST_JOBS)) do
+      if not is_gone(id) then
+        break
+      end
+      call('ZREM', held, id)
+    end
+    open_gate(name)
+  end
 end

@@ -3,6 +3,7 @@
 
 local priorities = base .. 'priorities'
 local DOOMED = 1000 -- the priority of cancelled jobs, which a worker has only to end
+local AHEAD = 0.5 -- added to the priority of a job that has waited at a gate
 local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far
 
 -- Makes one blocked worker come for an exchange.

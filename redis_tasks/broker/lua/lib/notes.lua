@@ -1,9 +1,10 @@
 -- What a worker tells Redis about jobs that stay with it (see Notes in messages.py).
 -- needs: finish, tally
 
--- Returns the ids in `check` that have been cancelled.
+-- Returns the ids in `check` that have been cancelled; and, of the jobs in `begin`, those that a
+-- later call has superseded, and {id, ttl} for those into which a tracked call was merged.
 local function take_notes(notes)
-  local stopped = {}
+  local stopped, superseded, tracked = {}, {}, {}
   if notes.check then
     for _, id in ipairs(notes.check) do
       if call('ZSCORE', cancelled, id) then
@@ -13,8 +14,14 @@ local function take_notes(notes)
   end
   for _, job in ipairs(notes.begin or {}) do
     free_unique(job.id, job.unique)
-    if job.track and not stopped[job.id] then
-      call('HSET', record_of(job.id), 'status', 'running')
+    if job.debounced and not stopped[job.id] and not start_call(job.id, job.unique) then
+      superseded[#superseded + 1] = job.id
+    elseif not stopped[job.id] then
+      local ttl = not job.track and tonumber(call('HGET', record_of(job.id), 'ttl'))
+      tracked[#tracked + 1] = ttl and { job.id, ttl } or nil
+      if job.track or ttl then
+        call('HSET', record_of(job.id), 'status', 'running')
+      end
     end
   end
   for _, job in ipairs(notes.started or {}) do
@@ -24,5 +31,5 @@ local function take_notes(notes)
   for _, tally in ipairs(notes.tallies or {}) do
     add_tally(tally)
   end
-  return { unpack(stopped) }
+  return { { unpack(stopped) }, superseded, tracked }
 end

@@ -1,10 +1,16 @@
 -- Puts a job where its route says (see Route in messages.py).
--- needs: line, park, gate, track
+-- needs: line, park, gate, track, unique
 
-local scheduled, cancelled, uniques = base .. 'scheduled', base .. 'cancelled', base .. 'unique'
+local scheduled, cancelled = base .. 'scheduled', base .. 'cancelled'
 
-local function with_time(body, field, time)
-  return string.sub(body, 1, -2) .. string.format(',"%s":%.0f}', field, time / 1000)
+-- Appends a field to a job. If the job has that field already, readers take the last.
+local function with_field(body, field, number)
+  return string.sub(body, 1, -2) .. string.format(',"%s":%s}', field, digits(number))
+end
+
+-- Writes the route's `expires`, which counts from now, into the job.
+local function with_expiry(route, body)
+  return route.expires and with_field(body, 'expires', (now + route.expires) / 1000) or body
 end
 
 local function doom(_, body)
@@ -30,17 +36,21 @@ local function place(route, body)
   if route.track then
     record_waiting(route.id)
   end
+  if route.ttl then
+    extend_tracking(route.id, route.ttl)
+  end
   if route.keep then
     call('HSET', record_of(route.id), 'job', body)
   end
-  if route.unique then
-    call('HSETNX', uniques, route.unique, route.id)
-  end
-  if route.expires then
-    body = with_time(body, 'expires', now + route.expires)
-  end
+  body = with_expiry(route, body)
   placed = placed + 1 -- keeps jobs with one delay in order
   local due = route.due or (route.delay and now + route.delay + placed)
+  if route.unique then
+    take_unique(route.id, route.unique, math.max(due or now, now))
+  end
+  if route.replace then
+    note_call(route.id, route.unique, math.max(due or now, now))
+  end
   if not due or due <= now then
     return release(route, body)
   end

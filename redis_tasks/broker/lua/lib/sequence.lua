@@ -1,11 +1,16 @@
--- ARGV 1-2 of a send: producer id, sequence number.
+-- What every send ends with. ARGV 1-2: producer id, sequence number.
+-- KEYS 3 is the list of queues, except on a cluster, where another shard holds that.
 
 local sent = KEYS[1] .. 'sent:' .. ARGV[1]
 local REMEMBER = '600' -- seconds; a sender stops trying within half of the longest SEND_TIMEOUT
 
--- Comes after whatever can fail. A repeat writes too, so that a WAIT after it covers the first
--- try. Returns whether it is one.
+-- Records the send. Call it after whatever can fail. A repeat writes too, so that a WAIT after it
+-- covers the first try. Returns whether it is a repeat, and whether the queue is known to be listed.
 local function record_send()
   local last = redis.call('SET', sent, ARGV[2], 'EX', REMEMBER, 'GET')
-  return last and last - ARGV[2] >= 0 and redis.call('SET', sent, last, 'EX', REMEMBER)
+  local repeated = last and last - ARGV[2] >= 0 and redis.call('SET', sent, last, 'EX', REMEMBER)
+  if KEYS[3] then -- the keys are {prefix}:queues and {prefix:queue}:
+    return repeated, redis.call('SISMEMBER', KEYS[3], KEYS[1]:sub(#KEYS[3] - 6, -3))
+  end
+  return repeated, last and 1 or 0 -- a shard that has forgotten the sender has lost its data
 end

@@ -9,9 +9,9 @@ local function add_tally(tally)
     task = '(other)'
   end
   for measure, amount in pairs(tally.counts) do
-    call('HINCRBY', key, task == '' and measure or measure .. ' ' .. task, amount)
+    call('HINCRBY', key, task == '' and measure or measure .. ' ' .. task, digits(amount))
   end
   if task == '' then -- each hash gets one such tally, before the others
-    call('EXPIRE', key, tally.ttl)
+    call('EXPIRE', key, digits(tally.ttl))
   end
 end

@@ -1,0 +1,56 @@
+-- The keys of `unique` and `debounce` jobs.
+-- needs: park, search, track
+
+local uniques, unique_due = base .. 'unique', base .. 'unique:due'
+local CALLS_LAST = 30 * 86400 * SECOND
+
+-- Gives the key to a job that is due at this time, unless another job has it.
+local function take_unique(id, key, due)
+  call('HSETNX', uniques, key, id)
+  if call('HGET', uniques, key) == id then
+    call('HSET', unique_due, id, digits(due))
+  end
+end
+
+local function free_unique(id, key)
+  if key and call('HGET', uniques, key) == id then
+    call('HDEL', uniques, key)
+    call('HDEL', unique_due, id)
+  end
+end
+
+local function still_waits(id)
+  return call('HEXISTS', parked, id) == 1 or not is_gone(id, tonumber(call('HGET', unique_due, id)))
+end
+
+-- `debounce:<key>` orders the key's jobs by the time of their calls. A job's score turns negative
+-- when a later one starts, and the job is then never started again.
+local function calls_of(key)
+  return base .. 'debounce:' .. key
+end
+
+local function note_call(id, key, due)
+  local calls = calls_of(key)
+  local latest = tonumber(call('ZRANGE', calls, -1, -1, 'WITHSCORES')[2]) or 0
+  call('ZADD', calls, math.max(now, latest + 1), id)
+  call('ZREMRANGEBYSCORE', calls, CALLS_LAST - now, 0) -- dead jobs that were deleted leave these
+  call('PEXPIRE', calls, digits((due - now + CALLS_LAST) / 1000))
+end
+
+-- Lets a debounced job take the place of the earlier ones. Returns false if a later one has started.
+local function start_call(id, key)
+  local calls = calls_of(key)
+  local called = call('ZSCORE', calls, id)
+  if not called or tonumber(called) < 0 then
+    return not called
+  end
+  for _, earlier in ipairs(call('ZRANGEBYSCORE', calls, 0, '(' .. called)) do
+    call('ZADD', calls, -now, earlier)
+    local ttl = call('HGET', record_of(earlier), 'ttl')
+    if ttl then -- its caller gets this job's result instead
+      call('HSET', record_of(earlier), 'later', id)
+      extend_tracking(id, ttl)
+    end
+  end
+  return true
+end
