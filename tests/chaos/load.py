@@ -110,7 +110,10 @@ def _limited(task, key, count, gate, rng):
 
 
 def crowded(key, rng):
-    return _limited(tasks.crowded, key, 25, rng.randrange(2), rng)
+    task, gate = rng.choice(
+        [(tasks.crowded, 0), (tasks.crowded, 1), (tasks.crowded_async, "async")]
+    )
+    return _limited(task, key, 25, gate, rng)
 
 
 def metered(key, rng):
@@ -229,13 +232,12 @@ class Sender:
         rng = random.Random(f"{self._seed} {editor}")
         for document in itertools.count(editor, _EDITORS):
             key = f"document-{document}"
+            task = rng.choice([tasks.debounced, tasks.debounced, tasks.debounced_in_line])
             with _noting_refusal(key):  # a call that is in doubt is its document's last
                 for version in range(rng.randint(2, 4)):
                     run = rng.choice([0, 0, 1.5]), version == 0 or rng.random() < 0.3
                     keys = _keys(f"{key}-{version}", 3)
-                    _merged(
-                        key, [tasks.debounced.prepare(document, version, k, *run) for k in keys]
-                    )
+                    _merged(key, [task.prepare(document, version, k, *run) for k in keys])
                     ledger.record("edited", document, version=version)
                     time.sleep(DEBOUNCE * rng.uniform(0.8, 2.5))
             if self._under_way[0].done():

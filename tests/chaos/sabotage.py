@@ -27,7 +27,21 @@ def drop_acknowledgements():
 
 def give_up_at_once():
     """One crash makes a job dead, though it is healthy."""
-    verdicts.CRASHES_TO_DIE = 1
+    verdicts.after_crash = lambda run, *arguments, **options: _dead(run, "Crash")
+
+
+def blame_neighbours():
+    """A job that was cut short beside a guilty one is dead of its timeout."""
+    rerun = verdicts._first_in_line
+
+    def blame(run, *arguments):
+        return _dead(run, "JobTimeout") if run.elapsed >= 0 else rerun(run, *arguments)
+
+    verdicts._first_in_line = blame
+
+
+def _dead(run, error):
+    return verdicts._dead(run, verdicts._error(error, "sabotage"))
 
 
 def widen_limits():
@@ -68,7 +82,7 @@ def trust_the_primary():
 SABOTAGES = {
     each.__name__: each
     for each in (
-        *(drop_orphans, drop_acknowledgements, give_up_at_once, widen_limits),
+        *(drop_orphans, drop_acknowledgements, give_up_at_once, blame_neighbours, widen_limits),
         *(keep_first_arguments, cut_results, trust_the_primary),
     )
 }

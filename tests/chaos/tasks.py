@@ -135,9 +135,25 @@ def debounced(document: int, version: int, key: str, seconds: float, fails: bool
     ledger.record("saved", document, version=version)
 
 
+@task(debounce=DEBOUNCE, concurrency=1, key="{document}", retries=1, backoff=1)
+def debounced_in_line(document: int, version: int, key: str, seconds: float, fails: bool):
+    """Its calls also wait at a gate, where one that is retried comes behind newer ones."""
+    debounced(document, version, key, seconds, fails)
+
+
 @task(concurrency=CONCURRENCY, key="{gate}", retries=1, backoff=0.1)
 def crowded(key: str, fails: bool, gate: int):
     _attempt(key, 0.05, fails, crowd=gate)
+
+
+@task(concurrency=CONCURRENCY, key="{gate}", retries=1, backoff=0.1)
+async def crowded_async(key: str, fails: bool, gate: str):
+    """It must keep its place for as long as another job blocks its event loop."""
+    attempt = current_job().attempt
+    with ledger.run(f"{key}/{attempt}", id=current_job().id, crowd=gate):
+        await asyncio.sleep(0.05)
+    if fails and attempt == 1:
+        raise Planned
 
 
 @task(rate_limit=f"{RATE}/{WINDOW}s", key="{gate}", retries=1, backoff=0.1)

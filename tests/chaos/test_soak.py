@@ -62,6 +62,11 @@ def test_the_ledger_notices_a_healthy_job_that_is_dead_of_crashes(run):
     assert any("is dead: Crash" in problem for problem in report.wrongly_dead)
 
 
+def test_the_ledger_notices_healthy_jobs_that_are_blamed_for_a_guilty_one(run):
+    report = run(load=("holding_the_gil",), rate=10, sabotage="blame_neighbours")
+    assert any("healthy" in problem and "JobTimeout" in problem for problem in report.wrongly_dead)
+
+
 def test_the_ledger_notices_exceeded_limits(run):
     report = run(load=("crowded", "metered"), jobs=200, rate=2000, sabotage="widen_limits")
     assert noticed(report, "4 jobs ran at once")
