@@ -21,6 +21,8 @@ def of_this_thread() -> Iterable[Database]:
     if _readable and "cvar" not in mine:  # where asgiref keeps those that coroutines asked for
         return mine.values()
     found = [*mine.values(), *connections.all(initialized_only=True)]
+    if "cvar" in mine:  # Django no longer sees those once the event loop has gone
+        found += [getattr(mine["cvar"], alias, None) for alias in connections]
     return {database: None for database in found if isinstance(database, Database)}
 
 

@@ -12,12 +12,13 @@ from django.db.models import Model, QuerySet
 from django.db.transaction import TransactionManagementError
 from django.utils.functional import Promise
 
-from django_integration import context, databases, outbox, reuse, transactions
+from django_integration import context, databases, outbox, transactions
 from django_integration.discovery import import_app_tasks
 from redis_tasks.broker.messages import Parcel
 from redis_tasks.codec import plain
 from redis_tasks.integration import Integration
 from redis_tasks.options import Options
+from redis_tasks.run import Run
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -93,13 +94,21 @@ class Django(Integration):
     def run(self, call: Callable[[A], T], job: A) -> T:
         if self.intercept is not None:  # the connections are those of the test or the view
             return call(job)
-        reuse.enable()
+        context.adopt_connections()
         return context.run(call, job)
 
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         if self.intercept is None:
-            reuse.enable()
+            context.adopt_connections()
         return await context.arun(call, job)
+
+    def cancel_queries(self, run: Run) -> None:
+        from redis_tasks.worker import queries  # a web process has no use for it
+
+        queries.cancel(run)
+
+    def end_thread(self) -> None:
+        context.end_thread()
 
     def duties(self) -> Sequence[Callable[[], float]]:
         from django_integration.relay import relays  # a web process has no use for it

@@ -12,12 +12,10 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-from django.db import connections
-
-from django_integration.databases import Database, of_this_thread
+from django_integration import cancelling
+from django_integration.databases import Database
 
 UNUSED_FOR = 1.0
 LIFETIME = 60.0  # so that new credentials, role defaults and DNS take effect
@@ -180,7 +178,7 @@ def _has_lasting_effect(sql: str) -> bool:
     return ("set" in sql or "listen" in sql or "load" in sql) and bool(_LASTING.search(sql))
 
 
-def _adopt(database: Database) -> Database:
+def adopt(database: Database) -> None:
     settings, connect = database.settings_dict, database.get_new_connection
     if (
         database.vendor == "postgresql"
@@ -190,22 +188,13 @@ def _adopt(database: Database) -> Database:
         and connect.__module__.startswith("django.")  # another backend may pool in its own way
     ):
         _Connector(database)
-    return database
-
-
-@cache
-def enable() -> None:
-    """For this thread's connections, and all that are made from now on."""
-    create = connections.create_connection
-    vars(connections)["create_connection"] = lambda alias: _adopt(create(alias))
-    for database in of_this_thread():
-        _adopt(database)
 
 
 def close(database: Database) -> None:
     """Close it as far as Django can tell, keeping its session if that can be reset."""
     connector = database.get_new_connection
     if isinstance(connector, _Connector):
+        cancelling.release(database)
         session, connector.session = connector.session, None
         if session and session.raw is database.connection and session.reset(database.timezone_name):
             database.connection = None

@@ -68,6 +68,10 @@ class FlaskIntegration(Integration):
     def import_tasks(self) -> None:
         super().import_tasks()
         registry.update(_tasks_of(self.app) or {})  # the factory may have made a later app too
+        if "sqlalchemy" in sys.modules:
+            from flask_integration import cancelling
+
+            cancelling.watch()
 
     def worker_command(self) -> list[str]:
         return worker_command(self.app)
@@ -92,18 +96,31 @@ class FlaskIntegration(Integration):
             self._watch_sessions(self.app, last_chance=True)
         if self._made > 1:
             self._use_own_task(job)
-        with self.app.app_context():
-            return call(job)
+        try:
+            with self.app.app_context():
+                return call(job)
+        except Exception as error:
+            _raise_interrupt_from(error)
+            raise
 
     async def arun(self, call: Callable[[A], Awaitable[T]], job: A) -> T:
         if self._expects_sqlalchemy:
             self._watch_sessions(self.app, last_chance=True)
         if self._made > 1:
             self._use_own_task(job)
-        if any(map(iscoroutinefunction, self.app.teardown_appcontext_funcs)):
-            return await _tear_down_in_a_thread(self.app, call(job))
-        with self.app.app_context():
-            return await call(job)
+        try:
+            if any(map(iscoroutinefunction, self.app.teardown_appcontext_funcs)):
+                return await _tear_down_in_a_thread(self.app, call(job))
+            with self.app.app_context():
+                return await call(job)
+        except Exception as error:
+            _raise_interrupt_from(error)
+            raise
+
+    def cancel_queries(self, run: Run) -> None:
+        from redis_tasks.worker import queries  # a web process has no use for it
+
+        queries.cancel(run)
 
     def _use_own_task(self, job: object) -> None:
         """Each run of a factory declares its tasks anew, and the registry has only the last."""
@@ -131,6 +148,11 @@ class FlaskIntegration(Integration):
         if found or last_chance:  # a receiver would slow every job down
             appcontext_pushed.disconnect(self._watch_sessions)
             self._expects_sqlalchemy = False
+
+
+def _raise_interrupt_from(error: Exception) -> None:
+    if cancelling := sys.modules.get("flask_integration.cancelling"):
+        cancelling.raise_interrupt_from(error)
 
 
 def _tasks_of(value: Any) -> Tasks | None:

@@ -185,3 +185,33 @@ def test_processes_share_no_pooled_session(shop):
     pairs = {(e.pid, e.data["session"]) for e in app.ledger.wait_for("saw", count=24)}
     assert len({pid for pid, _ in pairs}) == 4
     assert len(pairs) == len({session for _, session in pairs}) == 8
+
+
+@pytest.mark.parametrize("loop", ["never", "after the query", "before the query"])
+@pytest.mark.parametrize(
+    "database",
+    [{"CONN_MAX_AGE": 600}, {"OPTIONS": {"pool": {"min_size": 1, "max_size": 1, "timeout": 5}}}],
+    ids=["persistent", "pool"],
+)
+def test_a_thread_that_ends_after_a_failure_leaks_no_connection(shop, database, loop):
+    source = f"""
+    kept = []  # so that no garbage collection closes them
+
+    @task
+    def fail():
+        if {loop == "before the query"}:
+            os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # as Playwright's users are told to
+            asyncio._set_running_loop(asyncio.new_event_loop())
+        ledger.record("saw", session=one("SELECT pg_backend_pid()"))
+        kept.append(connection.connection)
+        if {loop == "after the query"}:
+            asyncio._set_running_loop(asyncio.new_event_loop())
+        raise ZeroDivisionError
+    """
+    app = shop(source, **database)
+    worker = app.worker("-p", "1", "-t", "2")
+    app.run("[fail.delay() for _ in range(4)]")
+    app.wait_for_counts(dead=4)
+    assert (app.ledger.count("saw"), "SynchronousOnly" in worker.output) == (4, False)
+    pooled = set(sessions_seen(app)[:1]) if "OPTIONS" in database else set()
+    wait_until(lambda: app.sessions() == pooled, "the sessions to be closed")
