@@ -2,8 +2,9 @@
 
 from django_integration.integration import integration
 from redis_tasks import task
-from redis_tasks.integration import activate
+from redis_tasks.integration import activate, refuse_configured
 
+refuse_configured("Django", "Django's settings")
 activate(integration)
 
 __all__ = ["task"]

@@ -1,5 +1,6 @@
 """Gives each job what Django gives a request: sound connections before, and a clean-up after."""
 
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from contextvars import copy_context
@@ -27,6 +28,7 @@ def adopt_connections() -> None:
         cancelling.adopt(database)
         return database
 
+    os.register_at_fork(after_in_child=reuse.forget_spares)
     create = connections.create_connection
     vars(connections)["create_connection"] = lambda alias: adopt(create(alias))
     for database in of_this_thread():

@@ -102,6 +102,9 @@ class Django(Integration):
             context.adopt_connections()
         return await context.arun(call, job)
 
+    async def await_for_thread(self, coroutine: Awaitable[T]) -> T:
+        return await context.arun(lambda awaited: awaited, coroutine)
+
     def cancel_queries(self, run: Run) -> None:
         from redis_tasks.worker import queries  # a web process has no use for it
 

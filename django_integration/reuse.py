@@ -6,7 +6,6 @@ Django next connects it is handed that session, and sets it up as it would a new
 Behind a pooler the session belongs to other clients too, so the connection is simply closed.
 """
 
-import os
 import re
 import threading
 import time
@@ -202,11 +201,11 @@ def close(database: Database) -> None:
     database.close()
 
 
-def _forget_spares() -> None:
+def forget_spares() -> None:
+    """For a forked process, whose spare sessions are its parent's."""
     global _spares
     _spares = _Spares()
 
 
 _spares = _Spares()
 _shared_until: dict[str, float] = {}  # by alias, so that few jobs behind a pooler pay for asking
-os.register_at_fork(after_in_child=_forget_spares)

@@ -10,8 +10,7 @@ from flask import Flask, appcontext_pushed, current_app, has_app_context
 
 from flask_integration.commands import add_commands, worker_command
 from redis_tasks.broker.messages import Parcel
-from redis_tasks.errors import ConfigurationError
-from redis_tasks.integration import Integration, activate, current
+from redis_tasks.integration import Integration, activate, refuse_configured
 from redis_tasks.options import Options
 from redis_tasks.registry import APP_TASKS, Tasks, registry
 from redis_tasks.run import Run
@@ -28,11 +27,7 @@ class RedisTasks:
             self.init_app(app)
 
     def init_app(self, app: Flask) -> None:
-        if type(active := current()) is Integration and active.config():
-            raise ConfigurationError(
-                "configure() has been called, but a Flask app would ignore its settings. "
-                "Remove the call, and set REDIS_TASKS in the app's config."
-            )
+        refuse_configured("a Flask app", "the app's config")
         integration = app.extensions["redis_tasks"] = FlaskIntegration(app)
         add_commands(app, integration)
         activate(integration)  # for code that runs outside any app context

@@ -239,3 +239,12 @@ def configure(**settings: Any) -> None:
             '"django_integration" in INSTALLED_APPS) or in the config of the Flask app.'
         )
     activate(integration)
+
+
+def refuse_configured(framework: str, place: str) -> None:
+    """Raise if `configure()` has been called, since a framework is about to take over."""
+    if type(_active) is Integration and _active.config():
+        raise ConfigurationError(
+            f"configure() has been called, but {framework} would ignore its settings. "
+            f"Remove the call, and set REDIS_TASKS in {place}."
+        )

@@ -69,7 +69,8 @@ def send_job(options: Given) -> int:
     if registry and name not in registry and "queue" not in using:
         hint = _task_meant(name, registry)
         raise ConfigurationError(
-            f"no task is named {name!r}.{hint} If another app runs it, give its --queue."
+            f"no task is named {values.shown(name)}.{hint} "
+            "If another app runs it, give its --queue."
         )
     args = _read_arguments(options["json_args"])
     if "queue" in using:

@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 # From 3.14, annotations are evaluated as they are read, and a name may be missing.
@@ -21,7 +22,8 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     def has_its_own(wrapper: Any) -> bool:
         code = getattr(wrapper, "__code__", None)
         passes_on = not code or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
-        return not passes_on or inspect.ismethod(wrapper) or hasattr(wrapper, "__signature__")
+        binds = inspect.ismethod(wrapper) or isinstance(wrapper, partial)
+        return not passes_on or binds or hasattr(wrapper, "__signature__")
 
     options = {f"annotation_{name}": value for name, value in _UNEVALUATED.items()}
     found = inspect.unwrap(function, stop=has_its_own)

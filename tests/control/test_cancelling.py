@@ -114,3 +114,31 @@ def test_cancelling_does_not_scan_the_queue(shop, redis_server):
     assert commands_run(redis_server) < 20
     scans = {"cmdstat_lrange", "cmdstat_lrem", "cmdstat_lpos"}
     assert not scans & redis_server.client.info("commandstats").keys()
+
+
+def test_cancelling_finished_jobs_costs_later_jobs_nothing(shop, redis_server):
+    app = shop()
+    app.worker("-t", 1)
+
+    def script_calls():
+        redis_server.client.config_resetstat()
+        ended = app.ledger.count("end")
+        app.run("jobs = enqueue_many(work.prepare(n, seconds=0.006) for n in range(200))")
+        app.ledger.wait_for("end", count=ended + 200)
+        return redis_server.client.info("commandstats")["cmdstat_evalsha"]["calls"]
+
+    before = script_calls()
+    app.run("for n in range(1200): get_job(f'default.{n:020x}').cancel()")
+    app.run("for job in jobs: job.cancel()")
+    assert script_calls() < before * 1.25
+
+
+def test_a_new_worker_knows_every_mark_among_many(shop):
+    app = shop()
+    app.run("""
+        jobs = enqueue_many(work.prepare(n) for n in range(1500))
+        for job in reversed(jobs[:-1]):
+            job.cancel()
+    """)
+    app.burst()
+    assert app.ledger.keys("start") == [1499]

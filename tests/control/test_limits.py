@@ -4,7 +4,7 @@ import json
 import signal
 
 from tests.control.helpers import assert_nothing_left, commands_run, most_at_once
-from tests.support.waiting import holds_for
+from tests.support.waiting import holds_for, wait_until
 
 
 def call(options):
@@ -151,3 +151,50 @@ def test_the_limit_holds_for_jobs_from_another_language(shop, redis_server):
     assert sorted(app.ledger.keys("end")) == list(range(10))
     assert most_at_once(app.ledger.events()) == 1
     assert_nothing_left(redis_server)
+
+
+def test_limited_jobs_wait_behind_a_backlog_only_once(shop):
+    app = shop(call("concurrency=1"))
+    source = """
+        enqueue_many(work.prepare("plain", seconds=0.05) for _ in range(100))
+        enqueue_many(call.prepare(n) for n in range(50))
+        enqueue_many(work.prepare("plain", seconds=0.05) for _ in range(2000))
+    """
+    app.run(source)
+    app.worker()
+    app.ledger.wait_for("end", 49)
+    starts = app.ledger.keys("start")
+    assert [key for key in starts if key != "plain"] == list(range(50))
+    assert starts.index(0) >= 92, "a job that hasn't waited at its limit jumps no queue"
+    assert starts.index(49) < 1000
+
+
+def test_a_backlog_does_not_lower_a_rate(shop):
+    app = shop(call("rate_limit='10/s'"))
+    app.run("enqueue_many(call.prepare(n) for n in range(30))")
+    app.run("enqueue_many(work.prepare('plain', seconds=0.05) for _ in range(5000))")
+    app.worker()
+    app.ledger.wait_for("end", 29)
+    assert app.counts()["ready"] > 0
+    assert shortest_span(app, 11) >= 1
+
+
+def test_a_flood_of_limited_jobs_starves_no_other(shop):
+    app = shop(call("concurrency=1"))
+    app.run("enqueue_many(call.prepare(n, 0.02) for n in range(5000))")
+    app.run("enqueue_many(work.prepare('plain') for _ in range(100))")
+    app.worker("-t", 1)
+    app.ledger.wait_for("end", "plain", count=100)
+    assert app.ledger.count("end") < 1000
+
+
+def test_jobs_that_go_ahead_of_a_backlog_are_listed_and_keep_their_order(shop):
+    app = shop(call("concurrency=3"))
+    app.run("enqueue_many(call.prepare(n, gate='go' if n == 2 else None) for n in range(20))")
+    app.run("enqueue_many(work.prepare('plain') for _ in range(20))")
+    app.worker("-t", 1)
+    app.ledger.wait_for("end", count=2)
+    wait_until(lambda: len(app.json("jobs", "ready")) == app.counts()["ready"])
+    app.ledger.open_gate("go")
+    app.ledger.wait_for("end", count=40)
+    assert [key for key in app.ledger.keys("start") if key != "plain"] == list(range(20))

@@ -2,7 +2,9 @@
 
 import time
 
-from tests.control.helpers import assert_nothing_left
+import pytest
+
+from tests.control.helpers import assert_nothing_left, error_of
 from tests.support.waiting import holds_for
 
 
@@ -123,3 +125,98 @@ def test_jobs_merge_only_within_one_queue(shop):
     app = shop(refresh("unique=True"))
     ids = app.run("[refresh.using(queue=queue).delay(1) for queue in ('a', 'b', 'a')]")
     assert ids[0] == ids[2] != ids[1]
+
+
+SAVE = """
+    from redis_tasks import admin
+
+    @task(debounce=0.05, key="one", retries=1, backoff=3600, result_ttl=60, on_failure=alarm)
+    async def save(text: str, how: str = "well") -> str:
+        ledger.record("start", text)
+        if how == "fail":
+            raise ConnectionError
+        await hold("never" if how == "hang" else None)
+        return text
+"""
+
+
+def make_due(server):
+    scheduled = "{rt:default}:scheduled"
+    server.client.zadd(scheduled, dict.fromkeys(server.client.zrange(scheduled, 0, -1), 0))
+
+
+@pytest.mark.parametrize("fate", ["retried", "killed", "handed back", "retried when dead"])
+def test_old_arguments_never_start_after_newer_ones_have(shop, is_async, redis_server, fate):
+    app = shop(SAVE, is_async=is_async, LEASE=1)
+    first = app.worker("--grace", 0)
+    how, retries = "fail" if "retried" in fate else "hang", int("dead" not in fate)
+    app.run(f"old = save.using(retries={retries}).delay('old', {how!r})")
+    app.ledger.wait_for("start")
+    if how == "fail":
+        app.wait_for_counts(running=0)
+    app.worker()
+    assert app.run("save.delay('new').result(30)") == "new"
+
+    if fate == "retried":
+        make_due(redis_server)
+    elif fate == "retried when dead":
+        app.run("admin.retry(old)")
+    else:
+        first.kill() if fate == "killed" else first.stop()
+    assert app.run("old.result(30)") == "new"
+    assert_nothing_left(redis_server)
+    assert app.ledger.keys("start") == ["old", "new"]
+    assert app.ledger.count("alarm") == (fate == "retried when dead")
+    assert not redis_server.client.keys("*debounce*")
+
+
+def test_a_debounced_job_is_retried_if_no_later_call_has_started(shop, redis_server):
+    app = shop(SAVE)
+    app.worker()
+    app.run("save.delay('old', 'fail')")
+    app.ledger.wait_for("start")
+    app.wait_for_counts(scheduled=1)
+    make_due(redis_server)
+    app.ledger.wait_for("start", "old", count=2)
+
+
+def test_threads_do_not_race_to_start_two_calls_of_one_key(shop, redis_server):
+    app = shop(SAVE)
+    app.verb("pause", "default")
+    app.worker()
+    for text in "abc":
+        app.run(f"save.delay({text!r})")
+        app.wait_for_counts(scheduled=0)
+    app.verb("resume", "default")
+    assert_nothing_left(redis_server)
+    assert app.ledger.keys("start") == ["c"]
+
+
+@pytest.mark.parametrize(
+    ("options", "calls"),
+    [
+        ("unique=True", "refresh.delay(1, 'x'); job = tracked.delay(1, 'x')"),
+        ("unique=True", "refresh.using(countdown=1).delay(1, 'x'); job = tracked.delay(1, 'x')"),
+        ("debounce=1, key='{user}'", "job = tracked.delay(1, 'old'); refresh.delay(1, 'x')"),
+    ],
+)
+def test_a_tracked_call_that_merges_with_an_untracked_one_gets_the_result(
+    shop, redis_server, options, calls
+):
+    app = shop(refresh(options))
+    app.run(f"tracked = refresh.using(result_ttl=60); {calls}")
+    assert app.run("job.status()") in ("queued", "scheduled")
+    app.worker()
+    assert app.run("job.result(30)") == "x"
+    assert_nothing_left(redis_server)
+    assert app.ledger.count("start") == 1
+
+
+@pytest.mark.parametrize(
+    ("ending", "kind"), [("raise KeyError", "KeyError"), ("os._exit(1)", "Crash")]
+)
+def test_a_tracked_call_that_merges_hears_of_a_failure(shop, ending, kind):
+    app = shop(f"@task(unique=True)\nasync def doomed():\n    {ending}")
+    app.run("doomed.delay(); job = doomed.using(result_ttl=60).delay()")
+    app.worker()
+    assert error_of(app, "job.result(50)").message.startswith(kind)

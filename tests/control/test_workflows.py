@@ -247,3 +247,60 @@ def test_workflows_of_any_depth_can_be_shown_compared_and_sent(shop):
         app.run("flow.delay()")
     counts = app.counts()
     assert (counts["ready"], counts["scheduled"]) == (30_002, 59_998)
+
+
+FAN_OUT = """
+    @task
+    async def large() -> str:
+        return "x" * 1_000_000
+
+    @task
+    async def reader(key: int, fail: bool = False):
+        previous = current_job().previous
+        if fail:
+            raise ConnectionError
+        ledger.record("read", key, size=sum(map(len, previous)) if key < 0 else len(previous))
+
+    def fan_out(calls):
+        return chain(large.prepare(), group(calls)).delay()
+"""
+
+
+def test_a_large_result_is_stored_once_for_each_queue(shop, redis_server):
+    app, client = shop(FAN_OUT), redis_server.client
+    app.run("fan_out(reader.using(queue=('a', 'b')[n % 2]).prepare(n) for n in range(500))")
+    app.burst("-Q", "default")
+    assert len(client.keys("*:result:*")) == 2
+    assert client.info("memory")["used_memory_peak"] < 50_000_000
+    app.burst()
+    assert [event.data["size"] for event in app.ledger.events("read")] == [1_000_000] * 500
+    assert_nothing_left(redis_server)
+
+
+def test_a_shared_result_lasts_until_its_last_reader_has_ended(shop, redis_server):
+    app = shop(FAN_OUT)
+    app.run("""
+        cancelled = fan_out([reader.prepare(0), reader.prepare(1, True), reader.prepare(2)])
+        cancelled.cancel()
+        chain(group([large.prepare()] * 2), group([reader.prepare(-1), reader.prepare(-2)])).delay()
+    """)
+    app.burst()
+    sizes = {event.key: event.data["size"] for event in app.ledger.events("read")}
+    assert sizes == {0: 1_000_000, -1: 2_000_000, -2: 2_000_000}
+    assert len(redis_server.client.keys("*:result:*")) == 1, "the dead job may be retried"
+    app.verb("delete", "--all")
+    assert_nothing_left(redis_server)
+
+
+def test_a_shared_result_reaches_every_step_under_eager(shop):
+    app = shop(FAN_OUT, EAGER=True)
+    app.run("fan_out(reader.using(queue=queue).prepare(1) for queue in ['default', 'a'] * 2)")
+    assert [event.data["size"] for event in app.ledger.events("read")] == [1_000_000] * 4
+
+
+def test_a_steps_expiry_counts_from_the_send(shop):
+    app = shop(STEPS)
+    app.run("chain(on('default', 1), step.using(expires=0.2).prepare(2)).delay(); time.sleep(0.2)")
+    app.burst()
+    assert app.ledger.keys("end") == [1]
+    assert app.json("jobs", "dead")[0]["error"].startswith("Expired")

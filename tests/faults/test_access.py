@@ -1,5 +1,6 @@
 """TLS, unix sockets, and a user with few rights, on each kind of deployment."""
 
+import json
 import tempfile
 
 import pytest
@@ -15,6 +16,7 @@ from tests.faults.helpers import (
 from tests.support.certificates import Certificate, tls_config, url_for
 from tests.support.cluster import Cluster, queue_slot
 from tests.support.sentinel import SentinelGroup
+from tests.support.waiting import wait_until
 
 KINDS = ["single", "sentinel", "cluster"]
 WITHOUT_INFO = "tasks on >PASSWORD ~{rt* +@all -@admin -@dangerous"
@@ -136,3 +138,19 @@ def test_without_info_a_failover_still_loses_no_job(project, start_redis):
 def test_a_user_who_may_not_run_scripts_is_told_at_start_up(project, start_redis):
     url, _ = deploy(start_redis, "single", user=f"{WITHOUT_INFO} -@scripting")
     assert "evalsha" in refusal_to_start(project(URL=url.replace("://", "://tasks:PASSWORD@")))
+
+
+@pytest.mark.parametrize(
+    "denial", [{"user": f"{WITHOUT_INFO} -wait"}, {"rename_command": 'WAIT ""'}]
+)
+def test_a_server_that_denies_wait_takes_unconfirmed_sends(project, start_redis, denial):
+    primary = start_redis(repl_diskless_sync_delay=0, **denial)
+    start_redis(replicaof=f"127.0.0.1 {primary.port}")
+    wait_until(lambda: primary.client.info().get("slave0", {}).get("state") == "online")
+    url = primary.url.replace("://", "://tasks:PASSWORD@") if "user" in denial else primary.url
+    app = project(URL=url, WAIT_REPLICAS=1)
+    app.run("work.delay(1); work.delay(2)")
+    assert app.counts()["ready"] == 2
+    findings = json.loads(app.verb("doctor", "--json", check=False).stdout)
+    [replicas] = [finding for finding in findings if finding["check"] == "replicas"]
+    assert replicas["level"] == "warning" and "unconfirmed" in replicas["message"]

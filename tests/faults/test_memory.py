@@ -128,3 +128,14 @@ def test_dead_jobs_with_megabyte_messages_take_little_room(project, redis_server
     assert len(errors) == 200 and max(map(len, errors)) < 10_000
     app.verb("retry", "--all")
     assert redis_server.client.llen(READY) == 200
+
+
+@pytest.mark.parametrize("options", ["unique=True", "debounce=60", "rate_limit='1/h'"])
+def test_sends_that_begin_with_a_removal_do_not_fill_redis_past_its_limit(
+    project, start_redis, options
+):
+    server = start_redis(maxmemory="4mb")
+    app = project(f"@task({options})\ndef bulky(key: int, padding: str): ...", URL=server.url)
+    with pytest.raises(SnippetError, match=r"BrokerUnavailable.*out of memory"):
+        app.run("for key in range(1500): bulky.delay(key, 'x' * 20_000)")
+    assert server.client.info("memory")["used_memory"] < 5 * 2**20

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.faults.helpers import assert_runs
+from tests.faults.helpers import assert_runs, refusal_to_start
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
@@ -59,3 +59,41 @@ def test_sigterm_while_the_framework_loads_ends_a_worker_that_holds_nothing(proj
     app.ledger.wait_for("loading")
     assert worker.stop() == -signal.SIGTERM
     assert app.counts()["ready"] == 1
+
+
+# Takes away what Windows lacks. Third-party packages are loaded first, since they ask `os.name`.
+WITHOUT_POSIX = """
+    import asyncio, os, pathlib, signal, socket, subprocess, sys, tempfile, select, selectors
+    import click, concurrent.futures.thread, django, fakeredis, flask, random, redis, uuid
+
+    POSIX_ONLY = {
+        os: "fork register_at_fork killpg getpgrp getpgid tcgetpgrp waitid memfd_create",
+        signal: "SIGKILL SIGQUIT SIGHUP SIGCHLD SIGURG SIGTTOU pthread_kill pthread_sigmask",
+        select: "poll epoll",
+        selectors: "PollSelector",
+        socket: "AF_UNIX",
+    }
+    for module, names in POSIX_ONLY.items():
+        for name in names.split():
+            vars(module).pop(name, None)
+    sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pwd", "grp"]))
+"""
+
+
+def test_all_but_the_worker_needs_nothing_that_windows_lacks(project, front_end):
+    app = project("", front_end, files={"site/sitecustomize.py": WITHOUT_POSIX})
+    eager = project("", front_end, EAGER=True)
+    usual = app.env["PYTHONPATH"]
+    app.env["PYTHONPATH"] = eager.env["PYTHONPATH"] = f"{usual}:{app.directory / 'site'}"
+    assert app.run("hasattr(os, 'fork')") is False
+    app.run("""
+        work.delay("sent")
+        with redis_tasks.testing.capture() as queue:
+            work.delay("captured")
+            queue.drain()
+    """)
+    eager.run("work.delay('eager')")
+    assert app.ledger.keys("end") + eager.ledger.keys("end") == ["captured", "eager"]
+    assert app.counts()["ready"] == 1
+    assert "WSL" in refusal_to_start(app)
+    assert "WSL" in refusal_to_start(app, "--reload")

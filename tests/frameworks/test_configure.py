@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.front_ends import FRONT_ENDS, REDIS_TASKS_COMMAND
 from tests.support.ports import NO_REDIS_URL
+from tests.support.project import SnippetError
 
 CONFIGURE = f"import redis_tasks; redis_tasks.configure(url={NO_REDIS_URL!r})\n"
 SENDERS = {
@@ -70,3 +71,8 @@ def test_the_url_flag_keeps_the_framework(project, redis_server, framework):
         command = [REDIS_TASKS_COMMAND, *words, "--url", redis_server.url]
         assert app.start("command", command).wait() == 0
     assert app.ledger.keys("end") == ["sent"]
+
+
+def test_configure_before_django_is_imported_is_refused(project):
+    with pytest.raises(SnippetError, match="Django would ignore its settings"):
+        project().run("import django_integration")

@@ -1,8 +1,12 @@
 """Threads get their turns at the pool's connections in order."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from redis_tasks import JobTimeout
 from redis_tasks.broker import pool
 from redis_tasks.broker.topology import topology_for
 from redis_tasks.settings import read_settings
@@ -25,3 +29,21 @@ def test_a_thread_that_keeps_sending_does_not_starve_one_that_waits(monkeypatch)
         lender.attempt(lambda slot: order.append("busy"))
         waiter.result()
     assert order == ["waiter", "busy"]
+
+
+def test_a_timeout_just_as_a_connection_is_taken_does_not_lose_it(monkeypatch):
+    monkeypatch.setattr(pool, "MOST_LINKS", 1)
+    lender = pool.Pool(topology_for(read_settings({"URL": NO_REDIS_URL}, None).url), 0.1)
+    lender.attempt(lambda slot: None)
+
+    def interrupt_after_pop(frame, event, function):
+        if event == "c_return" and function.__name__ == "pop":
+            raise JobTimeout
+
+    sys.setprofile(interrupt_after_pop)
+    try:
+        with pytest.raises(JobTimeout):
+            lender.attempt(lambda slot: None)
+    finally:
+        sys.setprofile(None)
+    assert lender.attempt(lambda slot: "lent") == "lent"

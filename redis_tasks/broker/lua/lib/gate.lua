@@ -29,13 +29,28 @@ local function admit(route, body)
   enqueue(route, body)
 end
 
+-- Moves the gate's earlier jobs from the front of a list to this priority, so that they stay first.
+local function bring_along(held, list, priority)
+  while call('EXISTS', held) == 1 do
+    local body = call('LINDEX', list, -1)
+    local id = body and string.match(body, '"id":"([^"]+)","v":')
+    if not (id and call('ZSCORE', held, id)) then
+      return
+    end
+    enqueue({ priority = priority }, body)
+    call('RPOP', list)
+  end
+end
+
 -- A job that has waited in the gate's line doesn't wait behind a backlog too, which would keep its
 -- place at the gate idle. It goes half a priority ahead, where the gate's jobs stay in order.
 local function admit_from_line(route, body)
   local priority = route.priority or 0
-  local backlog = call('LLEN', list_at(priority)) - call('ZCARD', gate_key('held', route.gate))
+  local held, list = gate_key('held', route.gate), list_at(priority)
+  local backlog = call('LLEN', list) - call('ZCARD', held)
   if backlog > 1 or call('EXISTS', list_at(priority + AHEAD)) == 1 then -- one may be a wake-up
     route.priority = priority + AHEAD
+    bring_along(held, list, route.priority)
   end
   admit(route, body)
 end
