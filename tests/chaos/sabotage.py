@@ -66,6 +66,11 @@ def keep_first_arguments():
     Plan.routed = merging
 
 
+def run_superseded_calls():
+    """A debounced job is retried with its old arguments, though a newer call has started."""
+    verdicts.take_answer = lambda *arguments: None
+
+
 def cut_results():
     """A step passes on only the start of a large result."""
     write = outcomes.write_result
@@ -83,7 +88,7 @@ SABOTAGES = {
     each.__name__: each
     for each in (
         *(drop_orphans, drop_acknowledgements, give_up_at_once, blame_neighbours, widen_limits),
-        *(keep_first_arguments, cut_results, trust_the_primary),
+        *(keep_first_arguments, run_superseded_calls, cut_results, trust_the_primary),
     )
 }
 

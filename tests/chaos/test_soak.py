@@ -6,11 +6,10 @@ import pytest
 
 from tests.chaos.faults import possible_on
 from tests.chaos.soak import Trial, soak
-from tests.chaos.terms import ORDINARY
+from tests.chaos.terms import GUILTY, ORDINARY
 
 pytestmark = pytest.mark.usefixtures("redis_server")  # skips where there is none
 
-LOAD = tuple(kind for kind in ORDINARY if kind != "debounced")
 TINY = Trial(("reset",), ("bulk",), jobs=1, faults=1, rate=300, workers=1)
 
 
@@ -25,7 +24,7 @@ def noticed(report, text):
 
 def test_no_fault_loses_a_job(run):
     kinds = possible_on("single")
-    report = run(kinds=kinds, faults=len(kinds), load=LOAD, jobs=800, workers=2)
+    report = run(kinds=kinds, faults=len(kinds), load=ORDINARY, jobs=800, workers=2)
     assert report.problems == []
     assert report.jobs >= 800
     assert report.faults.keys() == set(kinds)
@@ -34,15 +33,23 @@ def test_no_fault_loses_a_job(run):
 @pytest.mark.parametrize("topology", ["sentinel", "cluster"])
 def test_no_failover_loses_a_job(run, topology):
     kinds = tuple(kind for kind in possible_on(topology) if kind not in possible_on("single"))
-    report = run(topology=topology, kinds=kinds, faults=len(kinds), load=LOAD, rate=150, workers=2)
+    report = run(
+        topology=topology, kinds=kinds, faults=len(kinds), load=ORDINARY, rate=150, workers=2
+    )
     assert report.problems == []
     assert report.faults.keys() == set(kinds)
 
 
 def test_graceful_stops_repeat_no_job(run):
-    report = run(kinds=("sigterm",), faults=4, load=LOAD, jobs=800)
+    report = run(kinds=("sigterm",), faults=4, load=ORDINARY, jobs=800)
     assert report.problems == []
     assert report.repeated == []
+
+
+def test_only_guilty_jobs_die_of_their_timeout(run):
+    report = run(load=GUILTY, rate=10, workers=2)
+    assert report.problems == []
+    assert report.guilty >= len(GUILTY)
 
 
 def test_the_ledger_notices_a_sweep_that_drops_jobs(run):
@@ -76,6 +83,11 @@ def test_the_ledger_notices_exceeded_limits(run):
 def test_the_ledger_notices_a_debounced_job_with_replaced_arguments(run):
     report = run(load=("bulk", "debounced"), sabotage="keep_first_arguments")
     assert noticed(report, "a later call had replaced it")
+
+
+def test_the_ledger_notices_old_arguments_that_start_after_newer_ones(run):
+    report = run(load=("bulk", "debounced"), jobs=1000, sabotage="run_superseded_calls")
+    assert noticed(report, "started after version")
 
 
 def test_the_ledger_notices_a_step_that_is_given_a_wrong_result(run):
