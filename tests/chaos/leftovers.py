@@ -3,7 +3,7 @@
 from tests.chaos.terms import QUEUES
 from tests.support.waiting import wait_until
 
-_SINGLE_VALUES = {"queues", "queues:used", "renewed", "gates:turn"}
+_SINGLE_VALUES = {"queues", "renewed", "gates:turn"}
 _TRIMMED_BY_AGE = ("departed", "once", "cancelled", "unconfirmed")
 _A_MONTH_AND_A_DAY = 31 * 86400 * 10**6
 

@@ -191,7 +191,7 @@ def test_one_delivers_a_result_that_the_other_left_for_another_queue(
     )
     with snapshot.refusing(redis_server.client, "{rt:other}:blocked"):
         worker = deploy.worker(first, "-Q", "default")
-        wait_until(lambda: redis_server.client.exists("{rt:default}:outgoing"), "the result")
+        wait_until(lambda: redis_server.client.keys("{rt:default}:outgoing*"), "the result")
         worker.kill()
     deploy.ledger.open_gate("go")
     deploy.worker(second)
