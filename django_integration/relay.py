@@ -1,7 +1,9 @@
 """A worker's duty: forward the outbox rows that their committer left behind."""
 
+import atexit
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import groupby
@@ -21,6 +23,7 @@ from redis_tasks.worker.logs import Trouble
 
 LEFT_AFTER = 10.0
 EVERY = 5.0
+_WAIT_AT_EXIT = 2.0
 
 _LEFT_BEHIND = (
     f"SELECT id, queue, job_id, sent_at, LENGTH(body) FROM {outbox.TABLE} "
@@ -38,25 +41,33 @@ class _Row(NamedTuple):
 
 def relays(integration: Integration) -> list["Relay"]:
     """One for each database, so that a silent one holds up no other."""
-    return [
+    found = [
         Relay(integration, alias)
         for alias, settings in connections.settings.items()
         if settings["ENGINE"] != "django.db.backends.dummy" and outbox.is_allowed_on(alias)
     ]
+    for relay in found:
+        atexit.register(relay.stop)
+    return found
 
 
 class Relay:
-    """It takes no lock: forwarding is idempotent, so any number of workers may run one."""
+    """It locks no row: forwarding is idempotent, so any number of workers may run one."""
 
     def __init__(self, integration: Integration, alias: str) -> None:
         self.__name__ = f"outbox of database {alias!r}"
         self._integration, self._alias = integration, alias
         self._trouble = Trouble(self.__name__)
         self._has_table = False
+        self._in_round = threading.Lock()
+
+    def stop(self) -> None:
+        """Let the round end, and start no other. An exit during TLS set-up can segfault."""
+        self._in_round.acquire(timeout=_WAIT_AT_EXIT)
 
     def __call__(self) -> float:
         try:
-            with closing(self._own_connection()) as database:
+            with self._in_round, closing(self._own_connection()) as database:
                 if self._is_migrated(database):
                     self._forward_all(database)
         except (Error, BrokerUnavailable, DecodeError) as error:

@@ -156,3 +156,28 @@ def test_the_job_runs_once_whatever_fails_just_after_the_commit(
     assert [worker.stop() for worker in workers] == [0, 0]
     assert sorted(app.ledger.keys("start")) == ["redis down", "web died"]
     assert sent(redis_server) == []
+
+
+def test_a_worker_lets_its_relays_round_end_before_it_exits(project):
+    """A driver that is inside OpenSSL while the process tears that down crashes it."""
+    source = """
+        import atexit
+        from django.db.backends.signals import connection_created
+
+        exiting = threading.Event()
+
+        def connect_slowly(**kwargs):
+            if threading.current_thread().name.startswith("outbox"):
+                atexit.register(exiting.set)
+                ledger.record("connecting")
+                exiting.wait()
+                time.sleep(0.5)
+                ledger.record("connected")
+
+        connection_created.connect(connect_slowly)
+    """
+    app = project(source, "django")
+    app.migrate()
+    worker = app.worker()
+    app.ledger.wait_for("connecting")
+    assert (worker.stop(), app.ledger.count("connected")) == (0, 1)
