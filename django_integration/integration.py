@@ -18,7 +18,6 @@ from redis_tasks.broker.messages import Parcel
 from redis_tasks.codec import plain
 from redis_tasks.integration import Integration
 from redis_tasks.options import Options
-from redis_tasks.run import Run
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -104,11 +103,6 @@ class Django(Integration):
 
     async def await_for_thread(self, coroutine: Awaitable[T]) -> T:
         return await context.arun(lambda awaited: awaited, coroutine)
-
-    def cancel_queries(self, run: Run) -> None:
-        from redis_tasks.worker import queries  # a web process has no use for it
-
-        queries.cancel(run)
 
     def end_thread(self) -> None:
         context.end_thread()

@@ -112,11 +112,6 @@ class FlaskIntegration(Integration):
             _raise_interrupt_from(error)
             raise
 
-    def cancel_queries(self, run: Run) -> None:
-        from redis_tasks.worker import queries  # a web process has no use for it
-
-        queries.cancel(run)
-
     def _use_own_task(self, job: object) -> None:
         """Each run of a factory declares its tasks anew, and the registry has only the last."""
         tasks = _tasks_of(self.app)

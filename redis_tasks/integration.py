@@ -167,12 +167,6 @@ class Integration:
         """Await what a plain job has returned, on the event loop. `run` is wrapping the job."""
         return await coroutine
 
-    def cancel_queries(self, run: Any) -> None:
-        """Cancel what a `Run` that has been interrupted is waiting for in a database.
-
-        The worker calls this from another thread, since a driver blocks where no exception reaches.
-        """
-
     def end_thread(self) -> None:
         """Release what the calling job thread holds. The worker is about to replace it."""
 

@@ -56,7 +56,6 @@ class Run(Claim):
     failed: bool = False
     result: Any = None
     interrupt: type[Interrupt] | None = None
-    thread: int = 0  # the thread of a plain job, set when the job is interrupted
     rivals: int = 0  # its time ran out while one of this many jobs held up the others
     superseded: bool = False  # a later call of its debounced task has started
     left_loop: bool = False  # it left an event loop running, so its thread can't serve another job

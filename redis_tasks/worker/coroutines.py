@@ -14,6 +14,7 @@ from typing import Any
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
 from redis_tasks.run import Run, active_run
+from redis_tasks.worker import queries
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import QUICK, Crew, Slot, Work
 
@@ -32,9 +33,7 @@ class CoroutineSlot(Slot):
         if not run.interrupt:
             run.interrupt = reason
             self.task.get_loop().call_soon_threadsafe(cancel)
-            threading.Thread(
-                target=self._cancel_queries, args=[run], name="cancel", daemon=True
-            ).start()
+            queries.cancel(run)
 
 
 class Coroutines(Crew):
@@ -42,7 +41,7 @@ class Coroutines(Crew):
         self, integration: Integration, board: Board, wake: Callable[[], None], rows: range
     ) -> None:
         super().__init__(integration, board, wake)
-        self.slots = [CoroutineSlot(integration, board, row) for row in rows]
+        self.slots = [CoroutineSlot(board, row) for row in rows]
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._turn, name="loop", daemon=True)

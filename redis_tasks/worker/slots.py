@@ -38,9 +38,9 @@ class Work(Run):
 class Slot:
     """One row of the board, and the job that is running in it."""
 
-    def __init__(self, integration: Integration, board: Board, row: int) -> None:
+    def __init__(self, board: Board, row: int) -> None:
         self.run: Work | None = None
-        self._integration, self._board = integration, board
+        self._board = board
         self.offset = board.offset(row)
         self.started_at = self.offset // 8
         self._row, self._state_at = row, board.state_offset(row)
@@ -75,13 +75,6 @@ class Slot:
     def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
         """Raise in `run` if it is still here, at most once. Safe from any thread."""
         raise NotImplementedError
-
-    def _cancel_queries(self, run: Work) -> None:
-        try:
-            if self.run is run:
-                self._integration.cancel_queries(run)
-        except Exception as error:
-            verdicts.note(logging.WARNING, run, "has a query that can't be cancelled", error)
 
 
 class Crew:

@@ -2,28 +2,26 @@
 
 import ctypes
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from contextvars import Context
 from queue import SimpleQueue
-from time import monotonic, sleep
-from types import FrameType
+from time import monotonic
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.integration import Integration
 from redis_tasks.verdicts import log, one_line
+from redis_tasks.worker import queries
 from redis_tasks.worker.board import Board
 from redis_tasks.worker.slots import PREFETCH_WORK, QUICK, Crew, Slot, Work
 
 NUDGE = signal.SIGURG  # ends a system call on the main thread; otherwise ignored
-_CANCEL_AGAIN_AFTER = 0.5
 _MOST_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
 
 
 class ThreadSlot(Slot):
-    def __init__(self, integration: Integration, board: Board, row: int) -> None:
-        super().__init__(integration, board, row)
+    def __init__(self, board: Board, row: int) -> None:
+        super().__init__(board, row)
         self.thread = 0
         self._lock = threading.Lock()
 
@@ -33,30 +31,13 @@ class ThreadSlot(Slot):
         with self._lock:
             # Mark first and look second. The thread does the opposite, so either this sees that
             # the job has left, or the thread sees the mark and calls `absorb_interrupt`.
-            run.interrupt, run.thread = reason, self.thread
+            run.interrupt = reason
             if self.run is run:
-                blocked_at = self._position()
                 raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
                 raise_in_thread(ctypes.c_ulong(self.thread), ctypes.py_object(reason))
                 if self.thread == threading.main_thread().ident:
                     signal.pthread_kill(self.thread, NUDGE)
-                threading.Thread(
-                    target=self._unblock, args=[run, blocked_at], name="cancel", daemon=True
-                ).start()
-
-    def _unblock(self, run: Work, blocked_at: object) -> None:
-        """Cancel the job's queries until it moves on. Those of its clean-up are left to finish."""
-        while True:
-            with self._lock:  # the thread can't start another job meanwhile
-                self._cancel_queries(run)
-            sleep(_CANCEL_AGAIN_AFTER)
-            if self.run is not run or self._position() != blocked_at:
-                return
-
-    def _position(self) -> tuple[FrameType, int] | None:
-        """The instruction that the thread is executing."""
-        frame = sys._current_frames().get(self.thread)
-        return (frame, frame.f_lasti) if frame else None
+        queries.cancel(run)
 
     def absorb_interrupt(self) -> None:
         """Let an interrupt that is on its way land here, and not in the next job."""
@@ -77,7 +58,7 @@ class Threads(Crew):
     ) -> None:
         super().__init__(integration, board, wake)
         self._step_in, self._retire = step_in, retire
-        self.slots = [ThreadSlot(integration, board, row) for row in range(count)]
+        self.slots = [ThreadSlot(board, row) for row in range(count)]
         self._work, self._jobs = 0.0, 0.0  # recent totals, fading
 
     def collect(self) -> list[Work]:
