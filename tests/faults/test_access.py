@@ -120,7 +120,10 @@ def test_the_documented_acl_user_can_do_everything(project, start_redis, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_user_without_admin_or_dangerous_commands_is_enough(project, start_redis, kind):
-    url, server = deploy(start_redis, kind, user=WITHOUT_INFO)
+    user = WITHOUT_INFO
+    if kind == "cluster" and start_redis().client.info()["redis_version"].startswith("6."):
+        user += " +cluster|slots"  # Redis 6.2 counts every CLUSTER command as an admin's
+    url, server = deploy(start_redis, kind, user=user)
     app = project(FAILING, URL=url.replace("://", "://tasks:PASSWORD@"))
     assert_everything_works(app, server)
 
