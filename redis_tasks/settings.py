@@ -16,6 +16,7 @@ DEFAULT_URL = "redis://localhost:6379/0"
 class Settings:
     url: Location
     wait_replicas: int
+    wait_for_every_replica: bool  # WAIT_REPLICAS isn't set, so its default is only a minimum
     prefix: str = "rt"
     send_timeout: float = 5.0
     lease: float = 10.0
@@ -72,5 +73,6 @@ def read_settings(given: Any, url_setting: Any = None) -> Settings:
             clean["url"] = parse_location(url)
     except ValueError as error:
         raise ConfigurationError(f"{source}: {error}") from None
+    clean["wait_for_every_replica"] = "wait_replicas" not in clean
     clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else 1)
     return Settings(**clean)

@@ -13,15 +13,17 @@ from redis_tasks.url import Address
 
 log = logging.getLogger("redis_tasks")
 _WAIT_MS = 200
-_RECOUNT_AFTER = 1.0
-_ASK_AGAIN_AFTER = 60.0  # a server that has denied WAIT
+_RECOUNT_AFTER = 1.0  # while a replica is missing
+_ASK_AGAIN_AFTER = 60.0  # for new replicas, or for a WAIT that was denied
 
 
 class Replicas:
-    def __init__(self, topology: Topology, wanted: int) -> None:
+    def __init__(self, topology: Topology, least: int, every_replica: bool) -> None:
+        """With `every_replica`, a primary that has more than `least` needs them all to confirm."""
         self._topology = topology
-        self._wanted = wanted
-        self._counts: dict[Address, tuple[int, float]] = {}  # how many to wait for, and since when
+        self._least, self._every_replica = least, every_replica
+        self._wanted: dict[Address, int] = {}
+        self._counts: dict[Address, tuple[int, float]] = {}  # how many to wait for, and until when
         self._denied: dict[Address, float] = {}  # when each server last denied WAIT
 
     def confirm(self, link: Link, key: bytes) -> None:
@@ -29,8 +31,8 @@ class Replicas:
         address = link.address(key)
         if address in self._denied and time.monotonic() < self._denied[address] + _ASK_AGAIN_AFTER:
             return
-        count, counted = self._counts.get(address, (0, -_RECOUNT_AFTER))
-        if count < self._wanted and time.monotonic() - counted >= _RECOUNT_AFTER:
+        count, recount_at = self._counts.get(address, (0, 0.0))
+        if time.monotonic() >= recount_at:
             count = self._recount(link, key, address)
         if count and not self._wait(link, key, address, count):
             self._topology.refresh()
@@ -50,28 +52,42 @@ class Replicas:
             return True
 
     def _recount(self, link: Link, key: bytes, address: Address) -> int:
-        count = min(self._live(link, key), self._wanted)
-        if count < self._wanted and self._topology.failing_over(key, address):
-            count = self._wanted  # the missing replica is the new primary
-        if count < self._counts.get(address, (self._wanted,))[0]:
+        lags = _lags(link, key)
+        wanted = self._wanted[address] = self._count_wanted(key, address, len(lags or ()))
+        count = min(self._live(key, lags, wanted), wanted)
+        if count < wanted and self._topology.failing_over(key, address):
+            count = wanted  # the missing replica is the new primary
+        if count < self._counts.get(address, (wanted,))[0]:
             message = "Redis at %s:%s has %s replicas, not %s: a failover may lose jobs"
-            log.warning(message, *address, count, self._wanted)
-        self._counts[address] = count, time.monotonic()
+            log.warning(message, *address, count, wanted)
+        pause = _RECOUNT_AFTER if count < wanted else _ASK_AGAIN_AFTER
+        self._counts[address] = count, time.monotonic() + pause
         return count
 
-    def _live(self, link: Link, key: bytes) -> int:
-        try:
-            report = link.call(key, (b"INFO", b"replication"), follow_up=True)
-        except ResponseError:  # an ACL may deny INFO
-            online, prompt = self._wanted, 0
-        else:
-            lags = [int(lag) for lag in re.findall(rb"state=online.*?lag=(\d+)", report)]
-            online, prompt = len(lags), sum(lag <= 1 for lag in lags)
-        if prompt >= min(online, self._wanted):
+    def _count_wanted(self, key: bytes, address: Address, online: int) -> int:
+        """The number never falls, because a replica that has left may be the one being promoted."""
+        if not self._every_replica:
+            return self._least
+        before = self._wanted.get(address) or self._topology.live_replicas(key) or 0
+        return max(self._least, before, online)
+
+    def _live(self, key: bytes, lags: list[int] | None, wanted: int) -> int:
+        online = wanted if lags is None else len(lags)
+        prompt = sum(lag <= 1 for lag in lags or ())
+        if prompt >= min(online, wanted):
             return prompt
         # A silent replica may be dead, or cut off and about to be promoted. Others know which.
         listed = self._topology.live_replicas(key)
         return online if listed is None else min(online, max(prompt, listed))
+
+
+def _lags(link: Link, key: bytes) -> list[int] | None:
+    """The seconds since each online replica last answered, or None where INFO is denied."""
+    try:
+        report = link.call(key, (b"INFO", b"replication"), follow_up=True)
+    except ResponseError:
+        return None
+    return [int(lag) for lag in re.findall(rb"state=online.*?lag=(\d+)", report)]
 
 
 def may_wait(link: Link, key: bytes) -> bool:

@@ -49,16 +49,22 @@ def test_a_failover_under_load_loses_no_accepted_job(project, start_redis, fault
     assert worker.stop() == 0
 
 
-def test_a_forced_failover_loses_nothing_that_only_the_old_primary_had(project, start_redis):
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_forced_failover_loses_nothing_that_only_the_old_primary_had(
+    project, start_redis, replicas
+):
     """With no worker, which could hide a loss by running the job from the old primary."""
-    group = SentinelGroup(start_redis, sentinels=3)
+    group = SentinelGroup(start_redis, replicas, sentinels=3)
     app = project(TASKS, URL=group.url)
     senders = [app.shell() for _ in range(2)]
     for name, sender in zip("ab", senders, strict=True):
         sender.begin(f"keep_sending(['default'], {name!r})")
     more(app, "accepted")
     group.force_failover()
-    group.wait_for_primary(group.replicas[0])
+    [promoted] = wait_until(
+        lambda: [r for r in group.replicas if r.client.info()["role"] == "master"]
+    )
+    group.wait_for_primary(promoted)
     more(app, "accepted")
     app.ledger.open_gate("enough")
     for sender in senders:
