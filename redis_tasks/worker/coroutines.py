@@ -4,10 +4,9 @@ import asyncio
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import Empty
+from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
@@ -60,23 +59,27 @@ class Coroutines(Crew):
     def run_for_thread(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Run a coroutine that a plain job has returned, and wait. An interrupt cancels it."""
         loop, context = self._loop or self._start_loop(), copy_context()
-        created: Future[asyncio.Task[Any]] = Future()
-        ended: Future[asyncio.Task[Any]] = Future()
+        tasks: list[asyncio.Task[Any]] = []
+        ended: SimpleQueue[object] = SimpleQueue()  # has no lock that an interrupt could leave held
 
-        def create() -> None:
-            task = loop.create_task(self._integration.await_for_thread(coroutine), context=context)
-            task.add_done_callback(ended.set_result)
-            created.set_result(task)
+        def start() -> None:
+            awaiting = self._integration.await_for_thread(coroutine)
+            tasks.append(loop.create_task(awaiting, context=context))
+            tasks[0].add_done_callback(ended.put)
+
+        def wait() -> None:
+            while not (tasks and tasks[0].done()):
+                with suppress(Empty):
+                    ended.get(timeout=_LOOK_UP_EVERY)
 
         try:
-            loop.call_soon_threadsafe(create)
-            while not wait([ended], _LOOK_UP_EVERY).done:
-                pass
+            loop.call_soon_threadsafe(start)
+            wait()
         except Interrupt:
-            created.add_done_callback(lambda _: loop.call_soon_threadsafe(created.result().cancel))
-            wait([ended])
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            wait()
             raise
-        return ended.result().result()
+        return tasks[0].result()
 
     def is_turning(self) -> bool:
         """False if the loop hasn't turned since the last call."""

@@ -154,7 +154,9 @@ def test_a_task_that_the_worker_does_not_import_names_the_setting(project):
 @pytest.mark.parametrize("options", ["", "thread=False"])
 def test_a_worker_refuses_an_app_that_gevent_has_patched(project, front_end, options):
     patch = f"from gevent import monkey; monkey.patch_all(ssl=False, {options})"
-    worker = project("", front_end, config=patch).worker(wait=False)
+    app = project("", front_end, files={"site/sitecustomize.py": patch})
+    app.env["PYTHONPATH"] += f":{app.directory / 'site'}"
+    worker = app.worker(wait=False)
     assert worker.wait() == 1
     assert "Patch only the web process" in worker.stderr.splitlines()[-1]
 

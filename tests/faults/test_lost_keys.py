@@ -98,3 +98,15 @@ def test_a_fork_that_python_does_not_hear_of_shares_no_id_and_no_connection(proj
         assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
     """)
     assert len({job["id"] for job in app.json("jobs", "ready")}) == 202
+
+
+@pytest.mark.parametrize("padding", [0, 100_000])
+def test_many_calls_at_once_do_not_merge_into_deleted_jobs(project, redis_server, padding):
+    app = project(SOURCE)
+    app.run(
+        f"calls = [refresh.using(meta={{'x': 'x' * {padding}}}).prepare(n) for n in range(300)]"
+    )
+    gone = app.run("enqueue_many(calls)")
+    redis_server.client.delete(READY)
+    new = app.run("enqueue_many(calls * 2)")
+    assert new[:300] == new[300:] and len({*gone, *new}) == 600

@@ -283,6 +283,7 @@ def test_a_job_that_takes_its_worker_down_late_takes_no_long_neighbour_along(pro
         ledger.record("greedy")
         time.sleep(5)  # long enough for another suspect to be started beside it
         os.kill(os.getppid(), signal.SIGKILL)
+        os.killpg(0, signal.SIGKILL)
     """
     app = project(source, LEASE=1.5)
     app.run("greedy.delay(); work.delay('long', seconds=7)")

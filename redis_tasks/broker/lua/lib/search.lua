@@ -1,8 +1,12 @@
 -- Looks for a job in the lists, since an operator may have deleted one, and the job with it.
 -- needs: line, lease
 
-local MOST_SEARCHED = 100 -- jobs in each list
-local searched_bytes = 0 -- by this script
+local MOST_SEARCHED, MOST_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
+
+-- A script reads each list once, however many jobs it looks for. So it notes here the ids of the
+-- jobs that it adds itself.
+local just_added = {}
+local all_lists, fronts, hundredths = nil, {}, {}
 
 local function lists_of_jobs()
   local lists = { ready, base .. 'suspect' }
@@ -19,33 +23,40 @@ local function lists_of_jobs()
   return lists
 end
 
+-- When a job became due: 0 if it doesn't say, and infinity if there is no job.
+local function due_time(body)
+  return body and 1000 * (string.match(body, '"v":%d+,"at":(%d+)') or 0) or math.huge
+end
+
+-- The jobs at the front of a list as one text, and when the first job behind them became due.
+local function read_front(list)
+  local bodies, bytes, body = {}, 0, call('LINDEX', list, -1)
+  while body and #bodies < MOST_SEARCHED and bytes < MOST_SEARCHED_BYTES do
+    bodies[#bodies + 1], bytes = body, bytes + #body
+    body = call('LINDEX', list, -#bodies - 1)
+  end
+  return { text = table.concat(bodies), rest_due = due_time(body) }
+end
+
 -- Only the front of a long list is searched. The job can't be further back if the jobs there
 -- became due after it did.
 local function may_hold(list, id, due)
-  local boundary = call('LINDEX', list, -MOST_SEARCHED - 1)
-  if boundary then
-    local at = tonumber(string.match(boundary, '"v":%d+,"at":(%d+)'))
-    if not (due and at and at * 1000 > due) then
-      return true
-    end
+  hundredths[list] = hundredths[list] or due_time(call('LINDEX', list, -MOST_SEARCHED - 1))
+  if hundredths[list] <= due then
+    return true
   end
-  for index = -1, -MOST_SEARCHED - 1, -1 do
-    local body = call('LINDEX', list, index)
-    if not body then
-      return false
-    end
-    searched_bytes = searched_bytes + #body
-    if searched_bytes > MOST_BYTES / 8 or string.find(body, '"' .. id .. '"', 1, true) then
-      return true
-    end
-  end
-  return false
+  fronts[list] = fronts[list] or read_front(list)
+  return fronts[list].rest_due <= due or string.find(fronts[list].text, '"' .. id .. '"', 1, true)
 end
 
 -- Returns true only if no list holds the job. `due` is when it joined its list, if that is known.
 local function is_gone(id, due)
-  for _, list in ipairs(lists_of_jobs()) do
-    if may_hold(list, id, due) then
+  if just_added[id] then
+    return false
+  end
+  all_lists = all_lists or lists_of_jobs()
+  for _, list in ipairs(all_lists) do
+    if may_hold(list, id, due or 2 ^ 62) then
       return false
     end
   end

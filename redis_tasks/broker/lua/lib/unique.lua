@@ -9,6 +9,7 @@ local function take_unique(id, key, due)
   call('HSETNX', uniques, key, id)
   if call('HGET', uniques, key) == id then
     call('HSET', unique_due, id, digits(due))
+    just_added[id] = true
   end
 end
 
