@@ -312,7 +312,7 @@ def _first_in_line(run: Run, past: Past) -> Verdict:
     job_id, body = _rewritten(run, past)
     route = _onward(run, job_id, past, front=True, suspect=suspects.group_size(past) is not None)
     if run.elapsed < 0:  # it keeps its place at the gate
-        route.gate = None
+        route.ahead, route.gate = bool(route.gate), None
     return Verdict(Step(place=route, leave=_leave(run) if route.gate else None), body)
 
 

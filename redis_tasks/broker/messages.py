@@ -35,6 +35,7 @@ class Route(Struct, omit_defaults=True):
     due: int | None = None
     expires: int | None = None  # from now
     front: bool = False
+    ahead: bool = False  # by half a priority, with the other jobs that a gate has admitted
     suspect: bool = False
     once: bool = False  # ignore it if this id was sent with `once` before
     priority: int = 0

@@ -16,7 +16,7 @@ from redis_tasks.worker.signals import Signals
 
 def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[str]) -> int:
     """`load` imports the tasks. Returns the exit code."""
-    if os.name != "posix":
+    if sys.platform == "win32" or not hasattr(os, "fork"):
         raise ConfigurationError(
             "a worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL 2 or "
             "in a container, or set EAGER to run jobs in the process that sends them."

@@ -176,7 +176,8 @@ def test_a_backlog_does_not_lower_a_rate(shop):
     app.worker()
     app.ledger.wait_for("end", 29)
     assert app.counts()["ready"] > 0
-    assert shortest_span(app, 11) >= 1
+    starts = [event.time for event in app.ledger.events("start") if event.key != "plain"]
+    assert all(later - earlier >= 1 for earlier, later in zip(starts, starts[10:], strict=False))
 
 
 def test_a_flood_of_limited_jobs_starves_no_other(shop):

@@ -151,7 +151,7 @@ def test_a_server_that_denies_wait_takes_unconfirmed_sends(project, start_redis,
     start_redis(replicaof=f"127.0.0.1 {primary.port}")
     wait_until(lambda: primary.client.info().get("slave0", {}).get("state") == "online")
     url = primary.url.replace("://", "://tasks:PASSWORD@") if "user" in denial else primary.url
-    app = project(URL=url, WAIT_REPLICAS=1)
+    app = project("", "flask", URL=url, WAIT_REPLICAS=1)
     app.run("work.delay(1); work.delay(2)")
     assert app.counts()["ready"] == 2
     findings = json.loads(app.verb("doctor", "--json", check=False).stdout)

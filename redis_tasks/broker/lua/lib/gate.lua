@@ -29,7 +29,7 @@ local function admit(route, body)
   enqueue(route, body)
 end
 
--- Moves the gate's earlier jobs from the front of a list to this priority, so that they stay first.
+-- Moves the gate's earlier jobs ahead too, if they are at the front of this priority's list.
 local function bring_along(held, list, priority)
   while call('EXISTS', held) == 1 do
     local body = call('LINDEX', list, -1)
@@ -37,7 +37,7 @@ local function bring_along(held, list, priority)
     if not (id and call('ZSCORE', held, id)) then
       return
     end
-    enqueue({ priority = priority }, body)
+    enqueue({ priority = priority, ahead = true }, body)
     call('RPOP', list)
   end
 end
@@ -49,8 +49,8 @@ local function admit_from_line(route, body)
   local held, list = gate_key('held', route.gate), list_at(priority)
   local backlog = call('LLEN', list) - call('ZCARD', held)
   if backlog > 1 or call('EXISTS', list_at(priority + AHEAD)) == 1 then -- one may be a wake-up
-    route.priority = priority + AHEAD
-    bring_along(held, list, route.priority)
+    route.ahead = true
+    bring_along(held, list, priority)
   end
   admit(route, body)
 end

@@ -35,7 +35,7 @@ local function enqueue(route, body)
   if route.suspect then
     return call('LPUSH', base .. 'suspect', body)
   end
-  local priority = route.priority or 0
+  local priority = (route.priority or 0) + (route.ahead and AHEAD or 0)
   if priority ~= 0 then
     call('ZADD', priorities, priority, priority)
     wake()
