@@ -173,6 +173,8 @@ class _Sentinels(_Directory):
             views = self._look()
         except RedisError:
             return True  # we may be cut off together with it
+        if len(views) < len(self.location.addresses) and self._has_replica_up():
+            return True  # the Sentinel that didn't answer may be promoting that replica
         latest = views[-1]
         return latest.primary != address or _View(latest.failovers, False, address) in views
 
@@ -192,6 +194,16 @@ class _Sentinels(_Directory):
     def _lookup_connection(self, address: Address) -> Connection:
         options = self._options(address, _LOOKUP_TIMEOUT) | self.location.sentinel_login
         return self.location.connection_class(**options | {"db": 0})
+
+    def _has_replica_up(self) -> bool:
+        def is_up(sentinel: Address) -> bool:
+            replicas = self._call(sentinel, "SENTINEL", "SLAVES", self.location.service)
+            return any("s_down" not in _fields(each)["flags"].split(",") for each in replicas)
+
+        try:
+            return any(self._ask(self.location.addresses, is_up))
+        except RedisError:
+            return True
 
     def _look(self) -> list[_View]:
         """Adopt the latest view, and return them all, that one last."""
