@@ -11,6 +11,8 @@ from tests.support.project import ROOT
 from tests.support.waiting import wait_until
 
 VERSIONS = ("old", "new")
+# The steps that share a large result are in format 2, so the old worker leaves them to a new one.
+_SHARING = tuple(f"large {step}" for step in (0, 1, 2, 3, "last"))
 both_ways = pytest.mark.parametrize(("first", "second"), [VERSIONS, VERSIONS[::-1]])
 
 
@@ -79,10 +81,14 @@ class Deploy:
     def finish(self, version):
         """Retry the dead jobs through that version, and check all that was owed."""
         self.ledger.open_gate("go")
-        self.wait_until_done(but=("failing", "resumed"))
+        unfinished = ("failing", "resumed", *(_SHARING if version == "old" else ()))
+        self.wait_until_done(but=unfinished)
         self.ledger.open_gate("mended")
         failing = sum(key.endswith("failing") for key in self.owed)
         assert self.run(version, "admin.retry(all=True)") == failing
+        if version == "old" and self._has_shared_a_result():
+            self.wait_until_done(but=_SHARING)
+            self.worker("new")
         self.wait_until_done()
         for reader in VERSIONS:
             found = self.run(reader, f"{{i: get_job(i).result(30) for i in {[*self._results]}}}")
@@ -99,6 +105,10 @@ class Deploy:
             assert event.data["code"] == self._code[self._versions[event.worker]]
         assert {event.worker for event in loaded} == self._versions.keys()
         assert {event.pid for event in self.ledger.events()} == {event.pid for event in loaded}
+
+    def _has_shared_a_result(self):
+        producers = [event for event in self.ledger.events("done") if event.key.endswith("large")]
+        return any(self._versions[event.worker] == "new" for event in producers)
 
     def _check_limits(self):
         spans = sorted((event.data["began"], event.time) for event in self.ledger.events("single"))
@@ -195,6 +205,8 @@ def test_one_delivers_a_result_that_the_other_left_for_another_queue(
         worker.kill()
     deploy.ledger.open_gate("go")
     deploy.worker(second)
+    if second == "old" and size > 1000:  # only today's code can deliver a shared result
+        deploy.worker(first)
     assert deploy.run(second, f"get_job({job_id!r}).result(30)") == [size] * 3
 
 
