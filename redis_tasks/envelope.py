@@ -45,6 +45,7 @@ class Past(Struct, omit_defaults=True, frozen=True):
     refused: Time | None = None  # when a worker first found that it couldn't run it
     errors: tuple[Error, ...] = ()
     group_size: Count | None = None  # how many suspects may share its process; see suspects.py
+    faults: Count = 0  # crashes from within its process that its progress has forgiven
     progress: str = ""  # a digest of what it had saved by the last crash
 
 

@@ -1,6 +1,7 @@
 """One attempt at a job: calling its task, in a worker or in a test alike."""
 
 import asyncio
+import time
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
@@ -19,6 +20,9 @@ from redis_tasks.task import Task
 BLANK = Envelope("")
 _DEFAULTS = Options()
 _running_loop: Callable[[], object] = asyncio._get_running_loop
+# While a plain decorator returns its coroutine this quickly, the task's jobs go to the event loop
+# and hold no thread. A slower one keeps them on the threads, where it can be interrupted.
+_QUICK_DECORATOR = 0.1
 _DOLLAR = ord("$")  # one byte is found far faster than two
 
 
@@ -35,6 +39,9 @@ class Host:
 
     def restart_timeout(self, run: "Run") -> None:
         """Only a worker has deadlines."""
+
+    def seconds_running(self, run: "Run") -> float:
+        return 0.0
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Run what a plain job has returned, and wait for its result."""
@@ -58,6 +65,7 @@ class Run(Claim):
     interrupt: type[Interrupt] | None = None
     rivals: int = 0  # its time ran out while one of this many jobs held up the others
     superseded: bool = False  # a later call of its debounced task has started
+    on_loop: bool = False  # its code runs on the event loop
     left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
 
     @property
@@ -110,7 +118,8 @@ def invoke(run: Run) -> None:
             run.left_loop = True
             asyncio._set_running_loop(None)
     if type(result) is CoroutineType:  # an `async def` under a plain decorator
-        task.is_async = True  # the next jobs go to the event loop, and hold no thread
+        task.is_async = run.host.seconds_running(run) < _QUICK_DECORATOR
+        run.on_loop = True
         result = run.host.run_coroutine(result)
     run.returned, run.result = True, result
 
@@ -123,6 +132,14 @@ async def ainvoke(run: Run) -> None:
     if task.is_coroutine_function:
         result = await task.function(*args, **kwargs)
     else:  # the plain decorator may block, or use the ORM
-        result = await run.host.integration.offload(partial(task.function, *args, **kwargs))
+        result = await run.host.integration.offload(partial(_call_decorator, task, args, kwargs))
         result = await result if type(result) is CoroutineType else result
     run.returned, run.result = True, result
+
+
+def _call_decorator(task: Task[..., Any, Any], args: Any, kwargs: Any) -> Any:
+    started = time.monotonic()
+    try:
+        return task.function(*args, **kwargs)
+    finally:
+        task.is_async = time.monotonic() - started < _QUICK_DECORATOR

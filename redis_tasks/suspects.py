@@ -12,6 +12,7 @@ ALONE = 1
 EXCLUSIVE = 0
 
 _CRASHES_TO_SUSPECT, _KILLS_TO_DIE, _CRASHES_TO_DIE = 2, 2, 5
+_MOST_FAULTS = 20
 _FEW = 4  # a group that is no larger is split into single jobs
 _PARTS_AFTER_A_STALL = 8  # each round takes a whole timeout, so there should be few
 
@@ -47,7 +48,7 @@ def may_run(past: Past, size: int) -> bool:
 def after_crash(past: Past, crash: Crash, progress: str) -> tuple[Past, bool]:
     """The job's new past, and whether the job is to blame. `progress` is what it has saved."""
     if progress != past.progress:  # it has moved on since the last crash, so that one is forgiven
-        return replace(acquitted(past), crashes=1, progress=progress), False
+        return _after_progress(past, crash, progress)
     size = group_size(past)
     past = replace(past, crashes=past.crashes + 1, kills=past.kills + crash.isolated)
     last_chance = past.crashes >= _CRASHES_TO_DIE - 1
@@ -64,10 +65,18 @@ def after_crash(past: Past, crash: Crash, progress: str) -> tuple[Past, bool]:
     return replace(past, group_size=size), guilty
 
 
+def _after_progress(past: Past, crash: Crash, progress: str) -> tuple[Past, bool]:
+    """A job that keeps faulting is set apart even so, since its cursor may merely hold a time."""
+    faults = past.faults + crash.from_within
+    size = ALONE if crash.from_within and faults >= _CRASHES_TO_SUSPECT else None
+    past = replace(past, crashes=1, kills=0, group_size=size, faults=faults, progress=progress)
+    return past, crash.isolated and crash.from_within and faults >= _MOST_FAULTS
+
+
 def after_stall(past: Past, jobs: int) -> Past:
     """The new past of a job that ran out of time while one of `jobs` held up the others."""
     return replace(past, group_size=-(-jobs // _PARTS_AFTER_A_STALL))
 
 
 def acquitted(past: Past) -> Past:
-    return replace(past, crashes=0, kills=0, group_size=None)
+    return replace(past, crashes=0, kills=0, faults=0, group_size=None)

@@ -50,7 +50,7 @@ class Task(Generic[P, Returned, R]):
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.is_coroutine_function = inspect.iscoroutinefunction(function)
-        self.is_async = self.is_coroutine_function  # or it has been seen to return a coroutine
+        self.is_async = self.is_coroutine_function  # may change for a decorated `async def`
         self.name: str = options["name"]
         self.declared = options
         self.declaration = Declaration(function)

@@ -166,7 +166,7 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
         error.args = (f"the job ran for longer than its timeout of {run.timeout:g} s",)
     _drop_our_frames(error)
     run.failed, failure = True, describe(error)
-    if remedy := advice.for_error(error, bool(run.task and run.task.is_async)):
+    if remedy := advice.for_error(error, run.on_loop):
         failure.message = f"{failure.message.rstrip('.')}. {remedy}".removeprefix(". ")
     if isinstance(error, run.options.throws):
         note(logging.INFO, run, f"failed as expected with {failure.type}")
@@ -197,7 +197,8 @@ def after_crash(run: Run, crash: suspects.Crash, progress: str) -> Verdict:
     """The job's process died. `progress` is a digest of the cursor and steps that it has saved."""
     past, guilty = suspects.after_crash(run.past, crash, progress)
     if guilty:
-        reason = f"{past.crashes} processes died while they held this job; the last {crash.cause}"
+        count = max(past.crashes, past.faults)
+        reason = f"{count} processes died while they held this job; the last {crash.cause}"
         return _dead(run, _error("Crash", reason))
     note(logging.WARNING, run, f"will run again: its process {crash.cause}")
     return _first_in_line(run, past)

@@ -107,7 +107,7 @@ class Inventory:
 
     def ready(self) -> Iterator[Shelf]:
         yield Shelf(self.queue, _FIRST, "suspect")
-        levels = {0, *map(float, self._call("ZRANGEBYSCORE", "priorities", -100, 101))}
+        levels = {0, *map(float, self._call("ZRANGEBYSCORE", "priorities", -100, 999))}
         for level in sorted(levels, reverse=True):  # a level may be half a priority
             name = f"ready:{level:g}" if level else "ready"
             yield Shelf(self.queue, _PLAIN - int(2 * level), name)

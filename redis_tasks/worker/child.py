@@ -40,7 +40,7 @@ class Child:
             integration, assignment, board, self._retire_if_worn_out, self._retire
         )
         slots = [slot for crew in self._feeder.crews for slot in crew.slots]
-        self._watchdog = watchdog.Watchdog(board, slots, self._feeder.coroutines)
+        self._watchdog = watchdog.Watchdog(board, slots, self._feeder.coroutines, self._retire)
         self._debugging = Debugging() if self._flags.threads == 1 else None
         self._hooks = integration.hooks
         duties.follow_failovers(integration.broker)

@@ -138,7 +138,7 @@ class Coroutines(Crew):
             return self._start_some()
         started, board = monotonic(), self._board
         if not self.closed and started <= run.start_by:
-            job, error, run.slot = run.job, None, slot
+            job, error, run.slot, run.on_loop = run.job, None, slot, True
             deadline = started + run.time_limit
             board.write_row(
                 board.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()

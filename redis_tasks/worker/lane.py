@@ -81,6 +81,9 @@ class Lane(Host):
             run.given_back, run.rivals = 0.0, 0
             run.slot.move_deadline(run, time.monotonic() + run.time_limit)
 
+    def seconds_running(self, run: Run) -> float:
+        return time.monotonic() - run.slot.started if isinstance(run, Work) and run.slot else 0.0
+
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return self._coroutines.run_for_thread(coroutine)
 

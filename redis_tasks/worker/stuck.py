@@ -43,11 +43,11 @@ class Inspector:
     ) -> None:
         """A job that ignores its interrupt costs its process, once no other job can go on there."""
         interrupted = (State.CANCELLED, State.TIMED_OUT, State.IN_DOUBT)
-        if stuck := [row for row in running if row.state in interrupted and self._is_overdue(row)]:
-            held_up = sum(row.state == State.HELD_UP for row in running)
-            hopeless = len(stuck) + held_up == len(running)
-            if hopeless and child.lingering and not child.board.header()[1]:
-                child.stop(0)
+        stuck = [row for row in running if row.state in interrupted and self._is_overdue(row)]
+        hopeless = len(stuck) + sum(row.state == State.HELD_UP for row in running) == len(running)
+        if hopeless and child.retiring and not child.board.header()[1]:
+            child.stop(0)
+        if stuck:
             self._replace(child, stuck, children, at_any_cost=hopeless)
 
     def _check_stalled(
@@ -66,10 +66,9 @@ class Inspector:
         self._replace(child, overdue or suspects, children, at_any_cost=False)
         # A suspect that still has time may be the one that holds the GIL, as it is allowed to.
         if overdue == suspects or (overdue and stalled_for > CLEAN_UP_TIME + self._flags.grace):
-            neighbours = [row for row in suspects if threads[row] == threads[overdue[0]]]
-            proven = child.isolated or (holders and overdue == neighbours and len(overdue) == 1)
+            proven = child.isolated or len(holders) == 1
             child.kill()
-            for row in overdue if proven else suspects:
+            for row in suspects:
                 if row.state not in (State.CANCELLED, State.TIMED_OUT):
                     blame = State.TIMED_OUT if proven else State.IN_DOUBT
                     board.memory[board.state_offset(row.number)] = blame

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _TICK = 0.25
 _SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
 _LONG_SUSPECT = 3.0  # the next one doesn't wait for it, but gets a process too
+_LONGEST_EXCLUSION = 300.0  # how long the other suspects wait for one that must be the only one
 _FAREWELL = 0.3  # how long Redis gets to hear of a departure when no job depends on it
 
 
@@ -214,9 +215,10 @@ class Supervisor:
             return []
         size = min(keeper.group_size for keeper in keepers)
         others = [child for child in self._children if child.group_size is not None]
-        if EXCLUSIVE in (size, *(child.group_size for child in others)):
-            return [] if others else [size]
-        if not all(child.retiring or _is_tied_up(child, now) for child in others):
+        recent = [child for child in others if not _has_run(_LONGEST_EXCLUSION, child, now)]
+        if recent and EXCLUSIVE in (size, *(child.group_size for child in recent)):
+            return []
+        if not all(child.retiring or _has_run(_LONG_SUSPECT, child, now) for child in others):
             return []
         at_once = 2 if ALONE < size < sum(keeper.suspects for keeper in keepers) else 1
         room = max(self._flags.threads, at_once) - sum(not child.retiring for child in others)
@@ -303,8 +305,8 @@ class Supervisor:
             self._signals.sleep(left)
 
 
-def _is_tied_up(child: Process, now: float) -> bool:
-    return any(now - row.started > _LONG_SUSPECT for row in child.board.running())
+def _has_run(seconds: float, child: Process, now: float) -> bool:
+    return any(now - row.started > seconds for row in child.board.running())
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """Interrupts a child's jobs that must end. Time that another job took from one doesn't count."""
 
 import threading
+from collections.abc import Callable
 from time import monotonic
 
 from redis_tasks.errors import Cancelled, HandBack, JobTimeout
@@ -11,12 +12,16 @@ from redis_tasks.worker.slots import Slot, Work
 TICK = 0.05
 _STALL = 0.25  # a check that is this late shows that the process couldn't run
 _LONG_STALL = 2.0  # by then the supervisor has named the thread that holds the GIL, if one does
+_LONGEST_BLOCK = 5.0
 
 Running = dict[Work, Slot]
 
 
 class Watchdog:
-    def __init__(self, board: Board, slots: list[Slot], coroutines: Coroutines) -> None:
+    def __init__(
+        self, board: Board, slots: list[Slot], coroutines: Coroutines, retire: Callable[[str], None]
+    ) -> None:
+        self._retire, self._blocked_for = retire, 0.0
         self.aborting = False
         self._board, self._slots, self._coroutines = board, slots, coroutines
         self._checked = NEVER
@@ -59,17 +64,25 @@ class Watchdog:
 
     def _check_loop(self, running: Running, since: float) -> Running:
         """Returns the jobs that can't go on because another is blocking the event loop."""
-        on_loop = {run: slot for run, slot in running.items() if run.task and run.task.is_async}
-        if not on_loop or self._coroutines.is_turning():
+        on_loop = {run: slot for run, slot in running.items() if run.on_loop}
+        if self._coroutines.is_turning():
+            self._blocked_for = 0.0
             return {}
         blocker = self._coroutines.running_job()
         if isinstance(blocker, Work) and blocker in on_loop:
             del on_loop[blocker]
             self._give_back(on_loop, since)
             return on_loop
-        if len(on_loop) > 1:
-            self._give_back_in_doubt(on_loop, since)
-        return {}
+        if on_loop and not blocker:
+            self._give_back_in_doubt(on_loop if len(on_loop) > 1 else {}, since)
+            return {}
+        # The blocker is no running job's, so no timeout will end it.
+        self._give_back(on_loop, since)
+        self._blocked_for += self._checked - since
+        if self._blocked_for < _LONGEST_BLOCK:
+            return {}
+        self._retire("a task that an earlier job left behind blocked the event loop")
+        return on_loop
 
     def _give_back(self, innocent: Running, since: float) -> None:
         for run, slot in innocent.items():

@@ -31,6 +31,18 @@ SOURCE = """
                 await asyncio.sleep(600 if gate == "never" else 0.05)
         return len(loops)
 
+    def throttled(function):
+        @functools.wraps(function)
+        def wrapper(*args, **kwargs):
+            time.sleep(0.4)
+            return function(*args, **kwargs)
+        return wrapper
+
+    @task(timeout=2)
+    @throttled
+    async def slow(key: int):
+        ledger.record("end", key)
+
     @task(result_ttl=60)
     @to_sync
     async def bridged() -> int:
@@ -41,8 +53,9 @@ SOURCE = """
 def test_the_jobs_share_one_loop_and_outnumber_the_threads(project, front_end):
     app = project(SOURCE, front_end)
     app.worker("-t", 2)
+    first = app.run("[(job := fetch.delay(-1)).result(30) and job for _ in range(3)]")
     ids = app.run("jobs = enqueue_many(fetch.prepare(key, 'go') for key in range(20)); jobs")
-    assert {start.data["id"] for start in app.ledger.wait_for("start", count=20)} == set(ids)
+    assert {start.data["id"] for start in app.ledger.wait_for("start", count=23)} == {*first, *ids}
     app.ledger.open_gate("go")
     assert app.run("[job.result(30) for job in jobs]") == [1] * 20
     assert not any(event.data["on_loop"] for event in app.ledger.events("wrapper"))
@@ -64,3 +77,10 @@ def test_a_decorator_that_runs_the_coroutine_itself_stays_on_a_thread(project):
     app = project(SOURCE)
     app.worker()
     assert app.run("[bridged.delay().result(30) for _ in range(2)]") == [7, 7]
+
+
+def test_jobs_do_not_time_out_in_line_for_a_decorator_that_blocks(project):
+    app = project(SOURCE)
+    app.run("enqueue_many(slow.prepare(key) for key in range(64))")
+    app.burst()
+    assert sorted(app.ledger.keys("end")) == list(range(64))

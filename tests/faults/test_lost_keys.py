@@ -110,3 +110,28 @@ def test_many_calls_at_once_do_not_merge_into_deleted_jobs(project, redis_server
     redis_server.client.delete(READY)
     new = app.run("enqueue_many(calls * 2)")
     assert new[:300] == new[300:] and len({*gone, *new}) == 600
+
+
+def test_a_call_does_not_merge_into_a_scheduled_job_that_was_deleted(project, redis_server):
+    app = project(SOURCE)
+    gone = app.run("refresh.using(countdown=3600).delay(1)")
+    redis_server.client.delete("{rt:default}:scheduled")
+    assert app.run("refresh.delay(1)") != gone
+    assert app.counts()["ready"] == 1
+
+
+def test_a_call_merges_into_a_job_that_was_moved_on_late(project):
+    app = project(SOURCE)
+    first = app.run("refresh.using(countdown=0.01).delay(1)")
+    app.verb("pause", "default")
+    app.run("enqueue_many(work.prepare('other') for _ in range(200))")
+    app.worker()
+    app.wait_for_counts(scheduled=0)
+    assert app.run("refresh.delay(1)") == first
+
+
+def test_a_sender_whose_clock_is_ahead_still_merges(project):
+    app = project(SOURCE)
+    app.run("redis_tasks.sending.now_ms = lambda: int(time.time() * 1000) + 60_000")
+    first = app.run("enqueue_many(refresh.prepare(key) for key in range(300))")
+    assert app.run("enqueue_many(refresh.prepare(key) for key in range(300))") == first

@@ -351,3 +351,67 @@ def test_a_snooze_forgives_earlier_crashes(project):
     app.run("unlucky.delay()")
     app.worker()
     app.ledger.wait_for("end", timeout=60)
+
+
+def test_a_job_whose_cursor_always_differs_cannot_crash_workers_for_ever(project, redis_server):
+    source = """
+    @task
+    def poison():
+        ledger.record("poison", main=threading.current_thread() is threading.main_thread())
+        current_job().checkpoint(time.time())
+        os._exit(1)
+    """
+    app = project(source)
+    app.run("poison.delay()")
+    app.worker()
+    wait_until(lambda: redis_server.client.zcard("{rt:default}:dead"), "it to die", timeout=150)
+    alone = [event.data["main"] for event in app.ledger.events("poison")]
+    assert alone == [False] * 2 + [True] * 18
+
+
+def test_a_job_that_waits_for_a_stalled_thread_is_not_taken_for_the_holder(project, redis_server):
+    source = """
+    @task(timeout=2)
+    def delegating():
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ledger.run("delegating"):
+            ThreadPoolExecutor().submit(time.sleep, 1).result()
+    """
+    app = project(TASKS + NEIGHBOURS + source)
+    app.worker("--grace", 0)
+    app.run(
+        "enqueue_many([guilty.using(timeout=60).prepare('gil', 9, False), delegating.prepare()])"
+    )
+    app.ledger.wait_for("end", timeout=60)
+    wait_until_empty(redis_server)
+    assert app.counts()["dead"] == 0
+
+
+@pytest.mark.parametrize("seconds", [4, 600])
+def test_a_task_that_an_ended_job_left_behind_harms_no_later_job(project, redis_server, seconds):
+    source = f"""
+    left = []
+
+    @task
+    async def careless():
+        async def later():
+            while not ledger.gate_is_open("go"):
+                await asyncio.sleep(0.01)
+            time.sleep({seconds})
+
+        left.append(asyncio.create_task(later()))
+
+    @task(timeout=3)
+    async def patient():
+        with ledger.run("patient"):
+            ledger.Ledger(os.environ["TEST_LEDGER"]).open_gate("go")
+            for _ in range(20):
+                await asyncio.sleep(0.05)
+    """
+    app = project(source)
+    app.worker()
+    app.run("careless.delay(); patient.delay()")
+    app.ledger.wait_for("end")
+    wait_until_empty(redis_server)
+    assert app.ledger.count("start") == (1 if seconds == 4 else 2)

@@ -61,7 +61,9 @@ local function merge(route, body)
     end
     place(route, string.sub(body, 1, first + 5) .. other .. string.sub(body, last))
   elseif route.ttl then
-    call('HSETNX', record_of(other), 'status', 'queued')
+    if call('HSETNX', record_of(other), 'status', 'queued') == 1 then
+      call('EXPIRE', record_of(other), '31536000') -- a worker that knows only format 1 won't end it
+    end
     extend_tracking(other, route.ttl)
   end
   if route.track and (route.once or route.held) then -- its sender has already handed out the id

@@ -4,6 +4,7 @@
 local priorities = base .. 'priorities'
 local DOOMED = 1000 -- the priority of cancelled jobs, which a worker has only to end
 local AHEAD = 0.5 -- added to the priority of a job that has waited at a gate
+local AHEAD_SCORE = 500 -- of those levels in `priorities`, where readers of format 1 then pass over them
 local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far
 
 -- Makes one blocked worker come for an exchange.
@@ -37,7 +38,7 @@ local function enqueue(route, body)
   end
   local priority = (route.priority or 0) + (route.ahead and AHEAD or 0)
   if priority ~= 0 then
-    call('ZADD', priorities, priority, priority)
+    call('ZADD', priorities, route.ahead and AHEAD_SCORE or priority, priority)
     wake()
   end
   if route.front then

@@ -46,7 +46,7 @@ local function place(route, body)
   placed = placed + 1 -- keeps jobs with one delay in order
   local due = route.due or (route.delay and now + route.delay + placed)
   if route.unique then
-    take_unique(route.id, route.unique, math.max(due or now, now))
+    take_unique(route.id, route.unique, math.max(due or now, now, due_time(body))) -- by either clock
   end
   if route.replace then
     note_call(route.id, route.unique, math.max(due or now, now))
@@ -73,10 +73,13 @@ local function promote()
   if first > now then
     return first
   end
-  local bytes = 0
+  local bytes, any_unique = 0, call('EXISTS', unique_due) == 1
   for _, id in ipairs(up_to(scheduled, now, MOST_JOBS)) do
     if bytes < MOST_BYTES then
       bytes = bytes + unpark(id, release)
+      if any_unique and call('HEXISTS', unique_due, id) == 1 then
+        call('HSET', unique_due, id, digits(now)) -- it may be late, and so behind newer jobs
+      end
       call('ZREM', scheduled, id)
     end
   end

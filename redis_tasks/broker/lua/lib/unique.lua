@@ -1,5 +1,5 @@
 -- The keys of `unique` and `debounce` jobs.
--- needs: park, search, track
+-- needs: gate, search, track
 
 local uniques, unique_due = base .. 'unique', base .. 'unique:due'
 local CALLS_LAST = 30 * 86400 * SECOND
@@ -20,8 +20,18 @@ local function free_unique(id, key)
   end
 end
 
+-- Whether a job that isn't scheduled waits somewhere else, and wasn't deleted with its place.
 local function still_waits(id)
-  return call('HEXISTS', parked, id) == 1 or not is_gone(id, tonumber(call('HGET', unique_due, id)))
+  local route = call('HGET', routes, id)
+  if not route then
+    return not is_gone(id, tonumber(call('HGET', unique_due, id)))
+  end
+  local gate = cjson.decode(route).gate
+  if gate and call('ZSCORE', gate_key('line', gate), id) then
+    return true
+  end
+  unpark(id, function() end)
+  return false
 end
 
 -- `debounce:<key>` orders the key's jobs by the time of their calls. A job's score turns negative
