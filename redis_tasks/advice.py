@@ -1,5 +1,6 @@
 """Remedies for the errors that a task's author meets on the first day."""
 
+import os
 import threading
 from collections.abc import Iterable
 
@@ -11,7 +12,7 @@ _MAIN_THREAD_ERRORS = ("only works in main thread", "There is no current event l
 def for_error(error: BaseException, on_loop: bool) -> str | None:
     """What to do about an error that a job has raised in this thread, or about its cause."""
     for cause in (error, error.__cause__ or error.__context__):
-        if type(cause).__name__ == "BdbQuit":
+        if type(cause).__name__ == "BdbQuit" and not os.isatty(0):
             return "For a debugger's prompt, run the worker on a terminal with -t 1."
         text = cause.args[0] if isinstance(cause, ValueError | RuntimeError) and cause.args else ""
         if isinstance(text, str) and any(part in text for part in _MAIN_THREAD_ERRORS):

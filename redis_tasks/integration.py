@@ -168,7 +168,7 @@ class Integration:
         return await coroutine
 
     def end_thread(self) -> None:
-        """Release what the calling job thread holds. The worker is about to replace it."""
+        """Release what the calling thread holds. It is about to end, or to serve another job."""
 
     def duties(self) -> Sequence[Callable[[], float]]:
         """Chores for the supervisor. Each has a thread, and returns the seconds until it is due."""

@@ -1,12 +1,15 @@
 """One attempt at a job: calling its task, in a worker or in a test alike."""
 
 import asyncio
+import os
+import sys
 import time
+import traceback
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from functools import partial
 from types import CoroutineType
-from typing import Any
+from typing import Any, NoReturn
 
 from redis_tasks.arguments import Arguments
 from redis_tasks.broker.consumer import Claim
@@ -66,6 +69,7 @@ class Run(Claim):
     rivals: int = 0  # its time ran out while one of this many jobs held up the others
     superseded: bool = False  # a later call of its debounced task has started
     on_loop: bool = False  # its code runs on the event loop
+    forked: bool = False  # this process is one that the job has forked
     left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
 
     @property
@@ -114,6 +118,8 @@ def invoke(run: Run) -> None:
     try:
         result = task.function(*args, **kwargs)
     finally:
+        if run.forked:
+            _exit_fork()
         if _running_loop():  # Playwright's sync API leaves one, and Django refuses to work under it
             run.left_loop = True
             asyncio._set_running_loop(None)
@@ -130,7 +136,11 @@ async def ainvoke(run: Run) -> None:
     active_run.set(run)
     args, kwargs = _arguments(run, task)
     if task.is_coroutine_function:
-        result = await task.function(*args, **kwargs)
+        try:
+            result = await task.function(*args, **kwargs)
+        finally:
+            if run.forked:
+                _exit_fork()
     else:  # the plain decorator may block, or use the ORM
         result = await run.host.integration.offload(partial(_call_decorator, task, args, kwargs))
         result = await result if type(result) is CoroutineType else result
@@ -143,3 +153,17 @@ def _call_decorator(task: Task[..., Any, Any], args: Any, kwargs: Any) -> Any:
         return task.function(*args, **kwargs)
     finally:
         task.is_async = time.monotonic() - started < _QUICK_DECORATOR
+
+
+def _exit_fork() -> NoReturn:
+    """End a process that a job has forked as it leaves the task, or it would go on as a worker."""
+    error, code = sys.exception(), 0
+    try:
+        if isinstance(error, SystemExit):
+            code = error.code if isinstance(error.code, int) else int(bool(error.code))
+        elif error:
+            code = 1
+            traceback.print_exception(error)
+        sys.stdout.flush()
+    finally:
+        os._exit(code)

@@ -148,7 +148,7 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
     if isinstance(error, Interrupt) and run.returned:
         return after_success(run)  # it came too late, during the framework's clean-up
     if isinstance(error, HandBack):
-        note(logging.WARNING, run, "handed back: the worker is stopping")
+        note(logging.WARNING, run, "handed back: its process is stopping")
         return hand_back(run, started=True)
     if isinstance(error, Cancelled):
         return cancelled(run)

@@ -43,6 +43,11 @@ def saved_progress(link: Link, keys: Keys, job_ids: Sequence[str]) -> list[str]:
     return [digest.decode() for digest in link.run(script("progress"), keys, *job_ids)]
 
 
+def cancelled_among(link: Link, keys: Keys, job_ids: Sequence[bytes]) -> set[bytes]:
+    marks = link.call(keys.base, (b"ZMSCORE", keys("cancelled"), *job_ids))
+    return {job_id for job_id, mark in zip(job_ids, marks, strict=True) if mark}
+
+
 def next_suspect(link: Link, keys: Keys) -> bytes | None:
     body: bytes | None = link.call(keys.base, (b"LINDEX", keys("suspect"), -1))
     return body

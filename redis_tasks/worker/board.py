@@ -56,6 +56,9 @@ class Board:
     def state_offset(self, row: int) -> int:
         return self.offset(row + 1) - 1
 
+    def set_state(self, row: Row, state: State) -> None:
+        self.memory[self.state_offset(row.number)] = state
+
     def stamp(self, now: float, unacknowledged: int) -> None:
         self.memory[: _HEADER.size] = _HEADER.pack(now, unacknowledged)
 

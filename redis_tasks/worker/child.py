@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from redis_tasks.integration import Integration
 from redis_tasks.registry import registry
+from redis_tasks.run import active_run
 from redis_tasks.verdicts import log
 from redis_tasks.worker import channel, duties, startup, watchdog
 from redis_tasks.worker.board import Board
@@ -72,14 +73,21 @@ class Child:
     def _handle_signals(self) -> None:
         """Handlers, not SIG_IGN, which a job's subprocesses would inherit."""
 
-        def restore() -> None:
+        def after_fork() -> None:
+            if run := active_run.get():
+                run.forked = True
             for number in _STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
 
+        def stop(number: int, frame: object) -> None:
+            if number == signal.SIGINT and self._debugging and self._debugging.is_on_main_thread():
+                raise KeyboardInterrupt
+            self._feeder.stop()
+
         for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: self._feeder.stop())
+            signal.signal(number, stop)
         signal.signal(NUDGE, lambda *_: None)
-        os.register_at_fork(after_in_child=restore)
+        os.register_at_fork(after_in_child=after_fork)
 
     def _feed(self) -> NoReturn:
         self._feeder.run()

@@ -15,6 +15,7 @@ from redis_tasks.integration import Integration
 from redis_tasks.run import Run, active_run
 from redis_tasks.worker import queries
 from redis_tasks.worker.board import Board
+from redis_tasks.worker.executor import Executor
 from redis_tasks.worker.slots import QUICK, Crew, Slot, Work
 
 _CALLBACK = asyncio.Handle._run.__code__
@@ -44,6 +45,7 @@ class Coroutines(Crew):
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._turn, name="loop", daemon=True)
+        self.executor = Executor(integration, len(rows))
         self._starting = threading.Lock()
         self._blocked = False
         self._pinged = False
@@ -111,6 +113,7 @@ class Coroutines(Crew):
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
+                self._loop.set_default_executor(self.executor)
                 self._thread.start()
         return self._loop
 

@@ -238,7 +238,8 @@ class Feeder:
                 if run.acknowledged:
                     run.acknowledged()
         for run in reply.lost:
-            verdicts.note(logging.WARNING, run, "was given to another worker: the lease ran out")
+            what = "was given to another worker: the lease ran out; or else Redis has lost its data"
+            verdicts.note(logging.WARNING, run, what)
             run.lost, run.start_by = True, 0.0
         if not reply.in_step or len(reply.settled) > 1:
             lane.owed |= any(run.verdict for run in lane.consumer.held)

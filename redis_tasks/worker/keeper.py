@@ -51,6 +51,8 @@ class Keeper:
     ) -> None:
         self.suspects = 0
         self.group_size = suspects.ALONE  # of the suspect that is next
+        self.stalled: list[bytes] = []  # jobs whose process can't ask whether they are cancelled
+        self.cancelled: set[bytes] = set()  # those of them that are
         self.due = 0.0
         self.trouble = Trouble(f"leases of queue {queue}")
         self.deaths: deque[Death] = deque()  # each stays until its jobs are safe
@@ -90,6 +92,10 @@ class Keeper:
         if renewal.suspects and (body := leases.next_suspect(self._link, self._keys)):
             self.group_size = suspects.size_in_quarantine(read_job(body).past or NO_PAST)
         self.suspects = renewal.suspects
+        stalled = self.stalled
+        self.cancelled = (
+            leases.cancelled_among(self._link, self._keys, stalled) if stalled else set()
+        )
         if renewal.outgoing:
             self.forwarder.hurry()
         for consumer in renewal.expired:

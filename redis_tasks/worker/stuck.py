@@ -14,10 +14,17 @@ class Inspector:
     def __init__(self, flags: Flags, lease: float) -> None:
         self._flags, self._lease = flags, lease
         self._now = self._awake_since = 0.0
+        self._cancelled: set[bytes] = set()
 
-    def inspect(self, children: list[Process], now: float, awake_since: float) -> None:
-        """`awake_since` is when the supervisor itself was last frozen."""
-        self._now, self._awake_since = now, awake_since
+    def inspect(
+        self, children: list[Process], now: float, awake_since: float, cancelled: set[bytes]
+    ) -> list[bytes]:
+        """Returns the jobs of stalled children, for the caller to find out which are `cancelled`.
+
+        `awake_since` is when the supervisor itself was last frozen.
+        """
+        self._now, self._awake_since, self._cancelled = now, awake_since, cancelled
+        stalled = []
         for child in children:
             if child.killed:
                 continue
@@ -28,9 +35,11 @@ class Inspector:
             stalled_for = now - max(child.board.pulse()[0], awake_since)
             if stalled_for > _STALLED_AFTER:
                 self._check_stalled(child, running, stalled_for, children)
+                stalled += [row.job for row in running]
             else:
                 child.gil.reset()
             self._check_interrupted(child, running, children)
+        return stalled
 
     def _check_idle(self, child: Process) -> None:
         limit = max(2 * self._lease, 5) if child.ready else _START_UP_LIMIT
@@ -59,19 +68,26 @@ class Inspector:
         waiting = child.gil.waiting([watchdog, *threads.values()], self._now)
         holders = [row for row in running if watchdog in waiting and threads[row] not in waiting]
         board.gil_holder = threads[holders[0]] if len({threads[row] for row in holders}) == 1 else 0
-        if stalled_for < CLEAN_UP_TIME or not any(map(self._is_overdue, running)):
+        # A child with one thread couldn't take another job anyway.
+        has_idle_threads = self._flags.threads > 1 and child.group_size is None
+        holds_up_queue = has_idle_threads and stalled_for > 2 * CLEAN_UP_TIME
+        if stalled_for < CLEAN_UP_TIME or not (holds_up_queue or any(map(self._must_end, running))):
             return
         suspects = holders or running
-        overdue = list(filter(self._is_overdue, suspects))
+        overdue = list(filter(self._must_end, suspects))
         self._replace(child, overdue or suspects, children, at_any_cost=False)
         # A suspect that still has time may be the one that holds the GIL, as it is allowed to.
         if overdue == suspects or (overdue and stalled_for > CLEAN_UP_TIME + self._flags.grace):
             proven = child.isolated or len(holders) == 1
             child.kill()
             for row in suspects:
-                if row.state not in (State.CANCELLED, State.TIMED_OUT):
-                    blame = State.TIMED_OUT if proven else State.IN_DOUBT
-                    board.memory[board.state_offset(row.number)] = blame
+                if row.job in self._cancelled:
+                    board.set_state(row, State.CANCELLED)
+                elif row.state not in (State.CANCELLED, State.TIMED_OUT):
+                    board.set_state(row, State.TIMED_OUT if proven else State.IN_DOUBT)
+
+    def _must_end(self, row: Row) -> bool:
+        return row.job in self._cancelled or self._is_overdue(row)
 
     def _is_overdue(self, row: Row) -> bool:
         return self._now > max(row.deadline, self._awake_since) + CLEAN_UP_TIME

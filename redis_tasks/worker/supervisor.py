@@ -119,13 +119,20 @@ class Supervisor:
             self._adopt_queues()
             self._replenish(now)
             self._announce()
-        self._inspector.inspect(self._children, now, self._awake_since)
+        self._inspect(now)
         wake_at = min([now + _TICK, *(child.enforce(now) for child in self._children)])
         if now < self._spawn_at < wake_at:
             wake_at = self._spawn_at
         sockets = [child.channel.socket for child in self._children if child.channel]
         self._signals.sleep(wake_at - now, sockets)
         return True
+
+    def _inspect(self, now: float) -> None:
+        keepers = self._keepers.values()
+        cancelled = {job for keeper in keepers for job in keeper.cancelled}
+        stalled = self._inspector.inspect(self._children, now, self._awake_since, cancelled)
+        for keeper in keepers:
+            keeper.stalled = stalled
 
     def _stop(self, now: float) -> None:
         grace = 0.0 if self._signals.stop_now else self._flags.grace

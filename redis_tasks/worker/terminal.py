@@ -26,6 +26,10 @@ class Debugging:
         with suppress(OSError), _open_terminal():
             sys.addaudithook(self._on_event)  # a hook costs time, so only a terminal gets one
 
+    def is_on_main_thread(self) -> bool:
+        """Whether the caller, which is a signal handler, has interrupted the job at the prompt."""
+        return self._run is not None and active_run.get() is self._run
+
     def return_if_done(self) -> None:
         if (run := self._run) and not (run.slot and run.slot.run is run):
             self._run = None

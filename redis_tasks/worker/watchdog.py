@@ -49,6 +49,8 @@ class Watchdog:
                 slot.interrupt(run, HandBack)
             else:
                 slot.mark(run, State.HELD_UP if run in held_up else State.RUNNING)
+        if self._coroutines.executor.is_clogged():
+            self._retire("interrupted jobs left too many calls of `to_thread` running")
         self._board.set_pulse(now, threading.get_native_id())
         self.has_checked.set()
 

@@ -126,6 +126,8 @@ def test_a_breakpoint_gives_a_prompt_on_a_terminal(project, request, call):
     app.run("inspected.delay(21)")
     terminal.wait_for("(Pdb)")
     holds_for(1, lambda: not app.ledger.count("end"))
+    terminal.type("\x03")
+    terminal.wait_for("KeyboardInterrupt")
     terminal.type("p secret * 2\n")
     terminal.wait_for("42")
     terminal.type("c\n")

@@ -220,3 +220,15 @@ def test_a_tracked_call_that_merges_hears_of_a_failure(shop, ending, kind):
     app.run("doomed.delay(); job = doomed.using(result_ttl=60).delay()")
     app.worker()
     assert error_of(app, "job.result(50)").message.startswith(kind)
+
+
+@pytest.mark.parametrize("expires", ["0.05", "datetime.now(UTC) + timedelta(seconds=0.05)"])
+def test_a_call_does_not_merge_into_a_job_that_has_expired(shop, redis_server, expires):
+    app = shop(refresh("unique=True"))
+    app.run("from datetime import UTC, datetime, timedelta")
+    app.run(f"expired = refresh.using(expires={expires}).delay(1); time.sleep(0.06)")
+    assert app.run("expired != refresh.delay(1) == refresh.delay(1)")
+    app.burst()
+    assert app.ledger.keys("end") == [1]
+    app.verb("delete", "--all")
+    assert_nothing_left(redis_server)

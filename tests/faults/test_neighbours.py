@@ -415,3 +415,54 @@ def test_a_task_that_an_ended_job_left_behind_harms_no_later_job(project, redis_
     app.ledger.wait_for("end")
     wait_until_empty(redis_server)
     assert app.ledger.count("start") == (1 if seconds == 4 else 2)
+
+
+def test_calls_that_hang_in_threads_hold_up_no_other_async_job(project, redis_server):
+    source = """
+    @task(timeout=0.3)
+    async def hanging():
+        await asyncio.to_thread(time.sleep, 600)
+
+    @task(timeout=10)
+    async def brief(key: int):
+        await asyncio.to_thread(ledger.record, "end", key)
+    """
+    app = project(source)
+    worker = app.worker()
+    app.run("enqueue_many(hanging.prepare() for _ in range(31))")
+    wait_for_dead(app, redis_server, 31)
+    app.run("brief.delay(1)")
+    [first] = app.ledger.wait_for("end")
+    assert "replacing" not in worker.stderr
+
+    app.run("hanging.delay()")
+    worker.wait_for_output("replacing this process")
+    app.run("brief.delay(2)")
+    assert app.ledger.wait_for("end", 2)[0].pid != first.pid
+
+
+def test_a_job_that_holds_the_gil_holds_up_no_queue_and_can_be_cancelled(project, redis_server):
+    app = project(TASKS + NEIGHBOURS)
+    app.worker()
+    app.run("job = guilty.using(timeout=None, result_ttl=60).delay('gil', 600)")
+    [stall] = app.ledger.wait_for("stall")
+    assert assert_runs(app).pid != stall.pid
+    assert is_alive(stall.pid)
+    app.run("job.cancel()")
+    wait_until_empty(redis_server)
+    assert app.run("job.status()") == "cancelled" and not is_alive(stall.pid)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+@pytest.mark.parametrize(("ending", "code"), [("return 0", 0), ("sys.exit(3)", 3), ("1 / 0", 1)])
+def test_a_process_that_a_job_forks_does_not_go_on_as_a_worker(project, kind, ending, code):
+    source = f"""
+    @task(result_ttl=60)
+    {kind} forking() -> int:
+        if not (pid := os.fork()):
+            {ending}
+        return 100 + os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    """
+    app = project(source)
+    app.worker()
+    assert app.run("forking.delay().result(30)") == 100 + code

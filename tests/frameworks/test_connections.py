@@ -215,3 +215,16 @@ def test_a_thread_that_ends_after_a_failure_leaks_no_connection(shop, database, 
     assert (app.ledger.count("saw"), "SynchronousOnly" in worker.output) == (4, False)
     pooled = set(sessions_seen(app)[:1]) if "OPTIONS" in database else set()
     wait_until(lambda: app.sessions() == pooled, "the sessions to be closed")
+
+
+def test_a_session_that_was_used_through_to_thread_is_reset_too(project, postgres):
+    source = """
+    @task(result_ttl=60)
+    async def ask(statement: str):
+        return await asyncio.to_thread(one, statement)
+    """
+    config = f"DATABASES = {{'default': {postgres.create_database()!r}}}"
+    app = project(SOURCE + source, "django", config=config)
+    app.worker()
+    app.run("ask.delay('SET application_name = earlier').result(30)")
+    assert app.run("ask.delay('SHOW application_name').result(30)") != "earlier"

@@ -47,7 +47,7 @@ local function merge(route, body)
     return nil
   end
   local waits = call('ZSCORE', scheduled, other) or (not route.replace and still_waits(other))
-  if not waits or call('ZSCORE', cancelled, other) then
+  if not waits or (has_expired(other) and not route.replace) or call('ZSCORE', cancelled, other) then
     free_unique(other, route.unique)
     return nil
   end

@@ -46,7 +46,7 @@ local function place(route, body)
   placed = placed + 1 -- keeps jobs with one delay in order
   local due = route.due or (route.delay and now + route.delay + placed)
   if route.unique then
-    take_unique(route.id, route.unique, math.max(due or now, now, due_time(body))) -- by either clock
+    take_unique(route.id, route.unique, math.max(due or now, now, due_time(body)), body) -- by either clock
   end
   if route.replace then
     note_call(route.id, route.unique, math.max(due or now, now))

@@ -5,19 +5,28 @@ local uniques, unique_due = base .. 'unique', base .. 'unique:due'
 local CALLS_LAST = 30 * 86400 * SECOND
 
 -- Gives the key to a job that is due at this time, unless another job has it.
-local function take_unique(id, key, due)
+local function take_unique(id, key, due, body)
   call('HSETNX', uniques, key, id)
   if call('HGET', uniques, key) == id then
     call('HSET', unique_due, id, digits(due))
     just_added[id] = true
+    local expires = string.find(body, '"expires":', 1, true)
+      and (string.match(body, '"expires":(%d+)}$') or string.match(body, '"expires":(%d+),"control":'))
+    if expires then
+      call('HSET', unique_due, id .. ':expires', expires)
+    end
   end
 end
 
 local function free_unique(id, key)
   if key and call('HGET', uniques, key) == id then
     call('HDEL', uniques, key)
-    call('HDEL', unique_due, id)
+    call('HDEL', unique_due, id, id .. ':expires')
   end
+end
+
+local function has_expired(id)
+  return 1000 * (call('HGET', unique_due, id .. ':expires') or math.huge) <= now
 end
 
 -- Whether a job that isn't scheduled waits somewhere else, and wasn't deleted with its place.
