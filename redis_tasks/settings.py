@@ -12,11 +12,14 @@ from redis_tasks.url import Location, parse_location
 DEFAULT_URL = "redis://localhost:6379/0"
 
 
+class EveryReplica(int):
+    """The default of `WAIT_REPLICAS`: all that a primary has, and at least this many."""
+
+
 @dataclass(frozen=True, slots=True)
 class Settings:
     url: Location
     wait_replicas: int
-    wait_for_every_replica: bool  # WAIT_REPLICAS isn't set, so its default is only a minimum
     prefix: str = "rt"
     send_timeout: float = 5.0
     lease: float = 10.0
@@ -73,6 +76,5 @@ def read_settings(given: Any, url_setting: Any = None) -> Settings:
             clean["url"] = parse_location(url)
     except ValueError as error:
         raise ConfigurationError(f"{source}: {error}") from None
-    clean["wait_for_every_replica"] = "wait_replicas" not in clean
-    clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else 1)
+    clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else EveryReplica(1))
     return Settings(**clean)

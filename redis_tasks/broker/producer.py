@@ -27,9 +27,7 @@ class Producer:
     def __init__(self, settings: Settings, topology: Topology, pool: Pool) -> None:
         self._prefix = settings.prefix
         self._pool = pool
-        self._replicas = settings.wait_replicas and Replicas(
-            topology, settings.wait_replicas, settings.wait_for_every_replica
-        )
+        self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
         self._registered: dict[str, tuple[Sequence[bytes], float]] = {}
         # On a cluster another shard holds the list of queues, where a send's script can't read it.
         on_cluster = settings.url.kind == "cluster"

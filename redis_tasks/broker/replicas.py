@@ -9,6 +9,7 @@ from redis.exceptions import ResponseError
 from redis_tasks.broker.link import Link, is_passing
 from redis_tasks.broker.pool import Unconfirmed
 from redis_tasks.broker.topology import Topology
+from redis_tasks.settings import EveryReplica
 from redis_tasks.url import Address
 
 log = logging.getLogger("redis_tasks")
@@ -18,10 +19,9 @@ _ASK_AGAIN_AFTER = 60.0  # for new replicas, or for a WAIT that was denied
 
 
 class Replicas:
-    def __init__(self, topology: Topology, least: int, every_replica: bool) -> None:
-        """With `every_replica`, a primary that has more than `least` needs them all to confirm."""
+    def __init__(self, topology: Topology, setting: int) -> None:
         self._topology = topology
-        self._least, self._every_replica = least, every_replica
+        self._least, self._every_replica = int(setting), isinstance(setting, EveryReplica)
         self._wanted: dict[Address, int] = {}
         self._counts: dict[Address, tuple[int, float]] = {}  # how many to wait for, and until when
         self._denied: dict[Address, float] = {}  # when each server last denied WAIT
