@@ -1,7 +1,7 @@
 """A job as it is stored: one JSON object. This is the released format; change it with care."""
 
-import os
 import time
+from os import getpid, urandom
 from typing import Annotated, Any
 
 import msgspec
@@ -153,14 +153,19 @@ def now_ms() -> int:
 _tokens: dict[int, list[str]] = {}  # by pid, so that a forked process never uses its parent's
 
 
+def random_tokens(count: int) -> list[str]:
+    """Each has 80 unguessable bits."""
+    return urandom(10 * count).hex(" ", 10).split()
+
+
 def random_token() -> str:
-    """80 unguessable bits, drawn in bulk because each draw is slow."""
+    """One from a stock that is drawn in bulk, because each draw is slow."""
     while True:
         try:
-            return _tokens[os.getpid()].pop()
+            return _tokens[getpid()].pop()
         except LookupError:
             _tokens.clear()
-            _tokens[os.getpid()] = os.urandom(5000).hex(" ", 10).split()
+            _tokens[getpid()] = random_tokens(500)
 
 
 def new_id(queue: str) -> str:

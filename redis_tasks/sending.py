@@ -20,8 +20,9 @@ from redis_tasks.envelope import (
     Envelope,
     Overrides,
     encode,
-    new_id,
     now_ms,
+    random_token,
+    random_tokens,
 )
 from redis_tasks.errors import InvalidArguments
 from redis_tasks.integration import Integration
@@ -74,9 +75,9 @@ class Plan:
         timed = self._timing or self._expires_at
         self._plain = not (timed or self._hooks or self.limits or options.priority or ttl)
 
-    def parcel(self, args: bytes, now: int) -> Parcel:
+    def parcel(self, args: bytes, now: int, token: str) -> Parcel:
         queue = self.options.queue
-        job_id = new_id(queue)
+        job_id = f"{queue}.{token}"
         if not self._plain:
             return self.routed(args, now, job_id)
         job = Envelope(
@@ -117,7 +118,7 @@ class Plan:
         return Raw(encode_plain(f"{self.task}.{source}", meta, limit)) if meta else NO_META
 
     def send(self, args: bytes) -> Job[Any]:
-        parcel = self.parcel(args, now_ms())
+        parcel = self.parcel(args, now_ms(), random_token())
         self.integration.send((parcel,), self.options)
         return Job(parcel.id, self.tracked)
 
@@ -142,7 +143,10 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     """Send the calls in order, in few round trips. If preparing one fails, none is sent."""
     calls, now = list(calls), now_ms()
     try:
-        parcels = [call.plan.parcel(call.args, now) for call in calls]
+        parcels = [
+            call.plan.parcel(call.args, now, token)
+            for call, token in zip(calls, random_tokens(len(calls)), strict=True)
+        ]
     except AttributeError:
         if all(isinstance(call, Call) for call in calls):
             raise  # it comes from the app's own code, such as a middleware

@@ -81,7 +81,7 @@ def opening_notes(runs: Sequence[Run], marks: Marks, in_order: bool = True) -> N
         for run in (runs if in_order else reversed(runs))
         if (control := run.job.control) and (control.unique or control.ttl)
     ]
-    if begin or (marks and marks.may_include([run.job.id for run in runs])):
+    if begin or (marks.any and marks.may_include([run.job.id for run in runs])):
         return Notes(begin, check=[run.job.id for run in runs])
     return None
 

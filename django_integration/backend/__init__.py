@@ -65,7 +65,7 @@ class RedisBackend(BaseTaskBackend):
         }
         args, kwargs = results.as_json([args, kwargs])
         call = ours.with_options(options).prepare(*args, **kwargs)
-        parcel = call.plan.parcel(call.args, envelope.now_ms())
+        parcel = call.plan.parcel(call.args, envelope.now_ms(), envelope.random_token())
         if parcel.route:
             parcel.route.keep = call.plan.tracked
         result = results.describe(task, envelope.decode(parcel.body))

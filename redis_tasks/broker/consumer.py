@@ -84,7 +84,8 @@ class Consumer(Generic[C]):
         claimed = list(map(self._claim, bodies))
         self.held = staying + claimed
         more, next_due, paused, marks, next_marks, answer, outgoing = state
-        self.marks.update(marks, next_marks, MOST_JOBS)
+        if marks or self.marks.any:
+            self.marks.update(marks, next_marks, MOST_JOBS)
         due_in = None if next_due < 0 else next_due / 1_000_000
         reply = Exchange(claimed, leaving, [], now, True, more, due_in, paused, outgoing)
         if not (answer and any(answer)):
@@ -117,7 +118,8 @@ class Consumer(Generic[C]):
 
     def _settlement(self) -> tuple[list[C], list[C], list[Any]]:
         """What leaves now, what stays, and the arguments that tell lib/settle.lua so."""
-        held = self.held
+        if not (held := self.held):
+            return [], [], [0, 0, 0]
         start, end = 0, len(held)
         while start < end and held[start].verdict is DONE:
             start += 1

@@ -16,10 +16,7 @@ class Marks:
         self.seen = b"0"  # the score of the last mark that has been read
         self._ids: set[str] = set()
         self._complete = False
-
-    def __bool__(self) -> bool:
-        """Whether any job may be cancelled."""
-        return not self._complete or bool(self._ids)
+        self.any = True  # whether any job may be cancelled
 
     def may_include(self, ids: Iterable[str]) -> bool:
         return not (self._complete and self._ids.isdisjoint(ids))
@@ -39,8 +36,9 @@ class Marks:
             self.seen, self._complete = page[-1], len(page) < 2 * page_size
         else:
             self._complete = True
+        self.any = bool(total)
 
     def reset(self) -> None:
         """Read all marks again. Until then, any job may be cancelled."""
-        self.seen, self._complete = b"0", False
+        self.seen, self._complete, self.any = b"0", False, True
         self._ids.clear()

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
 from msgspec.json import decode, encode
 
 from redis_tasks.broker import queues
-from redis_tasks.broker.keys import OUTGOING, queue_keys, registry_keys
+from redis_tasks.broker.keys import OUTGOING, Keys, queue_keys, registry_keys
 from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel, Route
 from redis_tasks.broker.pool import Pool, Slot
 from redis_tasks.broker.replicas import Replicas
@@ -21,6 +22,13 @@ from redis_tasks.settings import Settings
 _DOUBT = "The job may have been sent."
 _LARGE = 16_000  # bytes per job
 _REGISTER_EVERY = 60  # so that a queue in use is never forgotten
+_CHECK_EVERY = 0.0001  # sends in a tight loop needn't each look at the list of queues
+
+
+class _Registration(Struct):
+    keys: Keys
+    until: float
+    check_at: float = 0.0
 
 
 class Producer:
@@ -28,7 +36,7 @@ class Producer:
         self._prefix = settings.prefix
         self._pool = pool
         self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
-        self._registered: dict[str, tuple[Sequence[bytes], float]] = {}
+        self._registered: dict[str, _Registration] = {}
         # On a cluster another shard holds the list of queues, where a send's script can't read it.
         on_cluster = settings.url.kind == "cluster"
         self._registry_if_near = () if on_cluster else registry_keys(self._prefix)[:1]
@@ -72,9 +80,12 @@ class Producer:
 
     def _push(self, slot: Slot, batch: Sequence[Parcel]) -> None:
         first = batch[0]
-        keys, until = self._registered.get(first.queue) or (None, 0)
-        if keys is None or until < time.monotonic():
-            keys = self._register(slot, first.queue)
+        known, now = self._registered.get(first.queue), time.monotonic()
+        if known is None or known.until < now:
+            known = self._register(slot, first.queue)
+        keys: Sequence[bytes] = known.keys
+        if known.check_at < now:
+            keys, known.check_at = (*keys, *self._registry_if_near), now + _CHECK_EVERY
         if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:
             listed = slot.run(self._plain, keys, slot.producer, slot.sequence, first.body)
         else:
@@ -99,15 +110,13 @@ class Producer:
         push = b"LPUSH", keys[1], *bodies
         return slot.run_after(push, script("send_large"), keys, *stamp, len(bodies))
 
-    def _register(self, slot: Slot, queue: str) -> Sequence[bytes]:
-        """Put the queue on the list of queues, and return the keys of its send scripts."""
-        keys = (*queue_keys(self._prefix, queue), *self._registry_if_near)
-        fresh = keys, time.monotonic() + _REGISTER_EVERY
+    def _register(self, slot: Slot, queue: str) -> _Registration:
+        fresh = _Registration(queue_keys(self._prefix, queue), time.monotonic() + _REGISTER_EVERY)
         if queue in self._registered:  # a repeat that fails mustn't fail the send's next try too
             self._registered[queue] = fresh
         queues.register(slot, self._prefix, queue)
         self._registered[queue] = fresh
-        return keys
+        return fresh
 
 
 def _mark_early_steps(planned: list[list[Parcel]]) -> list[Parcel]:

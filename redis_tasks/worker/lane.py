@@ -111,7 +111,8 @@ class Lane(Host):
             return None
         now = time.monotonic()
         self._clock_offset = reply.now / 1e6 - now
-        self.tallies.add(reply.settled, now)
+        if reply.settled:
+            self.tallies.add(reply.settled, now)
         if not reply.in_step:
             self.owed = self.stocked = True
             return reply
@@ -166,7 +167,7 @@ class Lane(Host):
                     run.cancelled, run.start_by = True, 0.0
         marks = self.consumer.marks
         if not (
-            marks and marks.may_include([r.job.id for r in self.consumer.held if not r.verdict])
+            marks.any and marks.may_include([r.job.id for r in self.consumer.held if not r.verdict])
         ):
             self._check_at = NEVER
         elif self._check_at == NEVER:

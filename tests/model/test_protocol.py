@@ -51,6 +51,7 @@ def explore(redis_server, monkeypatch, caplog):
             machine = seed(SEED)(lambda: Machine(redis_server.url, wire, tasks))
             run_state_machine_as_test(machine, settings=limits)
 
+    monkeypatch.setattr(envelope, "urandom", envelope.urandom)  # the world replaces it
     previous = activate(Integration())
     with mock.patch.dict(registry, clear=True):
         yield run

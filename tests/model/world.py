@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import os
+import random
 from functools import partial
 
 from hypothesis.stateful import RuleBasedStateMachine, invariant
@@ -37,8 +37,8 @@ class World(RuleBasedStateMachine):
         self.broker, self.link = self.app.broker, self.app.broker.link()
         activate(self.app)
         wire.reset()
-        # A replay gets the same ids.
-        envelope._tokens[os.getpid()] = [f"{number:020x}" for number in range(5000)]
+        envelope.urandom = random.Random(0).randbytes  # a replay gets the same ids
+        envelope._tokens.clear()
         self.book = Book(wire)
         self.numbers = itertools.count(1)
         self.workers = [self._new_worker(queue) for queue in (HOME, HOME, AWAY)]

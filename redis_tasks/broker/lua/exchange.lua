@@ -50,7 +50,9 @@ local function claim_by_priority(lowest)
     levels[i] = tonumber(levels[i])
   end
   levels[#levels + 1] = lowest <= 0 and 0 or nil
-  table.sort(levels)
+  if #levels > 1 then
+    table.sort(levels)
+  end
   for i = 2, source == UNLIMITED_FIRST and #levels or 0 do
     if levels[i] % 1 == AHEAD and levels[i - 1] == levels[i] - AHEAD then
       levels[i - 1], levels[i] = levels[i], levels[i - 1]
@@ -86,9 +88,11 @@ if want > 0 and source == SUSPECTS then
 elseif want > 0 then
   dry = claim_by_priority(paused == 1 and DOOMED or -DOOMED)
 end
-empty_inbox(consumer)
-if paused == 0 and call('EXISTS', priorities) == 1 then
-  wake() -- no blocked worker watches those lists
+if not dry or paused == 1 or source == SUSPECTS then -- else the claim has emptied every list
+  empty_inbox(consumer)
+  if paused == 0 and call('EXISTS', priorities) == 1 then
+    wake() -- no blocked worker watches those lists
+  end
 end
 local marks = call('ZCARD', cancelled)
 local next_marks = marks > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MOST_JOBS)

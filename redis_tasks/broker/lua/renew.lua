@@ -8,6 +8,23 @@
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
 
+-- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
+local function free_lost_places()
+  if call('EXISTS', gate_limits) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
+    return
+  end
+  for _, name in ipairs(call('HRANDFIELD', gate_limits, 5)) do
+    local held = gate_key('held', { name = name })
+    for _, id in ipairs(call('ZRANGE', held, 0, MOST_JOBS)) do
+      if not is_gone(id) then
+        break
+      end
+      call('ZREM', held, id)
+    end
+    open_gate(name)
+  end
+end
+
 run_even_when_full()
 forgive_outage(lease)
 for i = 3, #ARGV, 2 do

@@ -1,6 +1,6 @@
 -- Rate and concurrency limits. A limited job reaches a worker only through its gate, and holds a
 -- place there until it leaves that worker, whichever way. See Gate in messages.py.
--- needs: line, park, search
+-- needs: line, park
 
 local gates_due, gate_limits = base .. 'gates:due', base .. 'gates:limits'
 local ADMITTED, STARTED = 0, 1
@@ -113,21 +113,4 @@ local function leave_gate(leave)
     count_start(leave.id, leave.gate)
   end
   call('ZREM', gate_key('held', leave.gate), leave.id)
-end
-
--- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
-local function free_lost_places()
-  if call('EXISTS', gate_limits) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
-    return
-  end
-  for _, name in ipairs(call('HRANDFIELD', gate_limits, 5)) do
-    local held = gate_key('held', { name = name })
-    for _, id in ipairs(call('ZRANGE', held, 0, MOST_JOBS)) do
-      if not is_gone(id) then
-        break
-      end
-      call('ZREM', held, id)
-    end
-    open_gate(name)
-  end
 end

@@ -1,5 +1,5 @@
 -- What every send ends with. ARGV 1-2: producer id, sequence number.
--- KEYS 3 is the list of queues, except on a cluster, where another shard holds that.
+-- KEYS 3, if there is one, is the list of queues. On a cluster another shard holds that.
 
 local sent = KEYS[1] .. 'sent:' .. ARGV[1]
 local REMEMBER = '600' -- seconds; a sender stops trying within half of the longest SEND_TIMEOUT
@@ -12,5 +12,5 @@ local function record_send()
   if KEYS[3] then -- the keys are {prefix}:queues and {prefix:queue}:
     return repeated, redis.call('SISMEMBER', KEYS[3], KEYS[1]:sub(#KEYS[3] - 6, -3))
   end
-  return repeated, last and 1 or 0 -- a shard that has forgotten the sender has lost its data
+  return repeated, last and 1 or 0 -- a server that has forgotten the sender has lost its data
 end

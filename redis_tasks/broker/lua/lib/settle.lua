@@ -37,7 +37,7 @@ end
 
 local function settle(at)
   version = math.max(now, version + 1) -- from the clock, so that a failover can't reuse one
-  call('HSET', versions, consumer, digits(version))
+  call('HSET', versions, consumer, version)
 
   local head, tail, holes = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
   if head + tail > 0 then
