@@ -43,6 +43,7 @@ V = TypeVar("V")
 LONGEST_BACKOFF = 3600
 MISFIT_PATIENCE = 15 * 60  # about as long as a rolling deploy may take
 _ERRORS_KEPT = 10
+_TURN_WAIT = 0.1  # as in `take_turn` of lib/unique.lua
 
 
 def recognize(run: Run) -> bool:
@@ -70,26 +71,24 @@ def recognize_all(runs: Iterable[R]) -> list[R]:
     return jobs
 
 
-def opening_notes(runs: Sequence[Run], marks: Marks, in_order: bool = True) -> Notes | None:
-    """What Redis must hear, and be asked, before these jobs may start.
-
-    Jobs that won't start `in_order` are named newest first. Of two calls of a debounced task, the
-    older is then superseded, and so can't start just after the newer.
-    """
+def opening_notes(runs: Sequence[Run], marks: Marks, racing: bool = False) -> Notes | None:
+    """What Redis must hear, and be asked, before these jobs may start."""
     begin = [
         Beginning(run.job.id, control.unique, bool(control.ttl), _is_debounced(run))
-        for run in (runs if in_order else reversed(runs))
+        for run in runs
         if (control := run.job.control) and (control.unique or control.ttl)
     ]
     if begin or (marks.any and marks.may_include([run.job.id for run in runs])):
-        return Notes(begin, check=[run.job.id for run in runs])
+        return Notes(begin, racing, check=[run.job.id for run in runs])
     return None
 
 
 def take_answer(runs: Sequence[Run], answer: Exchange[Any]) -> None:
     """Apply what Redis has said to the opening notes."""
-    for run in runs if answer.superseded or answer.tracked else ():
+    for run in runs if answer.superseded or answer.early or answer.tracked else ():
         run.superseded = run.job.id in answer.superseded
+        if run.job.id in answer.early:
+            run.verdict = _later(run, _TURN_WAIT, run.past)
         if ttl := answer.tracked.get(run.job.id):
             run.job = replace(run.job, control=replace(run.control, ttl=ttl))
 

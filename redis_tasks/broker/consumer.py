@@ -54,6 +54,7 @@ class Exchange(NamedTuple, Generic[C]):
     # The answer to the notes:
     cancelled: Collection[str] = ()  # of the ids that were checked
     superseded: Collection[str] = ()  # debounced jobs, of which a later call has started
+    early: Collection[str] = ()  # debounced jobs, of which an earlier call is just starting
     tracked: Mapping[str, int] = {}  # jobs that a merged call wants tracked, and for how long
 
 
@@ -90,10 +91,11 @@ class Consumer(Generic[C]):
         reply = Exchange(claimed, leaving, [], now, True, more, due_in, paused, outgoing)
         if not (answer and any(answer)):
             return reply
-        cancelled, superseded, tracked = answer
+        cancelled, superseded, early, tracked = answer
         return reply._replace(
             cancelled=set(map(bytes.decode, cancelled)),
             superseded=set(map(bytes.decode, superseded)),
+            early=set(map(bytes.decode, early)),
             tracked={job_id.decode(): ttl for job_id, ttl in tracked},
         )
 

@@ -141,6 +141,7 @@ class Notes(Struct, omit_defaults=True):
     """What rides along with an exchange. Read by lib/notes.lua."""
 
     begin: list[Beginning] = []
+    racing: bool = False  # other threads or processes may be starting jobs at the same moment
     started: list[Passage] = []
     check: list[str] = []  # which of these ids are cancelled?
     tallies: list[Tally] = []

@@ -257,8 +257,7 @@ class Feeder:
         runs = dispatch.recognize(lane, reply)
         if self._group_size is not None:
             runs = self._select_suspects(lane, runs, self._group_size)
-        in_order = len(self.threads.slots) == 1  # several threads race to start their jobs
-        if notes := verdicts.opening_notes(runs, lane.consumer.marks, in_order):
+        if notes := verdicts.opening_notes(runs, lane.consumer.marks, racing=True):
             asked_at, answer = monotonic(), lane.exchange(0, notes=notes)
             if not (answer and answer.in_step):  # they may have been cancelled, or lost
                 dispatch.refuse(lane, runs)
@@ -266,6 +265,8 @@ class Feeder:
             if answer:
                 verdicts.take_answer(runs, answer)
                 self._digest(lane, answer, asked_at)
+                if answer.early:
+                    runs, lane.owed = [run for run in runs if not run.verdict], True
         plain, asynchronous = dispatch.admit(lane, runs, reply.now // 1000, start_by)
         self._started += len(plain) + len(asynchronous)
         shares = zip(self.crews, (plain, asynchronous), strict=True)

@@ -1,5 +1,6 @@
 """`unique` and `debounce`."""
 
+import itertools
 import time
 
 import pytest
@@ -167,7 +168,7 @@ def test_old_arguments_never_start_after_newer_ones_have(shop, is_async, redis_s
     assert_nothing_left(redis_server)
     assert app.ledger.keys("start") == ["old", "new"]
     assert app.ledger.count("alarm") == (fate == "retried when dead")
-    assert not redis_server.client.keys("*debounce*")
+    assert not redis_server.client.keys("*debounce:" + "?" * 24)
 
 
 def test_a_debounced_job_is_retried_if_no_later_call_has_started(shop, redis_server):
@@ -185,11 +186,13 @@ def test_threads_do_not_race_to_start_two_calls_of_one_key(shop, redis_server):
     app.verb("pause", "default")
     app.worker()
     for text in "abc":
-        app.run(f"save.delay({text!r})")
+        app.run(f"save.using(timeout=0.5, retries=0).delay({text!r}, 'hang')")
         app.wait_for_counts(scheduled=0)
     app.verb("resume", "default")
-    assert_nothing_left(redis_server)
-    assert app.ledger.keys("start") == ["c"]
+    app.ledger.wait_for("start", "c")
+    starts = app.ledger.events("start")
+    assert [start.key for start in starts] in (["a", "b", "c"], ["a", "c"])
+    assert all(later.time > earlier.time + 0.05 for earlier, later in itertools.pairwise(starts))
 
 
 @pytest.mark.parametrize(

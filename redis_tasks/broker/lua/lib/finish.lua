@@ -36,7 +36,7 @@ local function finish(ending, is_dead)
   if not is_dead then -- a dead job may be retried
     drop_state(id)
     if ending.unique then
-      call('ZREM', calls_of(ending.unique), id)
+      end_call(id, ending.unique)
     end
   end
 end

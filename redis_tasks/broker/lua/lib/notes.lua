@@ -2,9 +2,10 @@
 -- needs: finish, tally
 
 -- Returns the ids in `check` that have been cancelled; and, of the jobs in `begin`, those that a
--- later call has superseded, and {id, ttl} for those into which a tracked call was merged.
+-- later call has superseded, those that must wait for an earlier call to start, and {id, ttl} for
+-- those into which a tracked call was merged.
 local function take_notes(notes)
-  local stopped, superseded, tracked = {}, {}, {}
+  local stopped, superseded, early, tracked = {}, {}, {}, {}
   if notes.check then
     for _, id in ipairs(notes.check) do
       if call('ZSCORE', cancelled, id) then
@@ -14,9 +15,15 @@ local function take_notes(notes)
   end
   for _, job in ipairs(notes.begin or {}) do
     free_unique(job.id, job.unique)
-    if job.debounced and not stopped[job.id] and not start_call(job.id, job.unique) then
+    local debounced = job.debounced and not stopped[job.id]
+    if debounced and is_superseded(job.id, job.unique) then
       superseded[#superseded + 1] = job.id
+    elseif debounced and notes.racing and not take_turn(job.id, job.unique) then
+      early[#early + 1] = job.id
     elseif not stopped[job.id] then
+      if debounced then
+        start_call(job.id, job.unique)
+      end
       local ttl = not job.track and tonumber(call('HGET', record_of(job.id), 'ttl'))
       tracked[#tracked + 1] = ttl and { job.id, ttl } or nil
       if job.track or ttl then
@@ -31,5 +38,5 @@ local function take_notes(notes)
   for _, tally in ipairs(notes.tallies or {}) do
     add_tally(tally)
   end
-  return { { unpack(stopped) }, superseded, tracked }
+  return { { unpack(stopped) }, superseded, early, tracked }
 end

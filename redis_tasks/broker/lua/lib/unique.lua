@@ -57,14 +57,27 @@ local function note_call(id, key, due)
   call('PEXPIRE', calls, digits((due - now + CALLS_LAST) / 1000))
 end
 
--- Lets a debounced job take the place of the earlier ones. Returns false if a later one has started.
+-- Returns false if an earlier call was told to start so recently that this one could overtake it.
+local function take_turn(id, key)
+  local starting = calls_of(key) .. ':starting'
+  return call('SET', starting, id, 'PX', 100, 'NX') or call('GET', starting) == id
+end
+
+local function is_superseded(id, key)
+  return (tonumber(call('ZSCORE', calls_of(key), id)) or 0) < 0
+end
+
+local function end_call(id, key)
+  if call('ZREM', calls_of(key), id) == 1 and call('GET', calls_of(key) .. ':starting') == id then
+    call('DEL', calls_of(key) .. ':starting')
+  end
+end
+
+-- Lets a debounced job take the place of the earlier ones.
 local function start_call(id, key)
   local calls = calls_of(key)
   local called = call('ZSCORE', calls, id)
-  if not called or tonumber(called) < 0 then
-    return not called
-  end
-  for _, earlier in ipairs(call('ZRANGEBYSCORE', calls, 0, '(' .. called)) do
+  for _, earlier in ipairs(called and call('ZRANGEBYSCORE', calls, 0, '(' .. called) or {}) do
     call('ZADD', calls, -now, earlier)
     local ttl = call('HGET', record_of(earlier), 'ttl')
     if ttl then -- its caller gets this job's result instead
@@ -72,5 +85,4 @@ local function start_call(id, key)
       extend_tracking(id, ttl)
     end
   end
-  return true
 end
