@@ -91,3 +91,10 @@ def test_a_step_that_runs_again_must_still_get_its_input(spell, excused):
         *run("second", 100, 100, SUSPECT, previous=None, entered=99.9, **step),
     ]
     assert len(problems(events, spell)) == (not excused)
+
+
+@pytest.mark.parametrize(("spell", "count"), [(None, 1), (Spell(99, 101), 0), (Spell(90, 91), 1)])
+def test_only_a_failover_may_make_two_jobs_of_a_debounced_call(spell, count):
+    call = {"document": 1, "version": 0}
+    second = event("start", "edit.2/1", 105, id="another", **call)
+    assert len(problems([*run("edit.2/1", 100, 100, **call), second], spell)) == count
