@@ -10,9 +10,9 @@ from django.conf import settings
 from django.core import checks
 from django.core.management import get_commands
 
-from django_integration.integration import integration
+from django_integration.adapter import integration
+from redis_tasks.config.url import Address
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.url import Address
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -29,7 +29,7 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
         integration.hooks  # noqa: B018  reads the settings, and loads the middleware
         if integration.settings.imports or integration.settings.schedule:
-            from redis_tasks.schedules import all_schedules
+            from redis_tasks.tasks.schedules import all_schedules
 
             integration.import_tasks()
             all_schedules()

@@ -7,7 +7,7 @@ from argparse import ArgumentParser
 import click
 from flask import Flask
 
-from redis_tasks.integration import Integration
+from redis_tasks.app.application import Integration
 
 _PASS_THROUGH = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
 

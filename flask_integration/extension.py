@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 from flask import Flask, appcontext_pushed, current_app, has_app_context
 
 from flask_integration.commands import add_commands, worker_command
-from redis_tasks.broker.messages import Parcel
-from redis_tasks.integration import Integration, activate, refuse_configured
-from redis_tasks.options import Options
-from redis_tasks.registry import APP_TASKS, Tasks, registry
-from redis_tasks.run import Run
+from redis_tasks.app.application import Integration, activate, refuse_configured
+from redis_tasks.config.options import Options
+from redis_tasks.execution.attempt import Run
+from redis_tasks.protocol.commands import Parcel
+from redis_tasks.tasks.registry import APP_TASKS, Tasks, registry
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -64,9 +64,9 @@ class FlaskIntegration(Integration):
         super().import_tasks()
         registry.update(_tasks_of(self.app) or {})  # the factory may have made a later app too
         if "sqlalchemy" in sys.modules:
-            from flask_integration import cancelling
+            from flask_integration import query_cancel
 
-            cancelling.watch()
+            query_cancel.watch()
 
     def worker_command(self) -> list[str]:
         return worker_command(self.app)
@@ -82,9 +82,9 @@ class FlaskIntegration(Integration):
     def is_uncommitted(self, job_id: str) -> bool:
         if (session := self._session()) is None:
             return False
-        from flask_integration import sessions
+        from flask_integration import sqlalchemy
 
-        return sessions.is_held(session, job_id)
+        return sqlalchemy.is_held(session, job_id)
 
     def run(self, call: Callable[[A], T], job: A) -> T:
         if self._expects_sqlalchemy:
@@ -126,23 +126,23 @@ class FlaskIntegration(Integration):
     def _hold(self, action: Callable[[Any], None], parcels: Sequence[Parcel], always: bool) -> bool:
         if (session := self._session()) is None:
             return False
-        from flask_integration import sessions
+        from flask_integration import sqlalchemy
 
-        return sessions.hold(session, action, parcels, always=always)
+        return sqlalchemy.hold(session, action, parcels, always=always)
 
     def _watch_sessions(self, app: Flask, last_chance: bool = False) -> None:
         if found := "flask_sqlalchemy" in sys.modules:
-            from flask_integration import sessions
+            from flask_integration import sqlalchemy
 
-            sessions.watch()
+            sqlalchemy.watch()
         if found or last_chance:  # a receiver would slow every job down
             appcontext_pushed.disconnect(self._watch_sessions)
             self._expects_sqlalchemy = False
 
 
 def _raise_interrupt_from(error: Exception) -> None:
-    if cancelling := sys.modules.get("flask_integration.cancelling"):
-        cancelling.raise_interrupt_from(error)
+    if query_cancel := sys.modules.get("flask_integration.query_cancel"):
+        query_cancel.raise_interrupt_from(error)
 
 
 def _tasks_of(value: Any) -> Tasks | None:

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from redis_tasks.app.application import configure
 from redis_tasks.errors import (
     BrokerUnavailable,
     Cancelled,
@@ -14,13 +15,12 @@ from redis_tasks.errors import (
     Retry,
     Snooze,
 )
-from redis_tasks.integration import configure
-from redis_tasks.job import Job, Progress, Status, get_job
-from redis_tasks.outcomes import Failure
-from redis_tasks.running import RunningJob, current_job
-from redis_tasks.sending import Call, enqueue_many
-from redis_tasks.task import Task, send, task
-from redis_tasks.workflows import Workflow, chain, group
+from redis_tasks.execution.current import RunningJob, current_job
+from redis_tasks.tasks.decorator import Task, send, task
+from redis_tasks.tasks.enqueue import Call, enqueue_many
+from redis_tasks.tasks.handle import Job, Progress, Status, get_job
+from redis_tasks.tasks.results import Failure
+from redis_tasks.tasks.workflows import Workflow, chain, group
 
 __all__ = [
     "BrokerUnavailable",

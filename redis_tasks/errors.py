@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from redis_tasks import values
+from redis_tasks.utils import validators
 
 
 class ConfigurationError(ValueError):
@@ -37,7 +37,7 @@ class Retry(Exception):
 
     def __init__(self, countdown: float | timedelta | None = None) -> None:
         super().__init__("the task asked to be retried")
-        self.countdown = None if countdown is None else values.wait(countdown)
+        self.countdown = None if countdown is None else validators.wait(countdown)
 
 
 class Snooze(Exception):
@@ -45,7 +45,7 @@ class Snooze(Exception):
 
     def __init__(self, countdown: float | timedelta) -> None:
         super().__init__("the task asked to be run later")
-        self.countdown = values.wait(countdown)
+        self.countdown = validators.wait(countdown)
 
 
 class Interrupt(BaseException):

@@ -13,18 +13,20 @@ from typing import Any, NamedTuple
 
 from redis.connection import Connection
 
-from redis_tasks import envelope, outcomes, verdicts
-from redis_tasks.arguments import show
+from redis_tasks.app.application import Deliver, Integration, current, substitute
 from redis_tasks.broker import Broker
+from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.inventory import Inventory, Stored
-from redis_tasks.broker.messages import Parcel
-from redis_tasks.broker.topology import Topology
+from redis_tasks.broker.inspector import Inventory, Stored
+from redis_tasks.config.url import Address, Location
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.inline import MOST_WAITS, endless, recognize, run_here
-from redis_tasks.integration import Deliver, Integration, current, substitute
-from redis_tasks.run import Host, Run, active_run
-from redis_tasks.url import Address, Location
+from redis_tasks.execution import transitions
+from redis_tasks.execution.attempt import Host, Run, active_run
+from redis_tasks.execution.inline import MOST_WAITS, endless, recognize, run_here
+from redis_tasks.protocol import message
+from redis_tasks.protocol.commands import Parcel
+from redis_tasks.tasks import results
+from redis_tasks.tasks.signature import show
 
 try:
     import fakeredis
@@ -127,7 +129,7 @@ class _FakeRedis:
 
     def hosts(self) -> list[Host]:
         return [
-            Host(integration, queue, envelope.random_token())
+            Host(integration, queue, message.random_token())
             for integration in self._senders.values()
             for queue in sorted(integration.broker.known_queues())
         ]
@@ -149,7 +151,7 @@ class _FakeRedis:
 def _describe(stored: Stored) -> WaitingJob:
     job, place = stored.job, stored.place
     eta = datetime.fromtimestamp(job.at / 1000, UTC) if place.shelf.timed else None
-    args = outcomes.read_args(job.task, job.args)
+    args = results.read_args(job.task, job.args)
     return WaitingJob(job.task, args, stored.queue, job.id, eta, show(job.meta))
 
 
@@ -162,10 +164,10 @@ def _run_one(host: Host, retrying: bool) -> Run | None:
         [run], failure = reply.claimed, None
         run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
         if recognize(run):
-            if notes := verdicts.opening_notes([run], consumer.marks):
-                verdicts.take_answer([run], reply := consumer.exchange(0, notes=notes))
+            if notes := transitions.opening_notes([run], consumer.marks):
+                transitions.take_answer([run], reply := consumer.exchange(0, notes=notes))
             if reply.cancelled:
-                run.verdict = verdicts.cancelled(run)
+                run.verdict = transitions.cancelled(run)
             else:
                 failure = run_here(run, run.claimed_at)
         if consumer.exchange(0).outgoing:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from redis_tasks.errors import Cancelled, ConfigurationError, HandBack, Snooze
-from redis_tasks.running import RunningJob
+from redis_tasks.execution.current import RunningJob
 
 try:
     from opentelemetry import context, propagate, trace

@@ -17,12 +17,14 @@ from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
+from django_integration.adapter import integration
 from django_integration.backend import definitions, results
 from django_integration.backend.results import AnyResult, AnyTask, Ticket
-from django_integration.integration import integration
-from redis_tasks import NotTracked, envelope, get_job, values
-from redis_tasks.broker.records import JobRecords
-from redis_tasks.options import SEND_READERS
+from redis_tasks import NotTracked, get_job
+from redis_tasks.broker.job_store import JobRecords
+from redis_tasks.config.options import SEND_READERS
+from redis_tasks.protocol import message
+from redis_tasks.utils import validators
 
 RESULT_TTL = 86_400.0
 
@@ -34,7 +36,9 @@ class RedisBackend(BaseTaskBackend):
     def __init__(self, alias: str, params: dict[str, Any]) -> None:
         super().__init__(alias, params)
         try:
-            self._given = values.read_all(self.options, {"result_ttl": SEND_READERS["result_ttl"]})
+            self._given = validators.read_all(
+                self.options, {"result_ttl": SEND_READERS["result_ttl"]}
+            )
         except ValueError as error:
             advice = "The connection and other defaults are set in REDIS_TASKS."
             reason = str(error).rstrip(".")
@@ -65,10 +69,10 @@ class RedisBackend(BaseTaskBackend):
         }
         args, kwargs = results.as_json([args, kwargs])
         call = ours.with_options(options).prepare(*args, **kwargs)
-        parcel = call.plan.parcel(call.args, envelope.now_ms(), envelope.random_token())
+        parcel = call.plan.parcel(call.args, message.now_ms(), message.random_token())
         if parcel.route:
             parcel.route.keep = call.plan.tracked
-        result = results.describe(task, envelope.decode(parcel.body))
+        result = results.describe(task, message.decode(parcel.body))
         announce = partial(task_enqueued.send, type(self), task_result=result)
         if eager := isinstance(integration.intercept, JobRecords):
             announce()  # sending runs it
@@ -89,10 +93,10 @@ class RedisBackend(BaseTaskBackend):
             job_id = get_job(result_id).id
         except NotTracked:
             raise TaskResultDoesNotExist(result_id) from None
-        record = integration.records(envelope.queue_of(job_id)).fields(f"job:{job_id}")
+        record = integration.records(message.queue_of(job_id)).fields(f"job:{job_id}")
         if not (body := record.get("job") or integration.uncommitted(job_id)):
             raise TaskResultDoesNotExist(result_id)
-        job = envelope.decode(body)
+        job = message.decode(body)
         if not (task := definitions.find(job.task)):
             raise TaskResultDoesNotExist(f"{result_id}: no task is named {job.task!r} here")
         return results.from_record(task, job, record)

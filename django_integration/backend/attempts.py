@@ -10,13 +10,15 @@ from django.tasks import TaskContext, TaskResultStatus, task_backends
 from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 
+from django_integration.adapter import integration
 from django_integration.backend import results
 from django_integration.backend.results import AnyResult, AnyTask, History
-from django_integration.integration import integration
-from redis_tasks import Snooze, outcomes, verdicts
+from redis_tasks import Snooze
 from redis_tasks.errors import HandBack
-from redis_tasks.run import active_run
-from redis_tasks.savepoints import Savepoints
+from redis_tasks.execution import transitions
+from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.checkpoints import Savepoints
+from redis_tasks.tasks.results import write_result
 
 
 def runner(task: AnyTask) -> Callable[..., Any]:
@@ -74,7 +76,7 @@ class Attempt:
         """Refuses now what would be refused after `task_finished` had told of a success."""
         value, name = results.as_json(value), self._task.module_path
         if self._record:
-            outcomes.write_result(value, integration.settings.max_payload, f"the result of {name}")
+            write_result(value, integration.settings.max_payload, f"the result of {name}")
         return value
 
     def succeed(self, value: Any) -> None:
@@ -86,8 +88,8 @@ class Attempt:
             error = self._run.interrupt().with_traceback(error.__traceback__)
         if isinstance(error, HandBack | Snooze):
             return
-        self._history.add_error(type(error), verdicts.describe(error).traceback)
-        self._history.explained = not verdicts.will_retry(self._run, error)
+        self._history.add_error(type(error), transitions.describe(error).traceback)
+        self._history.explained = not transitions.will_retry(self._run, error)
         self._save()
         if self._history.explained:
             self._announce(task_finished, TaskResultStatus.FAILED)

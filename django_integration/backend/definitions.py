@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from django.tasks import Task as DjangoTask
 from django.tasks.exceptions import InvalidTask
 
+from django_integration.adapter import integration
 from django_integration.backend.attempts import runner
 from django_integration.backend.results import AnyTask
-from django_integration.integration import integration
-from redis_tasks import Task, task, values
-from redis_tasks.registry import registry
+from redis_tasks import Task, task
+from redis_tasks.tasks.registry import registry
+from redis_tasks.utils import validators
 
 _LONGEST_QUEUE = 42  # an id begins with its queue's name, and Django promises under 64 characters
 
@@ -52,7 +53,7 @@ def define(theirs: AnyTask) -> None:
     """The first `Task` made for a function declares it. Those from `using()` change only a job."""
     name, queue = theirs.module_path, theirs.queue_name
     try:
-        if values.key_part(queue) != queue or len(queue) > _LONGEST_QUEUE:
+        if validators.key_part(queue) != queue or len(queue) > _LONGEST_QUEUE:
             raise ValueError(f"expected up to {_LONGEST_QUEUE} characters and no spaces")
     except ValueError as error:
         raise InvalidTask(f"{name}: queue_name: {error}") from None

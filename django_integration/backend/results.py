@@ -15,9 +15,9 @@ from django.utils.json import normalize_json
 from msgspec import Struct
 
 from redis_tasks import Cancelled, JobFailed, JobTimeout
-from redis_tasks.arguments import show
-from redis_tasks.envelope import NO_CONTROL, Envelope, queue_of
-from redis_tasks.outcomes import read_args, read_result
+from redis_tasks.protocol.message import NO_CONTROL, Envelope, queue_of
+from redis_tasks.tasks.results import read_args, read_result
+from redis_tasks.tasks.signature import show
 
 AnyTask: TypeAlias = "Task[..., Any]"
 AnyResult: TypeAlias = "TaskResult[Any, Any]"

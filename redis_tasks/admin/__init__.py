@@ -4,13 +4,13 @@ Times are aware and in UTC, and durations are seconds. Any function may raise `B
 or `ConfigurationError` for a bad argument.
 """
 
-from redis_tasks.admin.checkup import Finding, doctor
-from redis_tasks.admin.figures import SPANS, Point, TaskStats, history, task_stats
+from redis_tasks.admin.control import ScheduleInfo, cancel, pause, resume, run_schedule, schedules
+from redis_tasks.admin.dead_jobs import FailureGroup, count_dead, delete, failures, retry
+from redis_tasks.admin.health import Finding, doctor
 from redis_tasks.admin.listing import LOOK_AHEAD, STATES, JobInfo, Page, job, jobs, page
 from redis_tasks.admin.overview import queue_named, queues, status
-from redis_tasks.admin.repairs import FailureGroup, count_dead, delete, failures, retry
-from redis_tasks.admin.steering import ScheduleInfo, cancel, pause, resume, run_schedule, schedules
-from redis_tasks.task import send
+from redis_tasks.admin.stats import SPANS, Point, TaskStats, history, task_stats
+from redis_tasks.tasks.decorator import send
 
 __all__ = [
     "LOOK_AHEAD",

@@ -9,9 +9,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from redis_tasks import values
-from redis_tasks.admin.overview import inventories, queue_named
-from redis_tasks.admin.selection import (
+from redis_tasks.admin.filters import (
     Filters,
     Selection,
     errors_of,
@@ -20,12 +18,14 @@ from redis_tasks.admin.selection import (
     moment,
     present_name,
 )
-from redis_tasks.arguments import show
-from redis_tasks.broker.inventory import Inventory, Place, Stored
-from redis_tasks.broker.messages import MOST_BYTES
-from redis_tasks.envelope import NO_PAST, Error, queue_of
+from redis_tasks.admin.overview import inventories, queue_named
+from redis_tasks.broker.inspector import Inventory, Place, Stored
 from redis_tasks.errors import ConfigurationError, NotTracked
-from redis_tasks.job import Job, Progress, Status, get_job
+from redis_tasks.protocol.commands import MOST_BYTES
+from redis_tasks.protocol.message import NO_PAST, Error, queue_of
+from redis_tasks.tasks.handle import Job, Progress, Status, get_job
+from redis_tasks.tasks.signature import show
+from redis_tasks.utils import validators
 
 STATES = ("ready", "scheduled", "running", "dead")
 _STATE_OF_STATUS = {"queued": "ready", "failed": "dead"}
@@ -78,7 +78,7 @@ def page(
     """A bounded piece of `jobs()`. Where few match, it may be short or empty and yet go on."""
     state, wanted = _read(state, filters)
     try:
-        limit = values.integer(1)(limit)
+        limit = validators.integer(1)(limit)
     except ValueError as error:
         raise ConfigurationError(f"limit: {error}") from None
     found: list[JobInfo] = []

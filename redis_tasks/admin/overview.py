@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from redis_tasks import values
-from redis_tasks.broker.inventory import Counts, Inventory, read_job
+from redis_tasks.app.application import current
+from redis_tasks.broker.inspector import Counts, Inventory, read_job
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError
-from redis_tasks.integration import current
-from redis_tasks.registry import registry
+from redis_tasks.tasks.registry import registry
+from redis_tasks.utils import validators
 
 _NOTHING = Counts(0, 0, 0, 0, 0, False, [], None, [])
 
@@ -64,7 +64,7 @@ def inventory_of(queue: str) -> Inventory:
 def queue_named(typed: str) -> str:
     """The queue that a person means: letter case counts only where it tells two apart."""
     try:
-        name = values.key_part(typed)
+        name = validators.key_part(typed)
     except ValueError as error:
         raise ConfigurationError(f"queue: {error}") from None
     alike = [known for known in queues() if known.lower() == name.lower()]

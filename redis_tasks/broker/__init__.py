@@ -1,14 +1,14 @@
 """The only code that speaks to Redis. `keys` describes what is stored; lua/ changes it."""
 
 from redis_tasks.broker import queues
-from redis_tasks.broker.inventory import Inventory
-from redis_tasks.broker.keys import Keys, queue_keys
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.pool import Pool
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.pool import Pool
+from redis_tasks.broker.connection.topology import Topology, topology_for
+from redis_tasks.broker.inspector import Inventory
+from redis_tasks.broker.job_store import Records
 from redis_tasks.broker.producer import Producer
-from redis_tasks.broker.records import Records
-from redis_tasks.broker.topology import Topology, topology_for
-from redis_tasks.settings import Settings
+from redis_tasks.config.settings import Settings
+from redis_tasks.protocol.keys import Keys, queue_keys
 
 
 class Broker:

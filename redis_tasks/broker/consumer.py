@@ -12,10 +12,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.json import encode
 
-from redis_tasks.broker.keys import Keys
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.marks import Marks
-from redis_tasks.broker.messages import (
+from redis_tasks.broker.cancellations import Marks
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.scripts import script
+from redis_tasks.protocol.commands import (
     DONE,
     MOST_BYTES,
     MOST_JOBS,
@@ -24,7 +24,7 @@ from redis_tasks.broker.messages import (
     Verdict,
     microseconds,
 )
-from redis_tasks.broker.scripts import script
+from redis_tasks.protocol.keys import Keys
 
 _UNKNOWN = -1
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from redis.exceptions import ResponseError
 
-from redis_tasks.broker.keys import Keys
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.messages import microseconds
-from redis_tasks.broker.scripts import script
-from redis_tasks.settings import Settings
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.scripts import script
+from redis_tasks.config.settings import Settings
+from redis_tasks.protocol.commands import microseconds
+from redis_tasks.protocol.keys import Keys
 
 
 class Renewal(NamedTuple):
@@ -33,7 +33,7 @@ def renew(link: Link, keys: Keys, settings: Settings, consumers: Mapping[str, by
 
 
 def backlog(link: Link, keys: Keys) -> Backlog:
-    waiting, consumers = link.run(script("backlog"), keys)
+    waiting, consumers = link.run(script("admin/backlog"), keys)
     holding = {name.decode(): deadline for name, deadline, held, _ in consumers if held}
     return Backlog(waiting, holding, {name.decode(): version for name, *_, version in consumers})
 

@@ -10,14 +10,14 @@ from msgspec import Struct
 from msgspec.json import decode, encode
 
 from redis_tasks.broker import queues
-from redis_tasks.broker.keys import OUTGOING, Keys, queue_keys, registry_keys
-from redis_tasks.broker.messages import MOST_BYTES, MOST_JOBS, Message, Parcel, Route
-from redis_tasks.broker.pool import Pool, Slot
-from redis_tasks.broker.replicas import Replicas
-from redis_tasks.broker.scripts import script
-from redis_tasks.broker.topology import Topology
+from redis_tasks.broker.connection.pool import Pool, Slot
+from redis_tasks.broker.connection.replicas import Replicas
+from redis_tasks.broker.connection.scripts import script
+from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.config.settings import Settings
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.settings import Settings
+from redis_tasks.protocol.commands import MOST_BYTES, MOST_JOBS, Message, Parcel, Route
+from redis_tasks.protocol.keys import OUTGOING, Keys, queue_keys, registry_keys
 
 _DOUBT = "The job may have been sent."
 _LARGE = 16_000  # bytes per job
@@ -64,7 +64,7 @@ class Producer:
                 queue_keys(self._prefix, batch[0].queue),
                 [p.route.id for p in batch if p.route],
             )
-            self._pool.attempt(Slot.run, script("release"), keys, *ids)
+            self._pool.attempt(Slot.run, script("expire_markers"), keys, *ids)
 
     def forward(self, queue: str) -> None:
         """Deliver what the queue's jobs have left for other queues. Many may do so at once."""

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
-from redis_tasks import values
-from redis_tasks.broker.keys import Keys, queue_keys, registry_keys
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.scripts import script
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.scripts import script
+from redis_tasks.protocol.keys import Keys, queue_keys, registry_keys
+from redis_tasks.utils import validators
 
 log = logging.getLogger("redis_tasks")
 
@@ -47,7 +47,7 @@ def forget_unused(link: Link, prefix: str, spare: Collection[str]) -> None:
 
 def _is_valid(name: str) -> bool:
     try:
-        if values.key_part(name) == name:
+        if validators.key_part(name) == name:
             return True
     except ValueError:
         pass

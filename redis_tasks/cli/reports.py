@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
-from redis_tasks import admin, values
-from redis_tasks.cli.options import Given, read_filters, read_flag
+from redis_tasks import admin
+from redis_tasks.cli.arguments import Given, read_filters, read_flag
 from redis_tasks.cli.output import (
     complain,
     duration,
@@ -16,7 +16,8 @@ from redis_tasks.cli.output import (
     print_json_list,
     print_table,
 )
-from redis_tasks.verdicts import one_line
+from redis_tasks.execution.transitions import one_line
+from redis_tasks.utils import validators
 
 _ROWS_FOR_PEOPLE = 100
 _COUNTS = ("ready", "scheduled", "running", "dead")
@@ -40,7 +41,7 @@ def status(options: Given) -> int:
 
 
 def jobs(options: Given) -> int:
-    limit = read_flag(options, "limit", values.integer(1))
+    limit = read_flag(options, "limit", validators.integer(1))
     found = admin.jobs(options["state"], **read_filters(options))
     if options["json"]:
         print_json_list({f: getattr(job, f) for f in _JOB_FIELDS} for job in islice(found, limit))

@@ -6,9 +6,9 @@ from argparse import ArgumentParser
 from collections.abc import Mapping
 from typing import Any
 
-from redis_tasks.cli.verbs import add_verbs, execute
-from redis_tasks.integration import Integration, current, import_named
-from redis_tasks.settings import read_settings
+from redis_tasks.app.application import Integration, current, import_named
+from redis_tasks.cli.parser import add_verbs, execute
+from redis_tasks.config.settings import read_settings
 
 
 def main() -> None:

@@ -4,25 +4,27 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from redis_tasks import values
-from redis_tasks.cli.options import Given, read_flag
+from redis_tasks.app.application import Integration
+from redis_tasks.cli.arguments import Given, read_flag
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.integration import Integration
-from redis_tasks.worker.flags import Flags
+from redis_tasks.utils import validators
+from redis_tasks.worker.common.options import Flags
 
 HELP = "Run jobs until told to stop."
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def _queues(given: Any) -> tuple[str, ...]:
-    names = values.several(values.key_part)(given if isinstance(given, str) else ",".join(given))
+    names = validators.several(validators.key_part)(
+        given if isinstance(given, str) else ",".join(given)
+    )
     if not names:
         raise ValueError("expected the name of a queue")
     return names
 
 
 def _level(given: Any) -> str:
-    level = values.text(given).lower()
+    level = validators.text(given).lower()
     if (level := "warning" if level == "warn" else level) not in _LEVELS:
         raise ValueError(f"expected one of {', '.join(_LEVELS)}, got {given!r}")
     return level
@@ -31,23 +33,23 @@ def _level(given: Any) -> str:
 def _address(given: Any) -> tuple[str, int]:
     host, _, port = str(given).strip().rpartition(":")
     try:
-        return host.strip("[] ") or "127.0.0.1", values.integer(0, 65535)(port)
+        return host.strip("[] ") or "127.0.0.1", validators.integer(0, 65535)(port)
     except ValueError:
         raise ValueError(f"expected PORT or HOST:PORT, got {given!r}") from None
 
 
-_READERS: dict[str, values.Reader[Any]] = {
+_READERS: dict[str, validators.Reader[Any]] = {
     "queues": _queues,
-    "strict": values.switch,
-    "processes": values.integer(1, 256),
-    "threads": values.integer(1, 2000),
-    "coroutines": values.integer(1, 20000),
-    "grace": values.seconds(0),
-    "burst": values.switch,
-    "reload": values.switch,
+    "strict": validators.switch,
+    "processes": validators.integer(1, 256),
+    "threads": validators.integer(1, 2000),
+    "coroutines": validators.integer(1, 20000),
+    "grace": validators.seconds(0),
+    "burst": validators.switch,
+    "reload": validators.switch,
     "http": _address,
-    "max_jobs": values.integer(1),
-    "max_memory": values.integer(1),
+    "max_jobs": validators.integer(1),
+    "max_memory": validators.integer(1),
     "log_level": _level,
 }
 
@@ -69,7 +71,7 @@ def add_worker_flags(parser: ArgumentParser) -> None:
 
 
 def run(load: Callable[[], Integration], options: Given) -> int:
-    from redis_tasks.worker.launch import run_worker
+    from redis_tasks.worker.main import run_worker
 
     given = {name: read_flag(options, name, reader) for name, reader in _READERS.items()}
     clean = {name: value for name, value in given.items() if value is not None}

@@ -11,11 +11,11 @@ from contextlib import closing
 
 from watchfiles import PythonFilter, watch
 
-from redis_tasks.integration import FIRST_DIRECTORY
-from redis_tasks.verdicts import one_line
-from redis_tasks.worker.flags import RELOADER_VARIABLE
-from redis_tasks.worker.logs import announce
-from redis_tasks.worker.signals import Signals
+from redis_tasks.app.application import FIRST_DIRECTORY
+from redis_tasks.execution.transitions import one_line
+from redis_tasks.worker.common.logs import announce
+from redis_tasks.worker.common.options import RELOADER_VARIABLE
+from redis_tasks.worker.common.signals import Signals
 
 _TICK_MS = 100
 

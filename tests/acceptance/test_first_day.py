@@ -56,7 +56,7 @@ def test_a_database_that_does_not_exist_is_not_waited_for(project, redis_server)
 def test_a_host_name_that_stays_unknown_is_not_waited_for(project):
     no_names = """
         import socket
-        from redis_tasks.worker import startup
+        from redis_tasks.worker.common import startup
 
         def getaddrinfo(*arguments):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")

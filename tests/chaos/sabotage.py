@@ -2,46 +2,47 @@
 
 import itertools
 
-from redis_tasks import limits, outcomes, verdicts
-from redis_tasks.broker.messages import DONE
-from redis_tasks.broker.replicas import Replicas
-from redis_tasks.sending import Plan
+from redis_tasks.broker.connection.replicas import Replicas
+from redis_tasks.execution import transitions
+from redis_tasks.protocol.commands import DONE
+from redis_tasks.tasks import limits, results
+from redis_tasks.tasks.enqueue import Plan
 
 
 def drop_orphans():
     """The sweep throws away what a dead worker held. Jobs are lost."""
-    verdicts.after_crash = lambda *arguments, **options: DONE
+    transitions.after_crash = lambda *arguments, **options: DONE
 
 
 def drop_acknowledgements():
     """One finished job in ten goes back to the queue, and is repeated."""
-    acknowledge, turns = verdicts.after_success, itertools.cycle([False] * 9 + [True])
+    acknowledge, turns = transitions.after_success, itertools.cycle([False] * 9 + [True])
 
     def sometimes(run, *arguments):
         if next(turns) and not run.past.started:
-            return verdicts.hand_back(run, started=True)
+            return transitions.hand_back(run, started=True)
         return acknowledge(run, *arguments)
 
-    verdicts.after_success = sometimes
+    transitions.after_success = sometimes
 
 
 def give_up_at_once():
     """One crash makes a job dead, though it is healthy."""
-    verdicts.after_crash = lambda run, *arguments, **options: _dead(run, "Crash")
+    transitions.after_crash = lambda run, *arguments, **options: _dead(run, "Crash")
 
 
 def blame_neighbours():
     """A job that was cut short beside a guilty one is dead of its timeout."""
-    rerun = verdicts._first_in_line
+    rerun = transitions._first_in_line
 
     def blame(run, *arguments):
         return _dead(run, "JobTimeout") if run.elapsed >= 0 else rerun(run, *arguments)
 
-    verdicts._first_in_line = blame
+    transitions._first_in_line = blame
 
 
 def _dead(run, error):
-    return verdicts._dead(run, verdicts._error(error, "sabotage"))
+    return transitions._dead(run, transitions._error(error, "sabotage"))
 
 
 def widen_limits():
@@ -68,13 +69,13 @@ def keep_first_arguments():
 
 def run_superseded_calls():
     """A debounced job is retried with its old arguments, though a newer call has started."""
-    verdicts.take_answer = lambda *arguments: None
+    transitions.take_answer = lambda *arguments: None
 
 
 def cut_results():
     """A step passes on only the start of a large result."""
-    write = outcomes.write_result
-    outcomes.write_result = lambda value, *arguments, **options: write(
+    write = results.write_result
+    results.write_result = lambda value, *arguments, **options: write(
         value[:100_000] if isinstance(value, str) else value, *arguments, **options
     )
 

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from redis_tasks.timetable import Cron
+from redis_tasks.config.cron import Cron
 
 SECOND = 1_000_000
 CHANGES = [

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from redis_tasks import ConfigurationError, InvalidArguments, chain, current_job, group, task
-from redis_tasks.registry import registry
+from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,9 @@ import pytest
 from tests.control.helpers import assert_nothing_left, source_for
 from tests.support.waiting import holds_for, wait_until
 
-NEXT_TICK = "from redis_tasks.schedules import all_schedules; str(all_schedules()[0].next_tick())"
+NEXT_TICK = (
+    "from redis_tasks.tasks.schedules import all_schedules; str(all_schedules()[0].next_tick())"
+)
 
 
 def beat(options):

@@ -4,7 +4,7 @@ from flask import Flask
 
 import django_integration
 import flask_integration
-from redis_tasks.integration import activate, current
+from redis_tasks.app.application import activate, current
 from tests.dashboard.visitor import Visitor
 
 DJANGO_ROOT = "/admin/django_integration/queue/"

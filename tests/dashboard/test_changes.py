@@ -6,7 +6,7 @@ import pytest
 
 from redis_tasks import admin, send, task
 from redis_tasks.dashboard import changes
-from redis_tasks.registry import registry
+from redis_tasks.tasks.registry import registry
 from tests.support.waiting import wait_until
 
 

@@ -13,8 +13,8 @@ def needs_django_tasks():
 @pytest.fixture
 def tasks(needs_django_tasks, settings):
     """The module of Django tasks, with this backend as the default."""
-    from django_integration.integration import integration
-    from redis_tasks.integration import activate
+    from django_integration.adapter import integration
+    from redis_tasks.app.application import activate
 
     settings.TASKS = {"default": BACKEND}
     previous = activate(integration)

@@ -15,7 +15,7 @@ from django.utils import timezone
 from freezegun import freeze_time
 
 from redis_tasks import Cancelled, InvalidArguments, JobFailed, admin, get_job, send
-from redis_tasks.registry import registry
+from redis_tasks.tasks.registry import registry
 from tests.django_tasks.conftest import BACKEND
 
 theirs = pytest.importorskip("django.tasks", reason="django.tasks needs Django 6.0 or later")

@@ -8,8 +8,8 @@ import pytest
 
 import redis_tasks
 from redis_tasks.cli.worker import add_worker_flags
-from redis_tasks.options import SEND_READERS, TASK_READERS
-from redis_tasks.settings import Settings
+from redis_tasks.config.options import SEND_READERS, TASK_READERS
+from redis_tasks.config.settings import Settings
 from tests.support.project import ROOT
 
 

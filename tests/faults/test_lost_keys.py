@@ -132,6 +132,6 @@ def test_a_call_merges_into_a_job_that_was_moved_on_late(project):
 
 def test_a_sender_whose_clock_is_ahead_still_merges(project):
     app = project(SOURCE)
-    app.run("redis_tasks.sending.now_ms = lambda: int(time.time() * 1000) + 60_000")
+    app.run("redis_tasks.tasks.enqueue.now_ms = lambda: int(time.time() * 1000) + 60_000")
     first = app.run("enqueue_many(refresh.prepare(key) for key in range(300))")
     assert app.run("enqueue_many(refresh.prepare(key) for key in range(300))") == first

@@ -7,7 +7,7 @@ from tests.control.helpers import assert_nothing_left
 # Makes any server do the same: every script begins by replacing `redis.call`.
 AS_IN_7_2 = '''
     import hashlib
-    from redis_tasks.broker import scripts
+    from redis_tasks.broker.connection import scripts
 
     SHIM = b"""
         local real = redis

@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from redis.exceptions import OutOfMemoryError, ReadOnlyError
 
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.topology import Topology
-from redis_tasks.url import parse_location
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.config.url import parse_location
 
 WRAPPER = "ERR Error running script (call to f_3edf): @user_script:23: @user_script: 23: -"
 

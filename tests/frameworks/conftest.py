@@ -5,9 +5,9 @@ import contextlib
 import pytest
 from django.db import connections
 
-from django_integration.integration import integration
+from django_integration.adapter import integration
 from django_integration.models import OutboxJob
-from redis_tasks.integration import activate
+from redis_tasks.app.application import activate
 from tests.conftest import _skip_if_missing
 from tests.support.mariadb import MariaDBServer
 from tests.support.pgbouncer import PgBouncer

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from django.db import connections, transaction
 
-from django_integration import outbox
-from django_integration.integration import integration
-from django_integration.relay import LEFT_AFTER, Relay
+from django_integration.adapter import integration
+from django_integration.db import outbox
+from django_integration.db.relay import LEFT_AFTER, Relay
 from redis_tasks import enqueue_many, task
 
 PSYCOPG2 = "import sys; sys.modules['psycopg'] = None"  # in config.py, it hides psycopg 3

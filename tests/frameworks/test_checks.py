@@ -3,8 +3,8 @@
 import pytest
 from django.core import checks
 
-from django_integration.integration import integration
-from redis_tasks.integration import activate
+from django_integration.adapter import integration
+from redis_tasks.app.application import activate
 from tests.frameworks.helpers import note
 
 DJANGOS = "django.core.cache.backends.redis.RedisCache"

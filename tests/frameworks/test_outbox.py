@@ -10,7 +10,7 @@ from django.db.transaction import TransactionManagementError
 from django.test import TestCase
 from django.test.utils import CaptureQueriesContext
 
-from django_integration.integration import integration
+from django_integration.adapter import integration
 from redis_tasks import ConfigurationError, InvalidArguments, enqueue_many
 from tests.frameworks.helpers import age, note, relay_once, rows, sent, sql
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from django.db import transaction
 
-from django_integration import outbox
+from django_integration.db import outbox
 from redis_tasks import ConfigurationError, enqueue_many
 from tests.frameworks.helpers import age, leave_behind, note, relay_once, rows, sent, sql
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from django.db import transaction
 
-from django_integration.integration import integration
-from django_integration.relay import Relay
+from django_integration.adapter import integration
+from django_integration.db.relay import Relay
 from tests.frameworks.helpers import age, leave_behind, note, relay_once, rows, sent, sql
 from tests.support.waiting import wait_until
 

@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from flask_integration import RedisTasks
 from redis_tasks import BrokerUnavailable, enqueue_many
-from redis_tasks.integration import activate, current
+from redis_tasks.app.application import activate, current
 from tests.frameworks.helpers import note, sent
 
 db = SQLAlchemy()

@@ -6,9 +6,9 @@ import pytest
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 
-from django_integration.integration import integration
+from django_integration.adapter import integration
 from redis_tasks import NotTracked, current_job, task
-from redis_tasks.integration import activate
+from redis_tasks.app.application import activate
 from redis_tasks.testing import capture
 from tests.frameworks.helpers import note
 

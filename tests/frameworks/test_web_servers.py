@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from redis_tasks.broker.pool import MOST_LINKS
+from redis_tasks.broker.connection.pool import MOST_LINKS
 from tests.frameworks.helpers import sent
 from tests.support.ports import HOST
 from tests.support.processes import MissingProgram

@@ -1,7 +1,7 @@
 import pytest
 
-from django_integration.integration import integration
-from redis_tasks.integration import activate
+from django_integration.adapter import integration
+from redis_tasks.app.application import activate
 from tests.helpers import tasks
 
 

@@ -5,7 +5,7 @@ import dataclasses
 
 import msgspec
 
-from redis_tasks.envelope import NO_CONTROL, Envelope
+from redis_tasks.protocol.message import NO_CONTROL, Envelope
 from tests.model import stored
 from tests.model.app import CONCURRENCY, LEASE, QUEUES, RATE, WINDOW
 from tests.model.wire import SECOND

@@ -15,11 +15,11 @@ from redis.exceptions import ConnectionError
 from redis_tasks import Snooze, admin, enqueue_many
 from redis_tasks.broker import Broker, producer
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.messages import Route
+from redis_tasks.config.cron import Every
 from redis_tasks.errors import HandBack
-from redis_tasks.run import Run
-from redis_tasks.schedules import Schedule
-from redis_tasks.timetable import Every
+from redis_tasks.execution.attempt import Run
+from redis_tasks.protocol.commands import Route
+from redis_tasks.tasks.schedules import Schedule
 from tests.model import app
 from tests.model.app import HOME, LEASE, QUEUES
 from tests.model.wire import SECOND, Died, Mishap

@@ -5,8 +5,8 @@ import functools
 
 import msgspec
 
-from redis_tasks import envelope
-from redis_tasks.broker.keys import WAKE
+from redis_tasks.protocol import message
+from redis_tasks.protocol.keys import WAKE
 
 DOOMED = "ready:1000"
 
@@ -27,7 +27,7 @@ return cjson.encode(dump)
 
 @functools.lru_cache(1000)
 def decode(body):
-    return envelope.decode(body.encode())
+    return message.decode(body.encode())
 
 
 def identity(job):
@@ -111,7 +111,7 @@ class Stored:
             if job.control and job.control.gate and job.id in out - self["cancelled"].keys():
                 assert job.id in slots, f"{job.id} got past its gate"
         for name, limits in self["gates:limits"].items():
-            gate = msgspec.json.decode(limits, type=envelope.Gate)
+            gate = msgspec.json.decode(limits, type=message.Gate)
             held = list(self[f"gate:held:{name}"].values())
             full = len(held) == gate.most or held.count("0") == gate.rate
             assert full or name in self["gates:due"], f"nothing will open gate {name}"

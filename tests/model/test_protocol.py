@@ -10,9 +10,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from redis_tasks import broker, envelope
-from redis_tasks.integration import Integration, activate
-from redis_tasks.registry import registry
+from redis_tasks import broker
+from redis_tasks.app.application import Integration, activate
+from redis_tasks.protocol import message
+from redis_tasks.tasks.registry import registry
 from tests.model import app
 from tests.model.machine import Machine
 from tests.model.wire import Wire
@@ -51,12 +52,12 @@ def explore(redis_server, monkeypatch, caplog):
             machine = seed(SEED)(lambda: Machine(redis_server.url, wire, tasks))
             run_state_machine_as_test(machine, settings=limits)
 
-    monkeypatch.setattr(envelope, "urandom", envelope.urandom)  # the world replaces it
+    monkeypatch.setattr(message, "urandom", message.urandom)  # the world replaces it
     previous = activate(Integration())
     with mock.patch.dict(registry, clear=True):
         yield run
     activate(previous)
-    envelope._tokens.clear()
+    message._tokens.clear()
 
 
 def test_no_order_of_events_breaks_a_promise(explore):

@@ -9,8 +9,8 @@ import hiredis
 from redis.connection import Connection
 from redis.exceptions import ConnectionError, ResponseError
 
-from redis_tasks.broker.link import Link
-from redis_tasks.broker.scripts import Script, script
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.scripts import Script, script
 from tests.model import stored
 from tests.support.ports import HOST
 from tests.support.waiting import PATIENCE

@@ -2,14 +2,15 @@
 
 from redis.exceptions import ConnectionError
 
-from redis_tasks import outcomes, verdicts
 from redis_tasks.broker.consumer import Consumer, wait_for_job
-from redis_tasks.broker.messages import Notes, Passage
 from redis_tasks.errors import Cancelled
-from redis_tasks.run import Host, Run
-from redis_tasks.suspects import Crash
-from redis_tasks.worker.board import NEVER, Row, State
-from redis_tasks.worker.recovery import Death
+from redis_tasks.execution import transitions
+from redis_tasks.execution.attempt import Host, Run
+from redis_tasks.execution.quarantine import Crash
+from redis_tasks.protocol.commands import Notes, Passage
+from redis_tasks.tasks import results
+from redis_tasks.worker.common.slot_table import NEVER, Row, State
+from redis_tasks.worker.supervisor.recovery import Death
 from tests.model.app import LEASE
 from tests.model.wire import SECOND
 
@@ -39,17 +40,17 @@ class Worker(Host):
 
     def start(self, run):
         if self._wire.now > self.unstarted.pop(run) or run in self.cancelled:
-            self._settle(run, verdicts.hand_back(run))
+            self._settle(run, transitions.hand_back(run))
             return
         cursor = self._records.load(f"state:{run.job.id}", "cursor")
         inputs = list(self._records.inputs(run.job.id, run.control.inputs))
-        results = [found and outcomes.read_result(found) for found in inputs]
-        self._book.note_start(self.name, run.job, cursor, results)
+        values = [found and results.read_result(found) for found in inputs]
+        self._book.note_start(self.name, run.job, cursor, values)
         self.running.append(run)
 
     def hand_back(self, run):
         del self.unstarted[run]
-        self._settle(run, verdicts.hand_back(run))
+        self._settle(run, transitions.hand_back(run))
 
     def checkpoint(self, run, cursor):
         if run.lost and self._milliseconds - run.claimed_at >= 3_600_000:
@@ -67,12 +68,12 @@ class Worker(Host):
         run.elapsed, run.result = 1.0, run.job.id
         if run in self.cancelled:
             self._settle(
-                run, verdicts.after_error(run, Cancelled(), self._milliseconds), "cancelled"
+                run, transitions.after_error(run, Cancelled(), self._milliseconds), "cancelled"
             )
         elif error:
-            self._settle(run, verdicts.after_error(run, error(), self._milliseconds), "failed")
+            self._settle(run, transitions.after_error(run, error(), self._milliseconds), "failed")
         else:
-            self._settle(run, verdicts.after_success(run), "succeeded")
+            self._settle(run, transitions.after_success(run), "succeeded")
 
     def death(self, planned):
         """What its supervisor would know."""
@@ -109,14 +110,14 @@ class Worker(Host):
         assert [run.body.decode() for run in self.consumer.held] == list(in_redis)
         if reply.in_step and notes.begin:
             begun = {job.id for job in notes.begin}
-            verdicts.take_answer([r for r in self.consumer.held if r.job.id in begun], reply)
+            transitions.take_answer([r for r in self.consumer.held if r.job.id in begun], reply)
         for run in reply.lost:
             run.lost = True
             self.unstarted.pop(run, None)
         self.cancelled.update(run for run in self.consumer.held if run.job.id in reply.cancelled)
         for run in reply.claimed:
             run.queue, run.host, run.claimed_at = self.queue, self, reply.now // 1000
-            assert verdicts.recognize(run)
+            assert transitions.recognize(run)
         if reply.in_step and not suspects:
             self._book.check_claims(self.queue, [run.job for run in reply.claimed], want)
         if reply.claimed:
@@ -124,14 +125,14 @@ class Worker(Host):
         return reply.in_step
 
     def _admit(self, runs, start_by):
-        notes = verdicts.opening_notes(runs, self.consumer.marks)
+        notes = transitions.opening_notes(runs, self.consumer.marks)
         heard = notes is None or self._exchange(0, False, notes)
         for run in runs:
             if not heard:
-                self._settle(run, verdicts.hand_back(run))
+                self._settle(run, transitions.hand_back(run))
             elif run in self.cancelled:
-                self._settle(run, verdicts.cancelled(run), "cancelled")
-            elif verdict := verdicts.before_start(run, self._milliseconds):
+                self._settle(run, transitions.cancelled(run), "cancelled")
+            elif verdict := transitions.before_start(run, self._milliseconds):
                 self._settle(run, verdict, "superseded")
             else:
                 self.unstarted[run] = start_by

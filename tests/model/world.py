@@ -8,13 +8,13 @@ from functools import partial
 from hypothesis.stateful import RuleBasedStateMachine, invariant
 from redis.exceptions import ConnectionError
 
-from redis_tasks import envelope
+from redis_tasks.app.application import Integration, activate
 from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.messages import Route
-from redis_tasks.integration import Integration, activate
-from redis_tasks.run import Run
-from redis_tasks.worker.recovery import judge
+from redis_tasks.execution.attempt import Run
+from redis_tasks.protocol import message
+from redis_tasks.protocol.commands import Route
+from redis_tasks.worker.supervisor.recovery import judge
 from tests.model import app, stored
 from tests.model.app import AWAY, HOME, LEASE, QUEUES
 from tests.model.book import Book
@@ -37,8 +37,8 @@ class World(RuleBasedStateMachine):
         self.broker, self.link = self.app.broker, self.app.broker.link()
         activate(self.app)
         wire.reset()
-        envelope.urandom = random.Random(0).randbytes  # a replay gets the same ids
-        envelope._tokens.clear()
+        message.urandom = random.Random(0).randbytes  # a replay gets the same ids
+        message._tokens.clear()
         self.book = Book(wire)
         self.numbers = itertools.count(1)
         self.workers = [self._new_worker(queue) for queue in (HOME, HOME, AWAY)]

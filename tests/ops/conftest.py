@@ -6,8 +6,8 @@ from typing import NamedTuple
 import pytest
 
 from redis_tasks import cli
-from redis_tasks.integration import Integration, activate, current
-from redis_tasks.registry import registry
+from redis_tasks.app.application import Integration, activate, current
+from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture

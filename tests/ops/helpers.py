@@ -4,12 +4,13 @@ import urllib.request
 from contextlib import closing
 from urllib.error import HTTPError
 
-from redis_tasks import enqueue_many, verdicts
+from redis_tasks import enqueue_many
+from redis_tasks.app.application import current
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.envelope import now_ms, random_token
-from redis_tasks.integration import current
-from redis_tasks.run import Host, Run
-from redis_tasks.task import prepare_by_name
+from redis_tasks.execution import transitions
+from redis_tasks.execution.attempt import Host, Run
+from redis_tasks.protocol.message import now_ms, random_token
+from redis_tasks.tasks.decorator import prepare_by_name
 
 
 def send_many(count, task="shop.work", first=0, **options):
@@ -29,8 +30,8 @@ def hold(count, queue="default", error=None):
             count -= len(claimed)
             for run in claimed if error else ():
                 run.queue, run.host = queue, Host(current(), queue, name)
-                if verdicts.recognize(run):
-                    run.verdict = verdicts.after_error(run, error, now_ms())
+                if transitions.recognize(run):
+                    run.verdict = transitions.after_error(run, error, now_ms())
         consumer.exchange(0)
 
 

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from redis_tasks import ConfigurationError, admin, task
+from redis_tasks.app.application import current
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.messages import Notes
-from redis_tasks.envelope import Envelope, now_ms, random_token
-from redis_tasks.integration import current
-from redis_tasks.run import Run
-from redis_tasks.worker.slots import Work
-from redis_tasks.worker.tallies import Tallies
+from redis_tasks.execution.attempt import Run
+from redis_tasks.protocol.commands import Notes
+from redis_tasks.protocol.message import Envelope, now_ms, random_token
+from redis_tasks.worker.child.pool import Work
+from redis_tasks.worker.child.stats import Tallies
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("redis")

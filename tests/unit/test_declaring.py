@@ -15,9 +15,9 @@ from redis_tasks import (
     send,
     task,
 )
-from redis_tasks.integration import current
-from redis_tasks.registry import registry
-from redis_tasks.settings import read_settings
+from redis_tasks.app.application import current
+from redis_tasks.config.settings import read_settings
+from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture(autouse=True)

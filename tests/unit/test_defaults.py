@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from redis_tasks import verdicts
-from redis_tasks.broker.topology import Topology
-from redis_tasks.envelope import Envelope, Past
-from redis_tasks.run import Run
-from redis_tasks.url import parse_location
-from redis_tasks.worker.flags import Flags
+from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.config.url import parse_location
+from redis_tasks.execution import transitions
+from redis_tasks.execution.attempt import Run
+from redis_tasks.protocol.message import Envelope, Past
+from redis_tasks.worker.common.options import Flags
 
 
 def test_a_workers_flags():
@@ -24,7 +24,7 @@ def test_a_workers_flags():
 )
 def test_backoff_doubles_with_jitter_up_to_an_hour(attempt, least, most):
     run = Run(b"", job=Envelope("shop.work", past=Past(attempt)))
-    waits = {verdicts._backoff(run) for _ in range(50)}
+    waits = {transitions._backoff(run) for _ in range(50)}
     assert least <= min(waits) <= max(waits) <= most
     assert len(waits) > 1 or least == most
 

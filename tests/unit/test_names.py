@@ -10,8 +10,8 @@ from flask import Flask
 
 from flask_integration import RedisTasks
 from redis_tasks import ConfigurationError, task
-from redis_tasks.integration import Integration, activate, current
-from redis_tasks.registry import registry
+from redis_tasks.app.application import Integration, activate, current
+from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture(autouse=True, scope="module")

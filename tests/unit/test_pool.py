@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from redis_tasks import JobTimeout
-from redis_tasks.broker import pool
-from redis_tasks.broker.topology import topology_for
-from redis_tasks.settings import read_settings
+from redis_tasks.broker.connection import pool
+from redis_tasks.broker.connection.topology import topology_for
+from redis_tasks.config.settings import read_settings
 from tests.support.ports import NO_REDIS_URL
 from tests.support.waiting import PATIENCE, wait_until
 

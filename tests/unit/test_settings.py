@@ -5,10 +5,10 @@ from datetime import timedelta
 import pytest
 from flask import Flask
 
-from django_integration.integration import integration as django
+from django_integration.adapter import integration as django
 from flask_integration.extension import FlaskIntegration
 from redis_tasks import ConfigurationError, configure
-from redis_tasks.settings import read_settings
+from redis_tasks.config.settings import read_settings
 
 
 def test_the_defaults(monkeypatch):

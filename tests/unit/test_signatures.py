@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redis_tasks import InvalidArguments
-from redis_tasks.arguments import Signature
+from redis_tasks.tasks.signature import Signature
 from tests.unit.shapes import Point
 from tests.unit.test_any_value import seeded
 from tests.unit.trips import LIMIT, NAME, receive, sender

@@ -7,7 +7,7 @@ import pytest
 from redis.connection import SSLConnection, UnixDomainSocketConnection
 
 from redis_tasks import ConfigurationError
-from redis_tasks.settings import read_settings
+from redis_tasks.config.settings import read_settings
 
 HERE = __name__
 

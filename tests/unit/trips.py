@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 from redis_tasks import InvalidArguments
-from redis_tasks.arguments import Signature
+from redis_tasks.tasks.signature import Signature
 
 NAME = "shop.tasks.job"
 LIMIT = 8 * 1024 * 1024

@@ -4,10 +4,11 @@ from typing import Any
 
 from django.core.management.base import BaseCommand, CommandParser
 
-from django_integration import checks, context
-from django_integration.integration import integration
+from django_integration import checks
+from django_integration.adapter import integration
+from django_integration.db import lifecycle
+from redis_tasks.app.application import Integration
 from redis_tasks.cli import add_verbs, execute
-from redis_tasks.integration import Integration
 
 
 class Command(BaseCommand):
@@ -33,5 +34,5 @@ def _load() -> Integration:
 def _load_worker() -> Integration:
     checks.refuse_shared_cache()
     integration.import_tasks()
-    context.end_start_up()
+    lifecycle.end_start_up()
     return integration

@@ -6,7 +6,7 @@
 -- -1, 1 if paused, the number of marks, the next marks with their scores, the answer to the notes
 -- or nil, whether `outgoing` has messages}; or {0, version, now, the processing list} if nothing
 -- was done.
--- needs: settle, notes, lease
+-- needs: settle, piggyback, lease
 
 local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
 local SUSPECTS, UNLIMITED_FIRST = '1', '2'

@@ -1,7 +1,7 @@
 -- Pushes jobs onto `ready`, unless this is a resend.
 -- KEYS: base, ready. ARGV: producer, sequence number, then the jobs.
 -- Reply: 1 if the queue is known to be listed, else 0.
--- needs: sequence
+-- needs: dedupe
 
 -- Taking a resend back is a call cheaper than asking first, and nobody sees the list in between.
 redis.call('LPUSH', KEYS[2], unpack(ARGV, 3))

@@ -2,7 +2,7 @@
 -- since Redis hashes every byte that enters Lua.
 -- KEYS: base, ready. ARGV: producer, sequence number, how many jobs.
 -- Reply: 1 if the queue is known to be listed, else 0.
--- needs: sequence
+-- needs: dedupe
 
 redis.call('LLEN', KEYS[2]) -- fails if the LPUSH did
 local repeated, listed = record_send()

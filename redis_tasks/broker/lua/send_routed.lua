@@ -3,7 +3,7 @@
 -- (Route as JSON or '', job) for each.
 -- Reply: {1 if the queue is known to be listed, else 0; JSON or nil: {position from 1: id} for the
 -- jobs that were merged into waiting ones}.
--- needs: sequence, accept
+-- needs: dedupe, accept
 
 local last_reply = sent .. ':merged'
 

@@ -1,5 +1,5 @@
 -- Puts a job where its route says (see Route in messages.py).
--- needs: line, park, gate, track, unique
+-- needs: ready_lists, deferred, limiter, track, unique
 
 local scheduled, cancelled = base .. 'scheduled', base .. 'cancelled'
 

@@ -1,5 +1,5 @@
 -- Looks for a job in the lists, since an operator may have deleted one, and the job with it.
--- needs: line, lease
+-- needs: ready_lists, lease
 
 local MOST_SEARCHED, MOST_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
 

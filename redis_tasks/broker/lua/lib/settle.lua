@@ -3,7 +3,7 @@
 --   how many jobs are done at the head, how many at the tail, how many in between,
 --   the positions of those, and then (position, Step as JSON, new body or '') for each other job.
 -- Positions count from the first job that is left after the head.
--- needs: finish, dead
+-- needs: complete, dead
 
 local consumer = ARGV[1]
 local processing, versions = base .. 'processing:' .. consumer, base .. 'versions'

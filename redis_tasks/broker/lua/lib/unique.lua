@@ -1,5 +1,5 @@
 -- The keys of `unique` and `debounce` jobs.
--- needs: gate, search, track
+-- needs: limiter, search, track
 
 local uniques, unique_due = base .. 'unique', base .. 'unique:due'
 local CALLS_LAST = 30 * 86400 * SECOND

@@ -1,4 +1,4 @@
--- needs: line
+-- needs: ready_lists
 
 -- How many jobs wait for a worker or at a gate, and {list, index} of each list's first job.
 -- It reads none: a large string holds Redis up several times longer if it enters Lua.

@@ -1,0 +1,102 @@
+"""Puts a `Guard` on a worker's connections, so that an interrupted job's query can be cancelled."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from django.db import Error
+
+from django_integration.db.connections import Database
+from redis_tasks.errors import Interrupt
+from redis_tasks.execution.attempt import active_run
+
+_LOOK_EVERY = 0.05
+
+
+class _Guarded:
+    """Stands in for one connection's `ensure_connection` and `_close`, and watches its queries."""
+
+    def __init__(self, database: Any) -> None:
+        from redis_tasks.execution.queries import Guard  # a web process has no use for it
+
+        self._database, self._guard = database, Guard()
+        self._ensure, self._close = database.ensure_connection, database._close
+        database.ensure_connection, database._close = self._ensure_connection, self._let_go
+        database.execute_wrappers.insert(0, self)
+
+    def _ensure_connection(self) -> None:
+        """Django calls this for each cursor, so it also sees COPY and `callproc()`."""
+        self._ensure()
+        self._guard.use(self._database.connection, self._connect_another)
+
+    def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
+        database, guard = self._database, self._guard
+        guard.use(database.connection, self._connect_another)
+        guard.raise_if_overdue()
+        try:
+            result = execute(*query)
+        except Interrupt:
+            if guard.may_be_mid_reply():
+                with suppress(Error):
+                    database.close()  # a query in a `finally` block then gets another
+            raise
+        except Error as error:
+            if interrupt := guard.interrupt():
+                raise interrupt from error  # `except DatabaseError` must not swallow it
+            raise
+        if interrupt := guard.interrupt():  # MySQL may answer a killed query with no error
+            raise interrupt
+        return result
+
+    def release(self) -> None:
+        if self._guard.release() and self._database.vendor == "postgresql":
+            self._database.connection.close()  # so that it isn't pooled or reused
+
+    def _let_go(self) -> None:
+        try:
+            self.release()
+        finally:
+            self._close()
+
+    def _connect_another(self) -> Any:
+        return self._database.get_new_connection(self._database.get_connection_params())
+
+
+def adopt(database: Database) -> None:
+    if not any(isinstance(wrapper, _Guarded) for wrapper in database.execute_wrappers):
+        _Guarded(database)
+        if database.vendor == "postgresql" and database.settings_dict["OPTIONS"].get("pool"):
+            connect = partial(_take_from_pool, database, database.get_new_connection)
+            vars(database)["get_new_connection"] = connect
+
+
+def _take_from_pool(database: Any, connect: Callable[[Any], Any], params: Any) -> Any:
+    """psycopg's own wait can't be interrupted, and then loses the connection that it was given."""
+    pool = database.pool
+    if pool.get_stats()["pool_available"]:
+        return connect(params)
+    waiter = ThreadPoolExecutor(1, "pool wait")
+    taken = waiter.submit(connect, params)
+    try:
+        waiter.shutdown(wait=False)
+        while not wait([taken], _LOOK_EVERY).done:
+            pass
+        return taken.result()
+    except Interrupt:
+        taken.add_done_callback(lambda _: taken.exception() or pool.putconn(taken.result()))
+        raise
+
+
+def release(database: Database) -> None:
+    """For a session that is to leave this connection without being closed."""
+    for wrapper in database.execute_wrappers:
+        if isinstance(wrapper, _Guarded):
+            wrapper.release()
+
+
+def raise_interrupt_from(error: Error) -> None:
+    """A cancelled query breaks its transaction, so the job's own clean-up may fail after it."""
+    if (run := active_run.get()) is not None and run.interrupt:
+        raise run.interrupt from error

@@ -1,0 +1,87 @@
+"""Puts a `Guard` on SQLAlchemy's connections, so that an interrupted job's query can be cancelled.
+
+Imported only if the app uses SQLAlchemy. An async driver needs none: it stops with its coroutine.
+"""
+
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+from sqlalchemy import event
+from sqlalchemy.engine import Engine
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.pool import Pool
+
+from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.queries import Guard
+
+_KEY = "redis_tasks.guard"
+
+
+@cache
+def watch() -> None:
+    event.listen(Engine, "engine_connect", _on_use)  # for code that goes on with the driver alone
+    event.listen(Engine, "before_cursor_execute", _before_query)
+    event.listen(Engine, "after_cursor_execute", _after_query)
+    event.listen(Engine, "handle_error", _on_error, retval=True)
+    event.listen(Pool, "checkin", _on_return)
+    event.listen(Pool, "close", _release)
+    event.listen(Pool, "detach", _release)
+
+
+def raise_interrupt_from(error: Exception) -> None:
+    """A cancelled query breaks its session, so the job's own clean-up may fail after it."""
+    run = active_run.get()
+    if isinstance(error, SQLAlchemyError) and run is not None and run.interrupt:
+        raise run.interrupt from error
+
+
+def _on_use(connection: Any, *_: object) -> Guard | None:
+    if active_run.get() is None or connection.dialect.is_async:
+        return None
+    pooled = connection.connection
+    guard: Guard = pooled.info.get(_KEY) or pooled.info.setdefault(_KEY, Guard())
+    guard.use(pooled.dbapi_connection, partial(_connect_another, connection.engine))
+    return guard
+
+
+def _connect_another(engine: Any) -> Any:
+    """Outside the pool, which may have none left. A `do_connect` listener is given a record."""
+    return engine.pool._invoke_creator(SimpleNamespace(info={}, record_info={}))
+
+
+def _before_query(connection: Any, *_: object) -> None:
+    if guard := _on_use(connection):
+        guard.raise_if_overdue()
+
+
+def _after_query(connection: Any, *_: object) -> None:
+    if interrupt := _interrupt(connection):  # MySQL may answer a killed query with no error
+        raise interrupt
+
+
+def _on_error(context: Any) -> BaseException | None:
+    """`except SQLAlchemyError` must not swallow the interrupt."""
+    if isinstance(context.original_exception, Exception):
+        return _interrupt(context.connection)
+    return None
+
+
+def _interrupt(connection: Any) -> BaseException | None:
+    run = active_run.get()
+    if run is None or not run.interrupt or not connection:
+        return None
+    if connection.closed or connection.invalidated:  # by an `async def` job, under its own thread
+        return run.interrupt()
+    guard = connection.info.get(_KEY)
+    return run.interrupt() if guard and guard.interrupt() else None
+
+
+def _on_return(raw: object, record: Any) -> None:
+    if _release(raw, record):
+        record.invalidate()
+
+
+def _release(_: object, record: Any) -> bool:
+    guard = record.info.get(_KEY)
+    return guard is not None and guard.release()

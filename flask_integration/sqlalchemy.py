@@ -1,0 +1,166 @@
+"""Holds jobs until Flask-SQLAlchemy's session commits. Imported only if the app uses that."""
+
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, Engine, event
+from sqlalchemy.orm import Session, SessionTransaction, scoped_session
+
+from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.message import decode
+
+log = logging.getLogger("redis_tasks")
+
+_KEY = "redis_tasks"
+_FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
+_WRITES = re.compile(r"\b(insert\s+into|update\s+\S+.*?\sset|delete\s+from|merge\s+into)\b", re.S)
+
+
+@dataclass
+class _Held:
+    savepoint: SessionTransaction | None
+    action: Callable[[Any], None]
+    parcels: list[Parcel]
+
+
+@dataclass
+class _Work:
+    """What one outermost transaction has done, and what waits for it."""
+
+    wrote: bool = False
+    held: list[_Held] = field(default_factory=list)
+    committed: SessionTransaction | None = None  # the one that is ending, if it ends so
+    rolled_back: bool = False
+
+
+_work_on: WeakKeyDictionary[Connection, _Work] = WeakKeyDictionary()
+
+
+@cache
+def watch() -> None:
+    """Must come before a session's first statement, or that transaction counts as writing."""
+    event.listen(Engine, "before_cursor_execute", _on_statement)
+    event.listen(Session, "after_transaction_create", _on_create)
+    event.listen(Session, "after_begin", _on_connection)
+    event.listen(Session, "after_commit", _on_commit)
+    event.listen(Session, "after_rollback", _on_rollback)
+    event.listen(Session, "after_transaction_end", _on_end)
+
+
+def hold(
+    scoped: scoped_session[Session],
+    action: Callable[[Any], None],
+    parcels: Sequence[Parcel] = (),
+    *,
+    always: bool = False,
+) -> bool:
+    """Call `action(parcels)` after the commit, if the session has anything to commit."""
+    if not (always or scoped.registry.has()):
+        return False
+    watch()
+    session = scoped()
+    if not (always or _has_writes(session)):
+        return False
+    if not session.in_transaction():
+        session.begin()  # or a rollback would pass unseen
+    held, savepoint = _work(session).held, session.get_nested_transaction()
+    if held and held[-1].savepoint is savepoint and held[-1].action == action:
+        held[-1].parcels += parcels  # one round trip for them all
+    else:
+        held.append(_Held(savepoint, action, list(parcels)))
+    return True
+
+
+def is_held(scoped: scoped_session[Session], job_id: str) -> bool:
+    work = scoped.info.get(_KEY) if scoped.registry.has() else None
+    return work is not None and any(job_id == p.id for held in work.held for p in held.parcels)
+
+
+def _has_writes(session: Session) -> bool:
+    if session.in_transaction():
+        if _work(session).rolled_back:  # by a failed flush: no commit can follow
+            return False
+        if _work(session).wrote or session.in_nested_transaction():
+            return True
+    return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
+
+
+def _work(session: Session) -> _Work:
+    work: _Work = session.info.get(_KEY) or session.info.setdefault(_KEY, _Work(wrote=True))
+    return work
+
+
+def _is_select(statement: str) -> bool:
+    match = _FIRST_WORD.match(statement)
+    word = match[1].lower() if match else ""
+    return word == "select" or (word == "with" and not _WRITES.search(statement.lower()))
+
+
+def _on_statement(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+    work = _work_on.get(connection)
+    if work and not work.wrote:
+        work.wrote = not _is_select(statement)
+
+
+def _on_create(session: Session, transaction: SessionTransaction) -> None:
+    if transaction.parent is None:
+        session.info[_KEY] = _Work()
+
+
+def _on_connection(session: Session, _: SessionTransaction, connection: Connection) -> None:
+    _work_on[connection] = _work(session)
+
+
+def _on_commit(session: Session) -> None:
+    _work(session).committed = session.get_nested_transaction() or session.get_transaction()
+
+
+def _on_rollback(session: Session) -> None:
+    _work(session).rolled_back = not session.in_nested_transaction()
+
+
+def _on_end(session: Session, transaction: SessionTransaction) -> None:
+    work = _work(session)
+    committed = work.committed is transaction
+    if transaction.nested:
+        work.held = [held for held in work.held if committed or held.savepoint is not transaction]
+        for held in work.held:
+            if held.savepoint is transaction:
+                held.savepoint = session.get_nested_transaction()
+    elif transaction.parent is None:
+        del session.info[_KEY]
+        if committed:
+            _carry_out(work.held)
+        elif not work.rolled_back:
+            _warn_of_drop([parcel for held in work.held for parcel in held.parcels])
+
+
+def _carry_out(waiting: list[_Held]) -> None:
+    for position, held in enumerate(waiting):
+        try:
+            held.action(held.parcels)
+        except BrokerUnavailable as error:
+            unsent = _describe([parcel for rest in waiting[position:] for parcel in rest.parcels])
+            raise BrokerUnavailable(
+                f"the session has committed, but sending its {unsent} failed. {error}"
+            ) from error
+
+
+def _describe(parcels: list[Parcel]) -> str:
+    tasks = sorted({decode(parcel.body).task for parcel in parcels})
+    return f"{len(parcels)} job(s) of {', '.join(tasks)}"
+
+
+def _warn_of_drop(parcels: list[Parcel]) -> None:
+    if parcels:
+        log.warning(
+            "%s were not sent: they waited for a commit, and the session was closed "
+            "without one. Commit it, or send using(on_commit=False).",
+            _describe(parcels),
+        )

@@ -1,0 +1,175 @@
+"""Dead jobs: what they have in common, and sending them again or deleting them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby, islice, takewhile
+from typing import Any, Unpack
+
+import msgspec
+
+from redis_tasks.admin.filters import Filters, Selection, by_time, moment, score_of
+from redis_tasks.admin.listing import JobInfo, whereabouts
+from redis_tasks.admin.overview import inventories, queue_named
+from redis_tasks.app.application import current
+from redis_tasks.broker.inspector import PAGE, PAGE_BYTES, Inventory, Kind, Place, Stored, read_job
+from redis_tasks.broker.producer import batches
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.protocol.commands import Parcel, Route
+from redis_tasks.protocol.message import NO_CONTROL, Error, Past, amend, now_ms
+from redis_tasks.tasks.handle import Job
+from redis_tasks.tasks.signature import show
+
+_MOST_GROUPS = 500  # per queue
+
+OnProgress = Callable[[int], object]
+Named = str | Job[Any] | JobInfo
+
+
+@dataclass(frozen=True, slots=True)
+class FailureGroup:
+    """The dead jobs of one task with one type of error. The last three are of the newest."""
+
+    queue: str
+    task: str
+    type: str
+    count: int
+    latest: datetime
+    message: str
+    job_id: str
+    args: dict[str, Any]  # empty if they are large
+
+
+def failures(*, queue: str | None = None, task: str | None = None) -> list[FailureGroup]:
+    """Largest first."""
+    wanted = Selection.of({"task": task})
+    groups = [
+        _group(inventory.queue, kind)
+        for inventory in inventories(queue)
+        for kind in inventory.kinds(sorted(wanted.kinds(inventory))[:_MOST_GROUPS])
+    ]
+    return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
+
+
+def count_dead(**filters: Unpack[Filters]) -> int:
+    """Quick at any size, except with `error`, which has to read every job."""
+    wanted, broker = Selection.of(filters), current().broker
+    if wanted.error:
+        return sum(map(wanted.takes, wanted.walk("dead")))
+    return sum(
+        broker.inventory(shelf.queue).count_until(shelf, wanted.until)
+        for shelf in wanted.dead_shelves()
+    )
+
+
+def retry(
+    *jobs: Named | Iterable[Named],
+    all: bool = False,
+    progress: OnProgress | None = None,
+    **filters: Unpack[Filters],
+) -> int:
+    """Send dead jobs again, from their first attempt: those given, or `all` that match.
+
+    Returns how many there were. `progress` is told the number so far.
+    """
+    return _apply(_revive, _chosen(jobs, all, Selection.of(filters)), progress)
+
+
+def delete(
+    *jobs: Named | Iterable[Named],
+    all: bool = False,
+    progress: OnProgress | None = None,
+    **filters: Unpack[Filters],
+) -> int:
+    """Delete dead jobs for good. Like `retry` otherwise."""
+    return _apply(_delete, _chosen(jobs, all, Selection.of(filters)), progress)
+
+
+def _group(queue: str, kind: Kind) -> FailureGroup:
+    task, error_type = msgspec.json.decode(kind.name)
+    message = msgspec.json.decode(kind.error, type=Error).message
+    args = show(read_job(kind.body).args) if kind.body else {}
+    job_id = kind.id.decode(errors="replace")
+    return FailureGroup(
+        queue, task, error_type, kind.size, moment(kind.time), message, job_id, args
+    )
+
+
+def _chosen(given: tuple[Any, ...], all: bool, wanted: Selection) -> Iterator[Parcel]:
+    if bool(given) == all:
+        raise ConfigurationError("name the jobs, or ask for all, but not both")
+    jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
+    found = _oldest_first(wanted) if all else _named(jobs, wanted)
+    yield from (Parcel(s.queue, s.id, s.body) for s in found if wanted.takes(s))
+
+
+def _named(jobs: list[Any], wanted: Selection) -> Iterator[Stored]:
+    """The jobs as they are stored now. A `JobInfo` may be out of date, so it only names one."""
+    only = wanted.queue and queue_named(wanted.queue)
+    for queue, run in groupby(jobs, lambda job: job.queue if isinstance(job, JobInfo) else None):
+        if queue is None:
+            for job in run:
+                yield from _with_id(job.id if isinstance(job, Job) else str(job), wanted)
+        elif only in ("", queue):
+            while page := list(islice(run, PAGE)):
+                yield from _read_again(current().broker.inventory(queue), page)
+
+
+def _read_again(inventory: Inventory, jobs: list[JobInfo]) -> Iterator[Stored]:
+    """The jobs of a listing are mostly neighbours, so one read finds most of them."""
+    dead, times = inventory.dead(), [score_of(job.time) for job in jobs if job.time]
+    nearby = inventory.read(dead, Place(dead, min(times, default=0)), size=len(jobs))
+    found = {stored.id: stored for stored in islice(nearby, len(jobs))}
+    return filter(None, (found.get(job.id) or inventory.find(dead, job.id) for job in jobs))
+
+
+def _holds_several(given: Any) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str)
+
+
+def _oldest_first(wanted: Selection) -> Iterator[Stored]:
+    """Stops at the job that is newest now, since those that are retried may die again."""
+    if newest := next(wanted.walk("dead"), None):
+        walk = by_time(wanted.dead_shelves(), None)
+        yield from takewhile(lambda stored: stored.place.score <= newest.place.score, walk)
+
+
+def _with_id(given: str, wanted: Selection) -> Iterator[Stored]:
+    job_id, homes = whereabouts(given, wanted.queue)
+    return filter(None, (inventory.find(inventory.dead(), job_id) for inventory in homes))
+
+
+def _apply(
+    change: Callable[[Inventory, list[Parcel]], int],
+    dead: Iterator[Parcel],
+    progress: OnProgress | None,
+) -> int:
+    changed = 0
+    while parcels := _take_page(dead):
+        for batch in batches(parcels):
+            changed += change(current().broker.inventory(batch[0].queue), batch)
+        if progress:
+            progress(changed)
+    return changed
+
+
+def _take_page(parcels: Iterator[Parcel]) -> list[Parcel]:
+    taken, size = [], 0
+    for parcel in islice(parcels, PAGE):
+        taken.append(parcel)
+        if (size := size + len(parcel.body)) >= PAGE_BYTES:
+            break
+    return taken
+
+
+def _revive(inventory: Inventory, parcels: list[Parcel]) -> int:
+    for parcel in parcels:
+        job = read_job(parcel.body)
+        parcel.route = Route.under(job.control or NO_CONTROL, parcel.id)
+        if job.id:  # it may have a cursor and steps to resume from
+            parcel.body = amend(parcel.body, past=Past(started=True), expires=None, at=now_ms())
+    return inventory.revive(parcels)
+
+
+def _delete(inventory: Inventory, parcels: list[Parcel]) -> int:
+    return inventory.delete_dead([parcel.id for parcel in parcels])

@@ -1,0 +1,92 @@
+"""What the workers have counted: throughput over time, and each task's timings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import accumulate
+
+from redis_tasks.admin.overview import inventories
+from redis_tasks.broker import stats
+from redis_tasks.broker.stats import BUSY, FAILED, RUN, SUCCEEDED, WAIT, Span
+from redis_tasks.errors import ConfigurationError
+
+SPANS = tuple(stats.SPANS)
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """The attempts that ended in the `seconds` from `time`."""
+
+    time: datetime
+    seconds: int
+    succeeded: int
+    failed: int
+
+
+@dataclass(frozen=True, slots=True)
+class TaskStats:
+    task: str
+    queue: str
+    succeeded: int
+    failed: int
+    busy: float  # time spent running, in all
+    run_p50: float | None
+    run_p95: float | None
+    run_max: float | None
+    wait_p50: float | None
+    wait_p95: float | None
+
+
+def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
+    """Oldest first, without gaps. The last point is still filling."""
+    reach, queues = _span(span), inventories(queue)
+    end = (queues[0].seconds() // reach.point + 1) * reach.point
+    starts = range(end - reach.length, end, reach.point)
+    counted = [stats.read_points(inventory, reach, starts) for inventory in queues]
+    sums = list(map(sum, zip(*counted, strict=True)))
+    return [
+        Point(datetime.fromtimestamp(start, UTC), reach.point, succeeded, failed)
+        for start, succeeded, failed in zip(starts, sums[::2], sums[1::2], strict=True)
+    ]
+
+
+def task_stats(span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
+    """One for each task in each queue, the one with the most attempts first."""
+    reach, queues = _span(span), inventories(queue)
+    now = queues[0].seconds()
+    rows = [
+        _summarize(task, inventory.queue, measures)
+        for inventory in queues
+        for task, measures in stats.read_tasks(inventory, reach, now).items()
+    ]
+    return sorted(rows, key=lambda row: (-row.succeeded - row.failed, row.task, row.queue))
+
+
+def _span(name: str) -> Span:
+    if not (span := stats.SPANS.get(name.strip().lower())):
+        raise ConfigurationError(f"the span must be {' or '.join(SPANS)}, not {name!r}")
+    return span
+
+
+def _summarize(task: str, queue: str, measures: Mapping[str, int]) -> TaskStats:
+    run, wait = stats.histogram(measures, RUN), stats.histogram(measures, WAIT)
+    return TaskStats(
+        task,
+        queue,
+        succeeded=measures.get(SUCCEEDED, 0),
+        failed=measures.get(FAILED, 0),
+        busy=measures.get(BUSY, 0) / 1e6,
+        run_p50=_quantile(run, 0.5),
+        run_p95=_quantile(run, 0.95),
+        run_max=_quantile(run, 1),
+        wait_p50=_quantile(wait, 0.5),
+        wait_p95=_quantile(wait, 0.95),
+    )
+
+
+def _quantile(histogram: list[tuple[int, int]], share: float) -> float | None:
+    totals = list(accumulate(count for _, count in histogram))
+    for (bucket, _), total in zip(histogram, totals, strict=True):
+        if total >= share * totals[-1]:
+            return stats.middle(bucket)
+    return None

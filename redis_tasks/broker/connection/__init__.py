@@ -1,0 +1,1 @@
+"""Connections to Redis: finding the right server, retrying, and waiting for replicas."""

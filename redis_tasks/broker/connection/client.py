@@ -1,0 +1,144 @@
+"""One thread's connections. A link never resends: only its caller knows if that is safe."""
+
+import random
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import hiredis
+from redis.connection import Connection
+from redis.exceptions import (
+    AskError,
+    ClusterDownError,
+    ConnectionError,
+    NoScriptError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    RedisError,
+    ResponseError,
+    TryAgainError,
+)
+
+from redis_tasks.broker.connection.scripts import Script
+from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.config.url import Address
+
+Command = tuple[Any, ...]
+
+_COUNTS = (b"0", b"1", b"2", b"3")  # bytes are packed faster than numbers
+# redis-py 5 leaves these codes in the message, where later versions have classes.
+_REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
+_FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
+# Redis 6.2 wraps the error that a command met inside a script in one of its own.
+_WRAPPED = re.compile(r"@user_script: ?\d+: -(OOM|READONLY) (.*)")
+
+
+class NotSent(ConnectionError):
+    """No connection could be made, so the command certainly didn't run. See `__cause__`."""
+
+
+def is_passing(error: BaseException) -> bool:
+    """Whether the same command may well succeed a moment later."""
+    if not isinstance(error, ResponseError):
+        return isinstance(error, RedisError)
+    failing_over = isinstance(error, ReadOnlyError | ClusterDownError)
+    return failing_over or str(error).startswith(_FAILOVER_CODES) or is_redirect(error)
+
+
+def is_redirect(error: BaseException | None) -> bool:
+    return isinstance(error, AskError | TryAgainError) or str(error).startswith(_REDIRECT_CODES)
+
+
+def _unwrapped(error: RedisError) -> RedisError:
+    if not (found := _WRAPPED.search(str(error))):
+        return error
+    return (OutOfMemoryError if found[1] == "OOM" else ReadOnlyError)(found[2])
+
+
+def backoff(failures: int, longest: float) -> float:
+    return min(longest, 0.02 * 2.0 ** min(failures, 16)) * random.uniform(0.5, 1)
+
+
+class Link:
+    def __init__(self, topology: Topology, timeout: float) -> None:
+        self._topology = topology
+        self._timeout = timeout
+        self._epoch = topology.epoch
+        self._by_address: dict[Address, Connection] = {}
+        self._by_key: dict[bytes, Connection] = {}
+        self._lost: set[bytes] = set()  # keys whose server must be looked up again
+
+    def run(self, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
+        try:
+            return self.call(keys[0], (b"EVALSHA", script.sha, _COUNTS[len(keys)], *keys, *args))
+        except NoScriptError:
+            return self.call(keys[0], (b"EVAL", script.source, len(keys), *keys, *args))
+
+    def run_after(self, first: Command, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
+        """Run a command and then a script, with nothing in between. Returns the script's reply."""
+        queued = (b"MULTI",), first, (b"EVAL", script.source, len(keys), *keys, *args)
+        for reply in self.call(keys[0], (b"EXEC",), before=queued):
+            if isinstance(reply, RedisError):
+                raise _unwrapped(reply)
+        return reply
+
+    def call(
+        self, key: bytes, command: Command, follow_up: bool = False, before: Sequence[Command] = ()
+    ) -> Any:
+        """Run a command on the server that holds `key`.
+
+        A `follow_up` is about the command before it, and so must use the same connection.
+        Those in `before` go in the same round trip, and their replies are dropped.
+        """
+        connection = self._by_key.get(key)
+        if connection is None or (self._epoch != self._topology.epoch and not follow_up):
+            connection = self._connect(key)
+        try:
+            if before:
+                connection.send_packed_command(map(hiredis.pack_command, (*before, command)), False)
+                for _ in before:
+                    connection.read_response()
+            else:
+                connection.send_packed_command((hiredis.pack_command(command),), False)
+            try:
+                return connection.read_response()
+            except ResponseError as error:
+                raise _unwrapped(error) from None
+        except BaseException as error:
+            if is_passing(error) or not isinstance(error, ResponseError):
+                self._lost.add(key)
+                self.close()
+                if isinstance(error, RedisError) and not isinstance(error, ResponseError):
+                    self._topology.epoch += 1  # what cut this connection has cut the others
+            elif before:
+                self.close()  # replies may be left unread
+            raise
+
+    def address(self, key: bytes) -> Address:
+        """Where the last command for `key` ran."""
+        return next(a for a, c in self._by_address.items() if c is self._by_key[key])
+
+    def close(self) -> None:
+        connections, self._by_address, self._by_key = self._by_address, {}, {}
+        for connection in connections.values():
+            connection.disconnect()
+
+    def _connect(self, key: bytes) -> Connection:
+        topology = self._topology
+        try:
+            if key in self._lost:
+                topology.refresh()
+                self._lost.discard(key)
+            if self._epoch != topology.epoch:
+                self._epoch = topology.epoch
+                self.close()
+            address = topology.locate(key)
+            if address not in self._by_address:
+                connection = topology.connection(address, self._timeout)
+                connection.connect()
+                self._by_address[address] = connection
+        except (RedisError, OSError) as error:
+            self._lost.add(key)
+            raise NotSent(str(error)) from error
+        self._by_key[key] = self._by_address[address]
+        return self._by_key[key]

@@ -1,0 +1,125 @@
+"""What Redis keeps about single jobs of one queue: status and result, cursor, steps and inputs."""
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from redis.exceptions import RedisError
+
+from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.pool import Pool, Slot
+from redis_tasks.broker.connection.scripts import script
+from redis_tasks.protocol.keys import Keys
+
+_PAGE = 500
+_BLOCK_MS = 300  # under the shortest socket timeout
+
+
+class Record(NamedTuple):
+    id: str
+    status: str
+    outcome: bytes | None
+    progress: bytes | None
+
+
+class JobRecords(ABC):
+    """The part of `Records` that `EAGER` keeps in memory."""
+
+    @abstractmethod
+    def follow(self, job_id: str, watched: bool = False) -> Record | None: ...
+
+    @abstractmethod
+    def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
+        """Set a field of the hash `name`, unless the consumer has lost what it claimed then."""
+
+    @abstractmethod
+    def load(self, name: str, field: str) -> bytes | None: ...
+
+    @abstractmethod
+    def fields(self, name: str) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]: ...
+
+
+class Records(JobRecords):
+    def __init__(self, pool: Pool, keys: Keys, link: Callable[[], Link]) -> None:
+        self._pool, self._keys, self._link = pool, keys, link
+        self._lock = threading.Lock()
+        self._watchers: dict[str, set[Callable[[], object]]] = {}
+        self._listener: threading.Thread | None = None
+
+    def follow(self, job_id: str, watched: bool = False) -> Record | None:
+        if reply := self._pool.attempt(
+            Slot.run, script("status"), self._keys, job_id, int(watched)
+        ):
+            return Record(reply[0].decode(), reply[1].decode(), *reply[2:])
+        return None
+
+    def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
+        args = consumer, claimed_at, name, field, value
+        return bool(self._pool.attempt(Slot.run, script("save"), self._keys, *args))
+
+    def load(self, name: str, field: str) -> bytes | None:
+        value: bytes | None = self._call("HGET", self._keys(name), field)
+        return value
+
+    def fields(self, name: str) -> dict[str, bytes]:
+        flat = self._call("HGETALL", self._keys(name))
+        return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+
+    def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
+        for first in range(1, count + 1, _PAGE):
+            positions = range(first, min(first + _PAGE, count + 1))
+            for found in self._call("HMGET", self._keys(f"inputs:{job_id}"), *positions):
+                shared = found and found.startswith(b"@")  # see lib/inputs.lua
+                yield self.load(f"result:{found[1:].decode()}", "value") if shared else found
+
+    def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
+        """Redis's time and the schedule's last tick, after firing it if asked. See tick.lua."""
+        now, last = self._pool.attempt(Slot.run, script("tick"), self._keys, name, memory, *firing)
+        return now, last
+
+    @contextmanager
+    def watching(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
+        """Call `ended` when the job may have ended. All callers share one blocked connection."""
+        try:
+            with self._lock:
+                self._watchers.setdefault(job_id, set()).add(ended)
+                if not (self._listener and self._listener.is_alive()):
+                    self._listener = threading.Thread(
+                        target=self._listen, name="results", daemon=True
+                    )
+                    self._listener.start()
+            yield
+        finally:
+            with self._lock:
+                if others := self._watchers.pop(job_id, set()) - {ended}:
+                    self._watchers[job_id] = others
+
+    def _listen(self) -> None:
+        link, stream, position = self._link(), self._keys("ended"), b"0"
+        while True:
+            started, ids = time.monotonic(), []
+            try:
+                command = (b"XREAD", b"BLOCK", _BLOCK_MS, b"STREAMS", stream, position)
+                for position, (_, job_id) in (link.call(stream, command) or [(b"", [])])[0][1]:  # noqa: B007
+                    ids.append(job_id.decode(errors="replace"))
+            except RedisError:
+                position = b"0"
+            with self._lock:
+                for job_id in ids:
+                    for ended in self._watchers.get(job_id, ()):
+                        with suppress(RuntimeError):  # the caller's event loop has been closed
+                            ended()
+                if not (self._watchers or ids):
+                    self._listener = None
+                    return link.close()
+            if not ids:
+                time.sleep(max(0.0, started + 0.1 - time.monotonic()))
+
+    def _call(self, *command: Any) -> Any:
+        return self._pool.attempt(Slot.call, self._keys.base, command)

@@ -1,0 +1,42 @@
+-- What a worker tells Redis about jobs that stay with it (see Notes in messages.py).
+-- needs: complete, stats
+
+-- Returns the ids in `check` that have been cancelled; and, of the jobs in `begin`, those that a
+-- later call has superseded, those that must wait for an earlier call to start, and {id, ttl} for
+-- those into which a tracked call was merged.
+local function take_notes(notes)
+  local stopped, superseded, early, tracked = {}, {}, {}, {}
+  if notes.check then
+    for _, id in ipairs(notes.check) do
+      if call('ZSCORE', cancelled, id) then
+        stopped[#stopped + 1], stopped[id] = id, true
+      end
+    end
+  end
+  for _, job in ipairs(notes.begin or {}) do
+    free_unique(job.id, job.unique)
+    local debounced = job.debounced and not stopped[job.id]
+    if debounced and is_superseded(job.id, job.unique) then
+      superseded[#superseded + 1] = job.id
+    elseif debounced and notes.racing and not take_turn(job.id, job.unique) then
+      early[#early + 1] = job.id
+    elseif not stopped[job.id] then
+      if debounced then
+        start_call(job.id, job.unique)
+      end
+      local ttl = not job.track and tonumber(call('HGET', record_of(job.id), 'ttl'))
+      tracked[#tracked + 1] = ttl and { job.id, ttl } or nil
+      if job.track or ttl then
+        call('HSET', record_of(job.id), 'status', 'running')
+      end
+    end
+  end
+  for _, job in ipairs(notes.started or {}) do
+    count_start(job.id, job.gate)
+    open_gate(job.gate.name)
+  end
+  for _, tally in ipairs(notes.tallies or {}) do
+    add_tally(tally)
+  end
+  return { { unpack(stopped) }, superseded, early, tracked }
+end

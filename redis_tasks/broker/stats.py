@@ -1,0 +1,81 @@
+"""What workers count, and how it is laid out in Redis.
+
+Time is cut into periods, each with one hash, `stats:<seconds>:<number of the period>`:
+
+    <measure> <task>     for the whole period; lib/tally.lua limits the number of tasks
+    <outcome>@<point>    for one point of a chart, over all tasks
+
+A measure is an outcome, BUSY, or a bucket of a histogram, such as `run-12`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from math import floor, log2
+from typing import NamedTuple
+
+from redis_tasks.broker.inspector import Inventory
+from redis_tasks.protocol.commands import Tally
+
+OUTCOMES = SUCCEEDED, FAILED = "succeeded", "failed"
+BUSY = "busy"  # microseconds spent running
+RUN, WAIT = "run", "wait"
+
+STEPS = 4  # buckets per doubling, so a bucket's middle is within 9% of all that it holds
+_INSTANT = 2.0**-20  # about a microsecond; the lowest bucket stands for no time at all
+
+
+class Span(NamedTuple):
+    """How far back a view reaches, and how finely. All in seconds."""
+
+    length: int
+    period: int
+    point: int
+
+    def key(self, time: int) -> str:
+        return f"stats:{self.period}:{time // self.period}"
+
+
+SPANS = {"hour": Span(3600, 300, 60), "day": Span(86400, 7200, 900)}
+
+
+def bucket(seconds: float) -> int:
+    return floor(STEPS * log2(seconds if seconds > _INSTANT else _INSTANT))
+
+
+def middle(number: int) -> float:
+    return 2 ** ((number + 0.5) / STEPS) if number > bucket(0) else 0.0
+
+
+def histogram(measures: Mapping[str, int], kind: str) -> list[tuple[int, int]]:
+    """The buckets of RUN or WAIT with their counts, shortest first."""
+    return sorted((int(m[len(kind) :]), n) for m, n in measures.items() if m.startswith(kind))
+
+
+def to_tallies(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[Tally]:
+    totals = {outcome: sum(m.get(outcome, 0) for m in by_task.values()) for outcome in OUTCOMES}
+    for span in SPANS.values():
+        key, ttl = span.key(now), span.length + span.period
+        yield Tally(key, ttl, {f"{o}@{now // span.point}": n for o, n in totals.items()})
+        yield from (Tally(key, ttl, measures, task) for task, measures in by_task.items())
+
+
+def read_points(inventory: Inventory, span: Span, starts: range) -> list[int]:
+    """The count of each outcome, for each point that begins at one of these times."""
+    wanted: dict[str, list[str]] = defaultdict(list)
+    for start in starts:
+        wanted[span.key(start)] += [f"{outcome}@{start // span.point}" for outcome in OUTCOMES]
+    return inventory.numbers(wanted)
+
+
+def read_tasks(inventory: Inventory, span: Span, now: int) -> dict[str, dict[str, int]]:
+    """Each task's measures, over the periods that overlap the span."""
+    sums: dict[bytes, int] = {}
+    for time in range(now - span.length, now + 1, span.period):
+        for field, amount in inventory.hash(span.key(time)).items():
+            sums[field] = sums.get(field, 0) + int(amount)
+    by_task: dict[str, dict[str, int]] = defaultdict(dict)
+    for field, total in sums.items():
+        measure, _, task = field.decode(errors="replace").partition(" ")
+        if task:
+            by_task[task][measure] = total
+    return by_task

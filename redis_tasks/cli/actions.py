@@ -1,0 +1,149 @@
+"""The verbs that change something. Each returns its exit code."""
+
+import json
+import sys
+from collections.abc import Callable, Collection
+from decimal import Decimal
+from typing import Any
+
+from redis_tasks import admin
+from redis_tasks.cli.arguments import Given, read_filters, read_queue
+from redis_tasks.cli.output import complain, print_json
+from redis_tasks.errors import ConfigurationError, InvalidArguments, NotTracked
+from redis_tasks.execution.transitions import one_line
+from redis_tasks.protocol.message import queue_of
+from redis_tasks.tasks.decorator import send
+from redis_tasks.tasks.registry import registry
+from redis_tasks.utils import validators
+
+_BAR_AFTER = 0.5  # seconds
+
+
+def repair(operation: Callable[..., int], done: str, options: Given) -> int:
+    ids = _ids(options)
+    if bool(options["ids"]) == options["all"]:
+        advice = ", but not both" if options["all"] else ". `jobs dead` lists them"
+        raise ConfigurationError(f"give the ids of jobs or --all{advice}")
+    filters = read_filters(options)
+    missing = [job_id for job_id in ids if not operation(job_id, **filters)]
+    count = _repair_all(operation, done, filters) if options["all"] else len(ids) - len(missing)
+    said = f"{done.capitalize()} {count:,} {'job' if count == 1 else 'jobs'}."
+    _answer(options, {done: count, "missing": missing}, said)
+    if not count and (name := filters.get("task")):
+        dead = {group.task for group in admin.failures()}
+        if name not in dead and (hint := _task_meant(name, dead)):
+            complain("warning", f"no dead job's task is named {name!r}.{hint}")
+    for job_id in missing:
+        complain("error", f"no dead job matches {job_id!r}")
+    return 1 if missing else 0
+
+
+def cancel(options: Given) -> int:
+    cancelled, missing = [], []
+    for job_id in _ids(options):
+        try:
+            said = _cancel(job_id)
+        except NotTracked as error:
+            complain("error", error)
+            missing.append(job_id)
+        else:
+            cancelled.append(job_id)
+            if not options["json"]:
+                print(one_line(said))
+    if options["json"]:
+        print_json({"cancelled": len(cancelled), "missing": missing})
+    return 1 if missing else 0
+
+
+def set_paused(paused: bool, options: Given) -> int:
+    queue = read_queue(options["queue"])
+    (admin.pause if paused else admin.resume)(queue)
+    said = f"Paused {queue}. Its running jobs will finish." if paused else f"Resumed {queue}."
+    _answer(options, {"queue": queue, "paused": paused}, said)
+    return 0
+
+
+def send_job(options: Given) -> int:
+    name = options["task"].strip()
+    flags = ("queue", "countdown", "priority")
+    using = {flag: options[flag] for flag in flags if options[flag] is not None}
+    if registry and name not in registry and "queue" not in using:
+        hint = _task_meant(name, registry)
+        raise ConfigurationError(
+            f"no task is named {validators.shown(name)}.{hint} "
+            "If another app runs it, give its --queue."
+        )
+    args = _read_arguments(options["json_args"])
+    if "queue" in using:
+        using["queue"] = read_queue(using["queue"])
+    job = send(name, args, **using)
+    if name not in registry:
+        complain("warning", f"{name} isn't imported here, so its options and types don't apply")
+    _answer(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
+    return 0
+
+
+def _task_meant(name: str, known: Collection[str]) -> str:
+    alike = [full for full in known if f".{full}".lower().endswith(f".{name.lower()}")]
+    return f" Did you mean {min(alike)}?" if alike else validators.suggestion(name, known)
+
+
+def _ids(options: Given) -> list[str]:
+    """Each once, whether spaces or commas are between them."""
+    parts = (part for given in options["ids"] for part in given.replace(",", " ").split() or [""])
+    return list(dict.fromkeys(parts))
+
+
+def _answer(options: Given, for_scripts: dict[str, Any], for_people: str) -> None:
+    if options["json"]:
+        print_json(for_scripts)
+    else:
+        print(for_people)
+
+
+def _repair_all(operation: Callable[..., int], done: str, filters: dict[str, Any]) -> int:
+    from tqdm import tqdm  # slow to import
+
+    total = None if "error" in filters else admin.count_dead(**filters)
+    # `disable=None` draws only on a terminal.
+    with tqdm(desc=done, total=total, unit=" jobs", delay=_BAR_AFTER, disable=None) as bar:
+        return operation(all=True, progress=lambda count: bar.update(count - bar.n), **filters)
+
+
+def _cancel(job_id: str) -> str:
+    """Redis takes a mark for any id, so look first: the exit code should mean something."""
+    found = admin.job(job_id)
+    if not admin.cancel(job_id):
+        raise NotTracked(f"job {job_id} has already ended ({found.state if found else 'dead'})")
+    if found:
+        return f"Cancelled {job_id}."
+    if admin.page("ready", queue=queue_of(job_id), limit=admin.LOOK_AHEAD).next:
+        return f"Marked {job_id}. Its queue is too long to search; if it waits there, it won't run."
+    raise NotTracked(f"job {job_id} isn't waiting or running: it has ended, or the id is wrong")
+
+
+def _read_arguments(given: str) -> dict[str, Any]:
+    example = """such as '{"user_id": 42}'"""
+    try:
+        text = sys.stdin.buffer.read() if given.strip() == "-" else given.encode()
+        args = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_unrounded)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise InvalidArguments(f"the arguments must be JSON, {example}: {error}") from None
+    if not isinstance(args, dict):
+        raise InvalidArguments(f"the arguments must be a JSON object, by name, {example}")
+    return args
+
+
+def _unrounded(digits: str) -> float:
+    if Decimal(repr(number := float(digits))) != Decimal(digits):
+        raise InvalidArguments(f"{digits:.60} would become {number}. For a Decimal, quote it.")
+    return number
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise ValueError(f"{name!r} is given twice")
+        fields[name] = value
+    return fields

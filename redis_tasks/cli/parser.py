@@ -1,0 +1,93 @@
+"""The verbs' arguments, and the way from a parsed command line to an exit code."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Callable
+from functools import partial
+from io import TextIOWrapper
+
+from redis_tasks import admin
+from redis_tasks.app.application import Integration, activate
+from redis_tasks.cli import actions, reports, worker
+from redis_tasks.cli.arguments import Given
+from redis_tasks.cli.output import complain
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments, NotTracked
+
+_VERBS: dict[str, tuple[Callable[[Given], int], str]] = {
+    "status": (reports.status, "Show the queues and the workers."),
+    "jobs": (reports.jobs, "List the jobs in one state."),
+    "failures": (reports.failures, "Group the dead jobs by task and type of error."),
+    "stats": (reports.stats, "Show each task's counts, run time and wait time."),
+    "doctor": (reports.doctor, "Check Redis and the workers, and name remedies."),
+    "retry": (partial(actions.repair, admin.retry, "retried"), "Send dead jobs again."),
+    "delete": (partial(actions.repair, admin.delete, "deleted"), "Delete dead jobs."),
+    "cancel": (actions.cancel, "Cancel jobs, whether they wait or run."),
+    "pause": (partial(actions.set_paused, True), "Start no more of a queue's jobs."),
+    "resume": (partial(actions.set_paused, False), "Undo pause."),
+    "send": (actions.send_job, "Send a job, and print its id."),
+}
+
+
+def add_verbs(parser: ArgumentParser) -> dict[str, ArgumentParser]:
+    """Returns each verb's parser, for a front end to add its own flags to."""
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _VERBS.items()}
+    parsers = {
+        n: verbs.add_parser(n, help=about, description=about) for n, about in summaries.items()
+    }
+    worker.add_worker_flags(parsers["worker"])
+
+    def adder(*names: str) -> Callable[..., object]:
+        return lambda *flags, **how: [parsers[name].add_argument(*flags, **how) for name in names]
+
+    adder("jobs")("state", metavar="STATE", help=", ".join(admin.STATES))
+    adder("jobs")("--limit", metavar="N", help="default: 100 in a table, all in JSON")
+    adder("stats")("--span", default="hour", help=f"{' or '.join(admin.SPANS)} (default: hour)")
+    adder("cancel")("ids", nargs="+", metavar="ID")
+    adder("pause", "resume")("queue", metavar="QUEUE")
+    repair, send = adder("retry", "delete"), adder("send")
+    repair("ids", nargs="*", metavar="ID")
+    repair("--all", action="store_true", help="every dead job that matches")
+    send("task", metavar="TASK", help="its full name")
+    send(
+        "json_args", nargs="?", default="{}", metavar="JSON", help="arguments by name; - for stdin"
+    )
+    send("-Q", "--queue", help="instead of the task's own; needed if the task isn't imported")
+    send("--countdown", metavar="SECONDS", help="wait this long first")
+    send("--priority", metavar="N", help="-100 to 100, higher first")
+    filtered = ("jobs", "retry", "delete")
+    adder(*filtered, "failures", "stats")("-Q", "--queue", help="only in this queue")
+    adder(*filtered, "failures")("--task", help="only of the task with this name")
+    adder(*filtered)("--error", help="only if the error contains this text")
+    adder(*_VERBS)("--json", action="store_true", help="print JSON")
+    return parsers
+
+
+def execute(integration: Callable[[], Integration], options: Given) -> int:
+    """Run `options["verb"]`, and return the exit code."""
+
+    def load() -> Integration:
+        activate(loaded := integration())
+        loaded.settings  # noqa: B018  a bad setting comes before any other error
+        loaded.import_tasks()
+        return loaded
+
+    try:
+        if options["verb"] == "worker":
+            return worker.run(load, options)
+        load()
+        if isinstance(sys.stdout, TextIOWrapper):  # a job's text may not fit the locale
+            sys.stdout.reconfigure(errors="backslashreplace")
+        code = _VERBS[options["verb"]][0](options)
+        sys.stdout.flush()
+        return code
+    except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:
+        complain("error", error)
+        return 1
+    except BrokenPipeError:  # as under `| head`; Python would try again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        complain("error", "interrupted; what was done so far stays done")
+        return 130

@@ -1,0 +1,1 @@
+"""Reads and checks what users configure: settings, task options and the Redis URL."""

@@ -1,0 +1,80 @@
+"""The `REDIS_TASKS` dict, read and checked."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from redis_tasks.config.options import DEFAULT_READERS, read_schedule
+from redis_tasks.config.url import Location, parse_location
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.utils import validators
+
+DEFAULT_URL = "redis://localhost:6379/0"
+
+
+class EveryReplica(int):
+    """The default of `WAIT_REPLICAS`: all that a primary has, and at least this many."""
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    url: Location
+    wait_replicas: int
+    prefix: str = "rt"
+    send_timeout: float = 5.0
+    lease: float = 10.0
+    max_payload: int = 8 * 1024 * 1024
+    dead_ttl: float | None = None
+    allow_eviction: bool = False
+    task_defaults: dict[str, Any] = field(default_factory=dict)
+    imports: tuple[str, ...] = ()
+    schedule: dict[str, dict[str, Any]] = field(default_factory=dict)
+    middleware: tuple[str, ...] = ()
+    eager: bool = False
+    outbox: bool = True
+
+    @property
+    def socket_timeout(self) -> float:
+        """A worker's: under half the lease, so that a second try still renews in time."""
+        return min(3.0, self.lease * 0.45)
+
+    @property
+    def block(self) -> float:
+        """How long a wait for jobs blocks. Redis may answer 100 ms late."""
+        return self.socket_timeout * 2 / 3
+
+    @property
+    def renewal_interval(self) -> float:
+        return min(2.0, self.lease / 5)
+
+
+_READERS: dict[str, validators.Reader[Any]] = {
+    "url": validators.optional(parse_location),
+    "prefix": validators.key_part,
+    "send_timeout": validators.seconds(0.1, 600),  # Redis recognizes a resend for that long
+    "lease": validators.seconds(1),
+    "wait_replicas": validators.integer(),
+    "max_payload": validators.integer(256, 512 * 1024 * 1024),
+    "dead_ttl": validators.optional(validators.seconds()),
+    "allow_eviction": validators.switch,
+    "task_defaults": lambda given: validators.read_all(given, DEFAULT_READERS),
+    "imports": validators.several(validators.text),
+    "schedule": read_schedule,
+    "middleware": validators.several(validators.text),
+    "eager": validators.switch,
+    "outbox": validators.switch,
+}
+
+
+def read_settings(given: Any, url_setting: Any = None) -> Settings:
+    source = "REDIS_TASKS"
+    try:
+        clean = validators.read_all(given, _READERS)
+        if not clean.get("url"):
+            source = "REDIS_TASKS_URL"
+            url = url_setting or os.environ.get(source, "").strip() or DEFAULT_URL
+            clean["url"] = parse_location(url)
+    except ValueError as error:
+        raise ConfigurationError(f"{source}: {error}") from None
+    clean.setdefault("wait_replicas", 0 if clean["url"].kind == "single" else EveryReplica(1))
+    return Settings(**clean)

@@ -1,0 +1,73 @@
+"""What a running job saves in Redis so that a later run can resume: its cursor and its steps."""
+
+import logging
+import time
+from typing import Any
+
+from redis_tasks.broker.connection.client import backoff
+from redis_tasks.errors import BrokerUnavailable, HandBack
+from redis_tasks.execution.attempt import Run
+from redis_tasks.tasks import results
+
+log = logging.getLogger("redis_tasks")
+
+
+class Savepoints:
+    """Waits out an outage, since going on unsaved would repeat work, and failing would lose it."""
+
+    def __init__(self, run: Run, kind: str = "state") -> None:
+        self._run, self._integration = run, run.host.integration
+        self._records = self._integration.records(run.queue)
+        self._hash = f"{kind}:{run.job.id}"
+        run.state = self._known = {} if run.state is None else run.state
+
+    def write(self, value: Any, subject: str, step: results.Step | None = None) -> bytes:
+        limit = self._integration.settings.max_payload
+        return results.write_result(value, limit, f"{self._run.job.task}: {subject}", step=step)
+
+    def load(self, field: str) -> bytes | None:
+        found: bytes | None = self._persist(self._records.load, self._hash, field)
+        return found
+
+    def cursor(self) -> Any:
+        if "cursor" not in self._known:
+            self._known["cursor"] = self.load("cursor")
+        return self._known["cursor"] and results.read_result(self._known["cursor"])
+
+    def previous(self) -> Any:
+        control = self._run.control
+        if "inputs" not in self._known:
+            self._known["inputs"] = self._persist(
+                lambda: list(self._records.inputs(self._run.job.id, control.inputs))
+            )
+        if "previous" not in self._known:
+            values = [found and results.read_result(found) for found in self._known["inputs"]]
+            self._known["previous"] = values if control.gathers else next(iter(values), None)
+        return self._known["previous"]
+
+    def save(self, field: str, value: bytes) -> bool:
+        """Save now, or once the job's open transaction commits. Returns whether it was now."""
+
+        def store() -> None:
+            run = self._run
+            claim = run.host.name, run.claimed_at
+            if run.lost or not self._persist(self._records.save, *claim, self._hash, field, value):
+                raise HandBack("another worker has the job now")
+            if field == "cursor":
+                self._known[field] = value
+
+        if self._integration.after_commit(store):
+            return False
+        store()
+        return True
+
+    def _persist(self, call: Any, *args: Any) -> Any:
+        failures = 0
+        while True:
+            try:
+                return call(*args)
+            except BrokerUnavailable as error:
+                if not failures:
+                    log.warning("%s is waiting for Redis: %s", self._run.job.id, error)
+                failures += 1
+                time.sleep(backoff(failures, 0.5))

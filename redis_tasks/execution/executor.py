@@ -1,0 +1,34 @@
+"""Puts the `around_run` hooks of `MIDDLEWARE` around a job, if there are any."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from redis_tasks.app.application import Integration
+from redis_tasks.execution.attempt import Run, active_run, ainvoke, invoke
+from redis_tasks.execution.current import RunningJob
+
+
+def invokers(
+    integration: Integration,
+) -> tuple[Callable[[Run], None], Callable[[Run], Awaitable[None]]]:
+    """What to call for a plain task, and for an `async def` one."""
+    if not (hooks := integration.hooks["around_run"]):
+        return invoke, ainvoke
+
+    @contextmanager
+    def around(run: Run) -> Iterator[None]:
+        active_run.set(run)
+        with ExitStack() as stack:
+            for hook in hooks:
+                stack.enter_context(hook(RunningJob(run)))
+            yield
+
+    def wrapped(run: Run) -> None:
+        with around(run):
+            invoke(run)
+
+    async def awrapped(run: Run) -> None:
+        with around(run):
+            await ainvoke(run)
+
+    return wrapped, awrapped

@@ -1,0 +1,71 @@
+"""Runs one job in the calling thread, as a worker would, for `EAGER` and the test helpers."""
+
+import asyncio
+import time
+from contextvars import Context
+
+from msgspec.json import decode
+
+from redis_tasks.errors import InvalidArguments, JobFailed, Retry, Snooze
+from redis_tasks.execution import advice, transitions
+from redis_tasks.execution.attempt import Misfit, Run
+from redis_tasks.execution.executor import invokers
+from redis_tasks.protocol.message import Error
+from redis_tasks.tasks.registry import registry
+
+MOST_WAITS = 100  # no time passes here, so a job that waits for something would never end
+
+
+def endless(run: Run) -> JobFailed:
+    reason = f"{run.job.task} has been snoozed, or sent again for later, {MOST_WAITS} times"
+    return JobFailed("Endless", f"{reason}. No time passes for it here")
+
+
+def recognize(run: Run) -> bool:
+    """A worker imports every task first, which a process that only sends hasn't done."""
+    if (readable := transitions.recognize(run)) and run.task is None:
+        run.host.integration.import_tasks()
+        transitions.recognize(run)
+    return readable
+
+
+def run_here(run: Run, now: int) -> BaseException | None:
+    """Give a recognized job its verdict. Returns the failure that its caller should see."""
+    run.verdict = transitions.before_start(run, now)
+    if run.task is None:
+        return JobFailed("UnknownTask", advice.for_unknown_task(run.job.task, registry))
+    if run.verdict:
+        return None
+    started = time.monotonic()
+    try:
+        _call_outside_any_loop(run)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        run.elapsed = time.monotonic() - started
+        run.verdict = transitions.after_error(run, error, now)
+        if isinstance(error, Misfit):
+            return InvalidArguments(*error.args)
+        steered = isinstance(error, Retry | Snooze) and not run.verdict.step.bury
+        return None if steered or isinstance(error, run.options.throws) or not run.failed else error
+    run.elapsed = time.monotonic() - started
+    run.verdict = transitions.after_success(run)
+    grave = run.verdict.step.bury
+    return JobFailed("InvalidResult", decode(grave.error, type=Error).message) if grave else None
+
+
+def _call_outside_any_loop(run: Run) -> None:
+    """A caller's loop couldn't serve the job, nor would Django let the ORM run in it."""
+    if asyncio._get_running_loop():
+        run.host.integration.block_on(lambda: Context().run(_call, run))
+    else:
+        Context().run(_call, run)
+
+
+def _call(run: Run) -> None:
+    integration = run.host.integration
+    invoke, ainvoke = invokers(integration)
+    if run.task and run.task.is_async:
+        asyncio.run(integration.arun(ainvoke, run))
+    else:
+        integration.run(invoke, run)

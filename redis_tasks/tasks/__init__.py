@@ -1,0 +1,1 @@
+"""The sender's side: declaring tasks, sending jobs, and following them."""

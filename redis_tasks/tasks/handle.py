@@ -1,0 +1,146 @@
+"""The sender's handle on a job."""
+
+import re
+import threading
+import time
+from contextlib import suppress
+from enum import StrEnum
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from redis_tasks.app.application import current
+from redis_tasks.broker.job_store import Record, Records
+from redis_tasks.config.options import Duration
+from redis_tasks.errors import BrokerUnavailable, JobFailed, NotTracked
+from redis_tasks.protocol.message import queue_of
+from redis_tasks.tasks.results import read_result
+from redis_tasks.utils import validators
+
+R_co = TypeVar("R_co", covariant=True)
+
+_ID = re.compile(r"\w[\w.:/@+-]{0,63}\.[0-9a-f]{20}")
+_LONGEST_SPELL = 5.0  # in case the news of the end is lost
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    SCHEDULED = "scheduled"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Progress(NamedTuple):
+    done: float = 0
+    total: float | None = None
+    message: str = ""
+
+
+class Job(Generic[R_co]):
+    __slots__ = ("_tracked", "id")
+
+    def __init__(self, id: str, tracked: bool | None = None) -> None:
+        self.id = id
+        self._tracked = tracked
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def cancel(self) -> bool:
+        """Stop the job, in any state. False if it is known to have ended."""
+        integration, queue = current(), queue_of(self.id)
+        if not isinstance(integration.records(queue), Records):
+            return False  # under EAGER it has run
+        return integration.broker.inventory(queue).cancel(self.id)
+
+    def status(self) -> Status:
+        return Status(self._record().status)
+
+    def progress(self) -> Progress:
+        written = self._record().progress
+        return Progress(*msgspec.json.decode(written)) if written else Progress()
+
+    def result(self, timeout: Duration | None = None) -> R_co:
+        """Wait for the job's value. Raises JobFailed or TimeoutError."""
+        deadline, news = _deadline(timeout), threading.Event()
+        record = self._record()
+        if record.outcome is None:
+            with self._waitable().watching(record.id, news.set):
+                while (record := self._watch(record)).outcome is None:
+                    news.wait(self._spell(record, deadline))
+                    news.clear()
+        return self._value(record)
+
+    async def aresult(self, timeout: Duration | None = None) -> R_co:
+        import asyncio
+
+        deadline, news, offload = _deadline(timeout), asyncio.Event(), current().offload
+        tell = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
+        record = await offload(self._record)
+        if record.outcome is None:
+            with self._waitable().watching(record.id, tell):
+                while (record := await offload(partial(self._watch, record))).outcome is None:
+                    spell = self._spell(record, deadline)
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(news.wait(), spell)
+                    news.clear()
+        return self._value(record)
+
+    def _record(self, watched: bool = False) -> Record:
+        integration = current()
+        if self._tracked is False:
+            reason = "isn't tracked. Give its task, or using(), a result_ttl"
+        elif record := integration.records(queue_of(self.id)).follow(self.id, watched):
+            return record
+        elif integration.is_uncommitted(self.id):
+            reason = "is sent only when this transaction commits. Ask after the commit"
+        else:
+            reason = (
+                "is unknown: it isn't tracked (it has no result_ttl), it was forgotten after its "
+                "result_ttl, or the transaction that sends it hasn't committed"
+            )
+        raise NotTracked(f"job {self.id} {reason}.")
+
+    def _watch(self, last: Record) -> Record:
+        """The job outlasts an outage or a failover, so a wait that has begun does too."""
+        try:
+            return self._record(watched=True)
+        except BrokerUnavailable:
+            return last
+
+    def _waitable(self) -> Records:
+        if current().intercept is not None:
+            raise TimeoutError(f"job {self.id} hasn't run, and in a test only drain() runs it")
+        return current().broker.records(queue_of(self.id))
+
+    def _spell(self, record: Record, deadline: float) -> float:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"job {self.id} is still {record.status}")
+        return min(left, _LONGEST_SPELL)
+
+    def _value(self, record: Record) -> R_co:
+        if not record.outcome:  # no worker has met it yet
+            raise JobFailed("Cancelled", "the job was cancelled")
+        value: R_co = read_result(record.outcome)
+        return value
+
+
+def get_job(id: str) -> Job[Any]:
+    """The job with this id. Nothing is read until you ask it something."""
+    queue, _, token = str(id).strip().rpartition(".")
+    if not _ID.fullmatch(clean := f"{queue}.{token.lower()}"):
+        raise NotTracked(f"{id!r:.120} isn't a job's id, which looks like default.{'0' * 20}.")
+    return Job(clean)
+
+
+def _deadline(timeout: Duration | None) -> float:
+    return float("inf") if timeout is None else time.monotonic() + validators.wait(timeout)

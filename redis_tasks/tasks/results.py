@@ -1,0 +1,136 @@
+"""How a job's result or failure is written for whoever reads it later."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from redis_tasks.errors import InvalidArguments, JobFailed
+from redis_tasks.protocol.message import Alarm, Envelope, Error, encode, new_id
+from redis_tasks.serialization import Budget, Codec, Refused, codec_for
+from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.signature import Signature, show
+
+Step = Callable[..., Any]
+
+_ANY = codec_for(Any)
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """What an `on_failure` task gets. `type` is the name of the exception's class."""
+
+    job_id: str
+    task: str
+    args: dict[str, Any]
+    type: str
+    message: str
+
+
+class _Outcome(Struct, omit_defaults=True):
+    task: str = ""  # whose return annotation the value follows
+    value: Any = None
+    error: tuple[str, str] | None = None
+    typed: bool = False  # a step's value, which follows its function's return annotation
+
+
+class _Report(Struct):
+    job_id: str
+    task: str
+    args: Raw
+    type: str
+    message: str
+
+
+_decode_outcome = msgspec.json.Decoder(_Outcome).decode
+
+
+def write_result(
+    value: Any, limit: int, subject: str, task: str = "", step: Step | None = None
+) -> bytes:
+    """Raises InvalidArguments if the value wouldn't be read back as it is."""
+    try:
+        dumped = _codec(task, step).dump(value, Budget(limit))
+        written = encode(_Outcome(task, dumped, typed=step is not None))
+        Budget(limit).spend(len(written))
+    except (Refused, UnicodeError, RecursionError) as error:
+        where = getattr(error, "path", "")[:120]
+        raise InvalidArguments(f"{subject}{where} can't be stored: {error}.") from None
+    return written
+
+
+def write_error(kind: str, message: str) -> bytes:
+    return encode(_Outcome(error=(kind, message)))
+
+
+def read_result(written: bytes, step: Step | None = None) -> Any:
+    outcome = _decode_outcome(written)
+    if outcome.error:
+        raise JobFailed(*outcome.error)
+    try:
+        return _codec(outcome.task, step if outcome.typed else None).load(outcome.value)
+    except (Refused, ValueError, TypeError, LookupError) as error:
+        reason = (
+            f"the result of {outcome.task or 'a step'} doesn't fit its annotation here: {error}"
+        )
+        raise JobFailed("InvalidResult", reason) from None
+
+
+def write_step_error(error: Exception) -> bytes:
+    return write_error(type(error).__name__, str(error).encode(errors="replace").decode())
+
+
+def read_step(written: bytes, step: Step) -> Any:
+    """The step's result, or again the error with which it was refused."""
+    try:
+        return read_result(written, step)
+    except JobFailed as failure:
+        if failure.type == InvalidArguments.__name__:
+            raise InvalidArguments(failure.message) from None
+        raise
+
+
+def alarm_for(task: str, otherwise: str) -> Alarm:
+    """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
+    known = registry.get(task)
+    return Alarm(task, new_id(known.plan().options.queue if known else otherwise))
+
+
+def write_failure(job: Envelope, task: str, error: Error) -> Raw:
+    """The arguments of the job that reports this failure."""
+    return Raw(encode({"failure": _Report(job.id, task, job.args, error.type, error.message)}))
+
+
+def read_failure(args: Raw) -> Failure:
+    try:
+        report = msgspec.json.decode(args, type=dict[str, _Report])["failure"]
+    except (ValueError, KeyError) as error:
+        raise InvalidArguments(f"not the report of a failure: {error}") from None
+    return Failure(
+        report.job_id, report.task, read_args(report.task, report.args), report.type, report.message
+    )
+
+
+def read_args(task: str, args: Raw) -> dict[str, Any]:
+    """As the task would get them, if it is known here and they fit; else as they were written."""
+    if known := registry.get(task):
+        known.plan()
+        try:
+            return known.signature.load(args)
+        except InvalidArguments:
+            pass
+    return show(args)
+
+
+def _codec(task: str, step: Step | None) -> Codec:
+    if step is not None:
+        try:
+            return Signature("", step, True).result
+        except ValueError:  # a built-in, which has no signature
+            return _ANY
+    if not (known := registry.get(task)):
+        return _ANY
+    known.plan()
+    return known.signature.result

@@ -1,0 +1,101 @@
+"""Jobs that recur. Every worker keeps time, and Redis lets one of them send each tick's job."""
+
+from collections.abc import Mapping
+from contextvars import Context
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from redis_tasks.app.application import current
+from redis_tasks.config.cron import Cron, Every, parse_zone
+from redis_tasks.errors import ConfigurationError, InvalidArguments
+from redis_tasks.protocol.commands import Parcel, microseconds
+from redis_tasks.protocol.message import encode, new_id
+from redis_tasks.tasks.decorator import prepare_by_name
+from redis_tasks.tasks.enqueue import Call
+from redis_tasks.tasks.registry import registry
+from redis_tasks.utils import validators
+
+_MEMORY_MS = 400 * 86_400_000  # how long a schedule that no worker has is remembered
+_ONLY_READ = 0
+_TIMING = ("cron", "every", "timezone")
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    name: str
+    call: Call[Any]
+    times: Cron | Every
+
+    @property
+    def task(self) -> str:
+        return self.call.plan.task
+
+    @property
+    def spec(self) -> str:
+        return str(self.times)
+
+    def next_tick(self) -> datetime:
+        """Changes nothing. A schedule that no worker has seen yet is counted from now."""
+        return datetime.fromtimestamp(self.times.after(self._tick(_ONLY_READ)[1]) / 1e6, UTC)
+
+    def advance(self) -> float:
+        """Send one job if any tick is due. Returns the seconds until the next."""
+        now, last = self._tick(_MEMORY_MS)
+        if self.times.after(last) <= now:
+            plan, job = self.call.plan, self._job(now)
+            firing = last, self.times.caught_up(last, now), encode(job.route), job.body
+            now, last = self._tick(_MEMORY_MS, *firing)
+            plan.integration.broker.register_queue(plan.options.queue)
+        return (self.times.after(last) - now) / 1e6
+
+    def _job(self, now: int) -> Parcel:
+        plan = self.call.plan
+
+        def build(args: bytes) -> Parcel:
+            # While one tick's job waits, later ones merge into it.
+            job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
+            return plan.routed(args, now // 1000, job_id, unique=unique)
+
+        if not plan.integration.hooks["before_send"]:
+            return build(self.call.args)
+        # The hooks are the app's code, so they get the framework's scope, as a job does.
+        return Context().run(plan.integration.run, build, self.call.args)
+
+    def _tick(self, memory: int, *firing: int | bytes) -> tuple[int, int]:
+        records = self.call.plan.integration.broker.records(self.call.plan.options.queue)
+        return records.tick(f"{self.name}:{self.spec}", memory, *firing)
+
+
+def all_schedules() -> list[Schedule]:
+    """Those of the imported tasks, and of the `SCHEDULE` setting."""
+    found = {}
+    for task in dict.fromkeys(registry.values()):
+        options = task.plan().options
+        if options.cron or options.every:
+            timing = {name: getattr(options, name) for name in _TIMING}
+            found[task.name] = Schedule(task.name, task.prepare(), _times(timing))
+    for name, entry in current().settings.schedule.items():
+        try:
+            if name in found:
+                raise ConfigurationError("a task with a schedule of its own has this name")
+            found[name] = Schedule(name, _call(entry), _times(entry))
+        except (ConfigurationError, InvalidArguments) as error:
+            raise ConfigurationError(f"SCHEDULE: {name}: {error}") from None
+    return list(found.values())
+
+
+def _call(entry: Mapping[str, Any]) -> Call[Any]:
+    options = {name: value for name, value in entry.items() if name not in _TIMING}
+    task, args = options.pop("task"), options.pop("args", {})
+    if task not in registry and "queue" not in options:
+        hint = validators.suggestion(task, registry) or ' If another app runs it, give its "queue".'
+        raise ConfigurationError(f"no task is named {task!r}.{hint}")
+    return prepare_by_name(task, args, options)
+
+
+def _times(timing: Mapping[str, Any]) -> Cron | Every:
+    if timing.get("every"):
+        return Every(microseconds(timing["every"]))
+    zone = timing.get("timezone") or parse_zone(current().timezone())
+    return Cron(timing["cron"], zone)

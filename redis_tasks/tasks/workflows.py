@@ -1,0 +1,210 @@
+"""`chain` and `group`. Every step is sent at once, and waits in Redis for the ones before it."""
+
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from redis_tasks.app.application import current
+from redis_tasks.config.options import Named, task_name
+from redis_tasks.errors import ConfigurationError, InvalidArguments
+from redis_tasks.protocol.commands import MOST_JOBS
+from redis_tasks.protocol.message import Alarm, Successor, new_id, now_ms
+from redis_tasks.tasks.enqueue import Call
+from redis_tasks.tasks.handle import Job
+from redis_tasks.tasks.results import alarm_for
+
+_MOST_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
+
+
+@dataclass(slots=True)
+class _Step:
+    call: Call[Any]
+    id: str
+    before: "_Stage"
+    alarms: tuple[Alarm, ...]
+    successors: list[Successor] = field(default_factory=list)
+
+
+class _Stage(NamedTuple):
+    """The steps that the next one waits for, and how it gets their results."""
+
+    steps: list[Any]  # a group's holds its members' lists, until a step follows it
+    size: int
+    results: int
+    gathers: bool
+
+
+_Part = tuple["Call[Any] | Workflow", _Stage, tuple[Alarm, ...]]
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class Workflow:
+    """Calls and other workflows, which run in order or side by side.
+
+    A loop can nest them to any depth, so nothing here recurses.
+    """
+
+    parts: tuple["Call[Any] | Workflow", ...]
+    side_by_side: bool
+    on_failure: str | None = None
+
+    def __repr__(self) -> str:
+        count = sum(isinstance(part, Call) for part in self._outline())
+        return f"<Workflow of {count} step{'s' * (count != 1)}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workflow) and self._outline() == other._outline()
+
+    def __hash__(self) -> int:
+        return hash(self._outline())
+
+    def _outline(self) -> tuple[object, ...]:
+        """The calls and the shape of each workflow around them, in one flat tuple."""
+        outline: list[object] = []
+        pending: list[Call[Any] | Workflow] = [self]
+        while pending:
+            if isinstance(part := pending.pop(), Call):
+                outline.append(part)
+            else:
+                outline.append((len(part.parts), part.side_by_side, part.on_failure))
+                pending += part.parts
+        return tuple(outline)
+
+    def delay(self) -> Job[Any]:
+        """Send every step, and return the last one's job."""
+        steps = _lay_out(self)
+        if not steps:
+            return Job(new_id(current().settings.task_defaults.get("queue", "default")), False)
+        plans = {step.call.plan for step in steps}
+        if len({(p.integration, p.options.database, p.options.on_commit) for p in plans}) > 1:
+            raise ConfigurationError("a workflow's steps must agree on database and on_commit")
+        now, last = now_ms(), steps[-1]
+        parcels = [
+            step.call.plan.routed(
+                step.call.args,
+                now,
+                step.id,
+                after=len(step.before.steps),
+                successors=tuple(step.successors),
+                inputs=step.before.results,
+                gathers=step.before.gathers,
+                alarms=step.alarms,
+            )
+            for step in steps
+        ]
+        last.call.plan.integration.send(parcels, last.call.plan.options)
+        return Job(last.id, last.call.plan.tracked)
+
+    async def adelay(self) -> Job[Any]:
+        return await current().offload(self.delay)
+
+
+def chain(*steps: Call[Any] | Workflow, on_failure: Named | str | None = None) -> Workflow:
+    """Run the steps in order. Each can read the result of the one before."""
+    return Workflow(_checked("chain", steps), False, _handler("chain", on_failure))
+
+
+def group(
+    calls: Iterable[Call[Any] | Workflow],
+    then: Call[Any] | Workflow | None = None,
+    *,
+    on_failure: Named | str | None = None,
+) -> Workflow:
+    """Run the calls side by side, and `then` once all have succeeded."""
+    if isinstance(calls, Call | Workflow):
+        raise InvalidArguments("group() takes its calls in a list: group([a, b], then=c).")
+    members = Workflow(_checked("group", calls), True)
+    parts = (members, *_checked("group", [] if then is None else [then]))
+    return Workflow(parts, False, _handler("group", on_failure))
+
+
+def _checked(kind: str, given: Iterable[Any]) -> tuple[Call[Any] | Workflow, ...]:
+    parts = tuple(given)
+    for part in parts:
+        if not isinstance(part, Call | Workflow):
+            advice = "Pass task.prepare(...)" + ", one by one" * isinstance(part, Iterable)
+            raise InvalidArguments(f"{kind}() takes calls, not {type(part).__name__}. {advice}.")
+        if isinstance(part, Call) and part.plan.options.merges:
+            reason = "unique or debounce could merge it into a job that isn't one"
+            raise InvalidArguments(f"{kind}(): {part.plan.task} can't be a step: {reason}.")
+    return parts
+
+
+def _handler(kind: str, on_failure: Named | str | None) -> str | None:
+    try:
+        return None if on_failure is None else task_name(on_failure)
+    except ValueError as error:
+        raise ConfigurationError(f"{kind}(): on_failure: {error}") from None
+
+
+def _lay_out(workflow: Workflow) -> list[_Step]:
+    """The workflow's steps in order, each linked to those that wait for it."""
+    steps: list[_Step] = []
+    walks = [_walk(workflow, _Stage([], 0, 0, False), ())]
+    stage: Any = None
+    while walks:
+        try:
+            part, before, alarms = walks[-1].send(stage)
+        except StopIteration as end:
+            walks.pop()
+            stage = end.value
+            continue
+        if isinstance(part, Call):
+            steps.append(_step_after(before, part, alarms))
+            stage = _Stage([steps[-1]], 1, 1, False)
+        else:
+            walks.append(_walk(part, before, alarms))
+            stage = None
+    return steps
+
+
+def _walk(
+    workflow: Workflow, before: _Stage, alarms: tuple[Alarm, ...]
+) -> Generator[_Part, _Stage, _Stage]:
+    """Yields each part and is sent its last stage. Returns what a step after it all waits for."""
+    if workflow.on_failure:
+        alarms = (*alarms, alarm_for(workflow.on_failure, "default"))
+    if not workflow.side_by_side:
+        for part in workflow.parts:
+            before = yield part, before, alarms
+        return before
+    last, size = [], 0
+    for part in workflow.parts:
+        stage = yield part, before, alarms
+        if stage.steps is not before.steps:
+            last.append(stage.steps)
+            size += stage.size
+    return _Stage(last or before.steps, size or before.size, size, True)
+
+
+def _step_after(before: _Stage, call: Call[Any], alarms: tuple[Alarm, ...]) -> _Step:
+    step = _Step(call, new_id(call.plan.options.queue), before, alarms)
+    _flatten(before.steps)
+    for position, earlier in enumerate(before.steps, 1):
+        earlier.successors.append(Successor(step.id, position))
+        if len(earlier.successors) > MOST_JOBS:
+            raise InvalidArguments(
+                f"at most {MOST_JOBS} steps can wait for {earlier.call.plan.task}. "
+                "Let that task send the group itself."
+            )
+    _check_pairs(before)
+    return step
+
+
+def _flatten(nested: list[Any]) -> None:
+    pending = nested[::-1]
+    nested.clear()
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += reversed(item)
+        else:
+            nested.append(item)
+
+
+def _check_pairs(before: _Stage) -> None:
+    followers = len(before.steps[0].successors) if before.steps else 0
+    if followers > 1 and followers * len(before.steps) > _MOST_PAIRS:
+        raise InvalidArguments(
+            f"a group of {len(before.steps)} can't be followed directly by so large a group: "
+            f"that is over {_MOST_PAIRS} pairs of steps. Put a single step between them."
+        )

@@ -1,0 +1,1 @@
+"""A process that claims jobs and runs them."""

@@ -1,0 +1,54 @@
+"""Sorts the jobs that an exchange has claimed: those that may start, and those that leave again."""
+
+from redis_tasks.broker.consumer import Exchange
+from redis_tasks.execution import transitions
+from redis_tasks.worker.child.pool import Work
+from redis_tasks.worker.child.subscription import Lane
+from redis_tasks.worker.common.slot_table import NEVER
+
+
+def recognize(lane: Lane, reply: Exchange[Work]) -> list[Work]:
+    """The claims that are jobs at all."""
+    queue, now = lane.queue, reply.now // 1000
+    for run in reply.claimed:
+        run.queue, run.host, run.claimed_at = queue, lane, now
+    runs = transitions.recognize_all(reply.claimed)
+    if len(runs) < len(reply.claimed):
+        lane.owed = lane.stocked = True
+    return runs
+
+
+def refuse(lane: Lane, runs: list[Work]) -> None:
+    for run in runs:
+        run.verdict = transitions.safely(transitions.hand_back, run)
+    lane.owed = lane.stocked = True
+
+
+def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list[Work], list[Work]]:
+    """The plain jobs and the `async def` ones that may start. The rest get their verdicts."""
+    plain: list[Work] = []
+    asynchronous: list[Work] = []
+    options, limited, time_limit = None, False, NEVER
+    for run in runs:
+        job, task = run.job, run.task
+        if run.options is not options:
+            options = run.options
+            limited, time_limit = options.is_limited, options.timeout or NEVER
+            lane.note_claim(limited)
+        if not task or job.expires or not job.id or run.cancelled or run.superseded or limited:
+            if not job.id:  # it comes back at once with one, and must not be overtaken
+                refuse(lane, runs[runs.index(run) :])
+                break
+            if run.cancelled:
+                run.verdict = transitions.safely(transitions.cancelled, run)
+            else:
+                run.verdict = transitions.safely(transitions.before_start, run, now)
+            if run.verdict or not task:
+                lane.owed = lane.stocked = True
+                continue
+            if (gate := run.control.gate) and gate.rate:
+                lane.rated.append(run)
+        run.start_by = start_by
+        run.time_limit = (run.timeout or NEVER) if job.overrides else time_limit
+        (asynchronous if task.is_async else plain).append(run)
+    return plain, asynchronous

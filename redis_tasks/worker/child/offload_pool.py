@@ -1,0 +1,36 @@
+"""The threads behind `asyncio.to_thread`, and behind the event loop's own DNS lookups."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from redis_tasks.app.application import Integration
+from redis_tasks.execution.attempt import Run, active_run
+
+_MOST_ABANDONED = 32
+
+
+class Executor(ThreadPoolExecutor):
+    """Has a thread for each job, so that calls which hang can't hold up those of other jobs."""
+
+    def __init__(self, integration: Integration, jobs: int) -> None:
+        super().__init__(jobs + _MOST_ABANDONED, "to_thread")
+        self._integration = integration
+        self._callers: dict[Future[Any], Run | None] = {}
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        def call() -> Any:
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._integration.end_thread()  # the thread's next call may be another job's
+
+        future = super().submit(call)
+        self._callers[future] = active_run.get()
+        future.add_done_callback(self._callers.pop)
+        return future
+
+    def is_clogged(self) -> bool:
+        """Whether calls that interrupted jobs have left behind take up all the spare threads."""
+        callers = list(self._callers.values())
+        return sum(bool(run and run.interrupt) for run in callers) >= _MOST_ABANDONED

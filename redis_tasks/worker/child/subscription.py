@@ -1,0 +1,229 @@
+"""One queue as a child sees it: its consumer, and the thread that waits for it to have jobs."""
+
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from redis_tasks.app.application import Integration
+from redis_tasks.broker.connection.client import Link, backoff
+from redis_tasks.broker.consumer import Consumer, Exchange, wait_for_job
+from redis_tasks.execution.attempt import Host, Run
+from redis_tasks.protocol.commands import Notes, Passage, Source
+from redis_tasks.worker.child.async_pool import Coroutines
+from redis_tasks.worker.child.pool import Crew, Work
+from redis_tasks.worker.child.stats import Tallies
+from redis_tasks.worker.child.watcher import Poller
+from redis_tasks.worker.common.forwarder import Forwarder
+from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.worker.common.slot_table import NEVER
+
+_POLL = 0.05  # between waits that come back at once
+_PAUSED_POLL = 1.0
+_CANCEL_POLL = 0.25  # while it holds jobs
+_SURELY_STARTED = 0.05  # after this long in its slot, a job's own code has begun
+_TURN = 0.25  # after claiming only limited jobs for this long, it puts the others first for as long
+
+
+class Lane(Host):
+    def __init__(
+        self,
+        integration: Integration,
+        link: Link,
+        queue: str,
+        name: str,
+        crew: Crew,
+        coroutines: Coroutines,
+        wake: Callable[[], None],
+        poller: Poller | None,
+    ) -> None:
+        """With a `poller`, the lane has no threads or connections of its own."""
+        super().__init__(integration, queue, name)
+        self._coroutines, self._poller = coroutines, poller
+        self._broker = broker = integration.broker
+        self._keys, self._wake = broker.keys(queue), wake
+        self.consumer = Consumer(link, self._keys, name, broker.settings.lease, Work)
+        self.forwarder = Forwarder(broker, queue)
+        self.crew = crew  # the one that its last job went to, and so probably its next
+        self.stocked = True  # whether it may have a job; if not, the waiter is watching
+        self.owed = False  # whether there is something to tell Redis
+        self.broken = False
+        self.paused = False  # then there is no waiter, and each visit asks for jobs
+        self.visit_at = NEVER  # when it needs an exchange in any case
+        self.try_other_crew_at = 0.0
+        self.rated: list[Work] = []  # under a rate limit, which hasn't heard that they started
+        self.tallies = Tallies()
+        self._longest_pause = min(1.0, broker.settings.lease / 10)
+        self._trouble = Trouble(f"queue {queue}")
+        self._clock_offset = 0.0
+        self._check_at = NEVER  # when to ask again whether its jobs have been cancelled
+        self._waiting = False
+        self._requests: SimpleQueue[int] = SimpleQueue()
+        self._only_limited_since, self._unlimited_first_until = NEVER, 0.0
+        if not poller:
+            _start(self._wait_on_request, f"wait:{queue}")
+
+    @property
+    def failing(self) -> bool:
+        """Only a claim shows that a trouble is over, and a full crew makes none."""
+        return self.broken or bool(self._trouble.count and self.crew.free > 0)
+
+    def redis_time(self) -> int:
+        """In milliseconds."""
+        return int((time.monotonic() + self._clock_offset) * 1000)
+
+    def restart_timeout(self, run: Run) -> None:
+        if isinstance(run, Work) and run.slot:
+            run.given_back, run.rivals = 0.0, 0
+            run.slot.move_deadline(run, time.monotonic() + run.time_limit)
+
+    def seconds_running(self, run: Run) -> float:
+        return time.monotonic() - run.slot.started if isinstance(run, Work) and run.slot else 0.0
+
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        return self._coroutines.run_for_thread(coroutine)
+
+    def note_claim(self, limited: bool) -> None:
+        """Jobs that have waited at a limit go ahead of the others, but mustn't starve them."""
+        since = min(self._only_limited_since, time.monotonic()) if limited else NEVER
+        self._only_limited_since = since
+
+    def exchange(
+        self, want: int, suspects: bool = False, notes: Notes | None = None
+    ) -> Exchange[Work] | None:
+        """None if it failed. The lane is then `broken` until Redis answers again."""
+        self.owed, self.stocked = False, self.stocked and not want
+        epoch = self._broker.topology.epoch
+        source = Source.SUSPECTS if suspects else self._source()
+        try:
+            reply = self.consumer.exchange(want, source, notes or self._notes())
+        except Exception as error:
+            self.owed = self.stocked = self.broken = True
+            self._trouble.report(error, expected=isinstance(error, RedisError))
+            if self._poller:
+                self._poller.add(self._poll)
+            else:
+                _start(self._probe, f"probe:{self.queue}")
+            return None
+        now = time.monotonic()
+        self._clock_offset = reply.now / 1e6 - now
+        if reply.settled:
+            self.tallies.add(reply.settled, now)
+        if not reply.in_step:
+            self.owed = self.stocked = True
+            return reply
+        self._heed(reply, now)
+        if want:
+            self._trouble.clear()
+            if reply.more:
+                self.stocked = True
+            elif not (suspects or self.paused or self._waiting):
+                self._waiting = True
+                if self._poller:
+                    self._poller.add(self._poll)
+                else:
+                    self._requests.put(epoch)
+        return reply
+
+    def send_last_tallies(self) -> None:
+        if self.tallies.due != NEVER and not self.broken:
+            self.tallies.due = 0.0
+            self.exchange(0)
+
+    def _source(self) -> Source:
+        now = time.monotonic()
+        if now > self._only_limited_since + _TURN:
+            self._only_limited_since, self._unlimited_first_until = NEVER, now + _TURN
+        return Source.UNLIMITED_FIRST if now < self._unlimited_first_until else Source.READY
+
+    def _notes(self) -> Notes | None:
+        now = time.monotonic()
+        if now < self._check_at and now < self.tallies.due and not self.rated:
+            return None
+        notes, rated, self.rated = Notes(), self.rated, []
+        if now >= self.tallies.due:
+            notes.tallies = self.tallies.take(self.redis_time())
+        if now >= self._check_at:
+            self._check_at = now + _CANCEL_POLL
+            notes.check = [run.job.id for run in self.consumer.held if not run.verdict]
+        for run in rated:
+            slot, gate = run.slot, run.control.gate
+            if gate and slot and slot.run is run and now > slot.started + _SURELY_STARTED:
+                notes.started.append(Passage(run.job.id, gate))
+            elif not (run.verdict or run.lost):
+                self.rated.append(run)
+        return notes
+
+    def _heed(self, reply: Exchange[Work], now: float) -> None:
+        if reply.outgoing:
+            self.forwarder.hurry()
+        if reply.cancelled:
+            for run in self.consumer.held:
+                if run.job.id in reply.cancelled:
+                    run.cancelled, run.start_by = True, 0.0
+        marks = self.consumer.marks
+        if not (
+            marks.any and marks.may_include([r.job.id for r in self.consumer.held if not r.verdict])
+        ):
+            self._check_at = NEVER
+        elif self._check_at == NEVER:
+            self._check_at, self.owed = now, True
+        self.stocked |= self.paused and not reply.paused
+        self.paused = reply.paused
+        pause = _PAUSED_POLL if self.paused else NEVER
+        if self.consumer.held:
+            pause = _SURELY_STARTED if self.rated else _CANCEL_POLL
+        if reply.next_due is not None:
+            pause = min(pause, max(reply.next_due, 0.005))
+        self.visit_at = min(now + pause, self.tallies.due)
+
+    def _poll(self, link: Link) -> bool:
+        """Does the work of the waiter and of the probe. Returns whether the lane needs a visit."""
+        if not (link.call(self._keys.base, (b"EXISTS", self._keys.ready)) or self.broken):
+            return False
+        self._waiting = self.broken = False
+        self.owed = self.stocked = True
+        return True
+
+    def _probe(self) -> None:
+        """Backs off away from the feeder, which has other queues to serve."""
+        link, failures, spent = self._broker.link(), self._trouble.count, 0.0
+        while True:
+            time.sleep(max(0.0, backoff(failures - 1, self._longest_pause) - spent))
+            started = time.monotonic()
+            try:
+                link.call(self._keys.base, (b"EXISTS", self._keys.ready))
+                break
+            except Exception as error:
+                self._trouble.report(error, expected=isinstance(error, RedisError))
+                failures, spent = failures + 1, time.monotonic() - started
+        link.close()
+        self.broken = False
+        self._wake()
+
+    def _wait_on_request(self) -> None:
+        block = self._broker.settings.block
+        wait = partial(wait_for_job, self._broker.link(), self._keys, self.name, block)
+        while True:
+            epoch = self._requests.get()
+            while True:
+                started = time.monotonic()
+                try:
+                    # After a failover, only an exchange shows what the new primary says we hold.
+                    if self.stopping or epoch != self._broker.topology.epoch or wait():
+                        break
+                except Exception:  # the exchange that follows reports it, or polls a full Redis
+                    time.sleep(max(0.0, started + 2 * _POLL - time.monotonic()))
+                    break
+                time.sleep(max(0.0, started + _POLL - time.monotonic()))
+            self._waiting = False
+            self.owed = self.stocked = True
+            self._wake()
+
+
+def _start(target: Callable[[], None], name: str) -> None:
+    threading.Thread(target=target, name=name, daemon=True).start()

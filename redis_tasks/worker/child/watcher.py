@@ -1,0 +1,36 @@
+"""One thread that watches the queues which are too many for a blocked connection each."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from redis.exceptions import RedisError
+
+from redis_tasks.broker.connection.client import Link
+
+_EVERY = 0.5
+
+Poll = Callable[[Link], bool]
+
+
+class Poller:
+    def __init__(self, link: Link, wake: Callable[[], None]) -> None:
+        self._link, self._wake = link, wake
+        self._polls: set[Poll] = set()
+        threading.Thread(target=self._run, name="poller", daemon=True).start()
+
+    def add(self, poll: Poll) -> None:
+        """Call `poll` every half second until it returns True, and then wake the feeder."""
+        self._polls.add(poll)
+
+    def _run(self) -> None:
+        while True:
+            time.sleep(_EVERY)
+            for poll in list(self._polls):
+                self._polls.discard(poll)  # first, since the feeder may add it again at any moment
+                with suppress(RedisError):  # the supervisor reports an outage
+                    if poll(self._link):
+                        self._wake()
+                        continue
+                self._polls.add(poll)

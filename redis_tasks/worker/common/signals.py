@@ -1,0 +1,50 @@
+"""The supervisor's signals. A handler only sets a flag and wakes the main thread."""
+
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import FrameType
+
+from redis_tasks.worker.common.ipc import readable
+
+
+class Signals:
+    def __init__(self) -> None:
+        self.stop = False
+        self.stop_now = False
+        self._interrupted = False
+        self._reader, self._writer = socket.socketpair()
+        self._writer.setblocking(False)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGCHLD)
+        handlers = {n: signal.getsignal(n) for n in numbers}
+        if handlers[signal.SIGHUP] is signal.SIG_IGN:  # nohup
+            del handlers[signal.SIGHUP]
+        for number in handlers:
+            signal.signal(number, self._handle)
+        wakeup_fd = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(wakeup_fd)
+            for number, handler in handlers.items():
+                # A process that was told to stop is about to exit, and a repeat mustn't spoil that.
+                ignore = self.stop and number != signal.SIGCHLD
+                signal.signal(number, signal.SIG_IGN if ignore else handler)
+
+    def wake(self) -> None:
+        with suppress(OSError):
+            self._writer.send(b"\0")
+
+    def sleep(self, seconds: float, sockets: Sequence[socket.socket] = ()) -> None:
+        """Until a signal, a call of `wake`, or something to read."""
+        if self._reader in readable([self._reader, *sockets], seconds):
+            self._reader.recv(4096)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        self.stop |= number != signal.SIGCHLD
+        self.stop_now |= number == signal.SIGQUIT or (number == signal.SIGINT and self._interrupted)
+        self._interrupted |= number == signal.SIGINT

@@ -1,0 +1,124 @@
+"""`--http`: the supervisor's /health and /metrics."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, NamedTuple
+
+from prometheus_client.exposition import choose_encoder
+
+from redis_tasks.broker import Broker
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.execution.transitions import log, one_line
+from redis_tasks.worker.child.reports import read_report
+from redis_tasks.worker.common.logs import announce
+from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, Process
+from redis_tasks.worker.supervisor.heartbeat import Keeper
+from redis_tasks.worker.supervisor.metrics import Metrics
+
+_TEXT = "text/plain; charset=utf-8"
+_SILENCE = 5.0  # longer than any one call to Redis may take
+
+
+class Vitals(NamedTuple):
+    """The supervisor's state, as another thread may read it."""
+
+    started: bool
+    stopping: bool
+    crashing: bool  # its children die as soon as they are started
+    children: list[Process]
+    keepers: Mapping[str, Keeper]
+
+
+class Monitor:
+    def __init__(self, broker: Broker, address: tuple[str, int], vitals: Callable[[], Vitals]):
+        self._vitals, self._metrics = vitals, Metrics(broker)
+        host, port = address
+        try:
+            server = _Server(address, self)
+        except (OSError, UnicodeError) as error:
+            raise ConfigurationError(f"--http: can't listen on {host}:{port}: {error}") from None
+        threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+        host, port = f"[{host}]" if ":" in host else host, server.server_address[1]
+        announce(f"/health and /metrics are at http://{host}:{port}")
+
+    def absorb(self, child: Process) -> None:
+        while child.reports:
+            report = read_report(child.reports.pop(0))
+            child.failing = report.failing
+            for queue, measures in report.measured:
+                self._metrics.add(queue, measures)
+
+    def answer(self, path: str, accept: str) -> tuple[int, str, bytes]:
+        vitals = self._vitals()
+        troubles = list(dict.fromkeys(_troubles(vitals)))
+        if path == "/health":
+            text = "".join(f"{one_line(line)}\n" for line in troubles or ["ok"])
+            return 503 if troubles else 200, _TEXT, text.encode()
+        if path == "/metrics":
+            encode, content_type = choose_encoder(accept)
+            # Asking a silent Redis about each queue in turn would outlast the scrape.
+            queues = [queue for queue, keeper in vitals.keepers.items() if not keeper.trouble.count]
+            return (
+                200,
+                content_type,
+                encode(self._metrics.now(queues, vitals.children, not troubles)),
+            )
+        return 404, _TEXT, b"try /health or /metrics\n"
+
+
+def _troubles(vitals: Vitals) -> Iterator[str]:
+    ready, now = [child for child in vitals.children if child.ready], time.monotonic()
+    if vitals.stopping or not vitals.started:
+        yield "stopping" if vitals.stopping else "starting"
+    elif vitals.crashing and not ready:
+        yield "its processes keep dying"
+    failing = [queue for queue, keeper in vitals.keepers.items() if keeper.trouble.count]
+    for queue in failing + [queue for child in ready for queue in child.failing]:
+        yield f"can't fetch from queue {queue}"
+    for child in ready:
+        running = child.board.running()
+        for row in running:
+            if now > row.deadline + CLEAN_UP_TIME:
+                task = row.task.decode(errors="replace")
+                yield f"process {child.pid} is stuck: {task} ignored its deadline"
+        if not running and now > max(child.board.header()[0], child.last_busy) + _SILENCE:
+            yield f"process {child.pid} is stuck: it shows no life"
+
+
+class _Server(ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+
+    def __init__(self, address: tuple[str, int], monitor: Monitor) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self.monitor = monitor
+        super().__init__(address, _Handler)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def handle(self) -> None:
+        try:
+            super().handle()
+        except ConnectionError:
+            log.debug("an HTTP client left without its answer")
+
+    def do_GET(self) -> None:
+        path = self.path.partition("?")[0].rstrip("/")
+        code, content_type, body = self.server.monitor.answer(path, self.headers.get("Accept", ""))
+        self.send_response(code)
+        self.send_header("Content-Type", content_type)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes would drown the log."""

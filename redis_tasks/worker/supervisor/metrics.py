@@ -1,0 +1,94 @@
+"""A worker's Prometheus metrics: its own jobs, summed over its processes, and its queues."""
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+
+from redis_tasks.admin.overview import summarize
+from redis_tasks.broker import Broker
+from redis_tasks.broker.stats import BUSY, OUTCOMES, RUN, WAIT, bucket, histogram, middle
+from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.worker.child.stats import Measures
+from redis_tasks.worker.supervisor.children import Process
+
+_BOUNDS = [4.0**power for power in range(-5, 7)]  # 1 ms to an hour; each is the edge of a bucket
+_STATES = ("ready", "scheduled", "running", "dead")
+_PER_QUEUE = {
+    "latency": ("latency_seconds", "How long the next job has been waiting."),
+    "workers": ("workers", "Live workers."),
+    "paused": ("paused", "1 if the queue is paused."),
+}
+
+
+class Snapshot(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+class Metrics:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        self._lock = threading.Lock()
+
+    def add(self, queue: str, by_task: Measures) -> None:
+        with self._lock:
+            for task, measures in by_task.items():
+                self._totals[queue, task].update(measures)
+
+    def now(self, queues: list[str], children: list[Process], healthy: bool) -> Snapshot:
+        ready = [child for child in children if child.ready]
+        running = sum(len(child.board.running()) for child in ready)
+        own = [
+            GaugeMetricFamily("redis_tasks_worker_healthy", "1 if /health is 200.", int(healthy)),
+            GaugeMetricFamily("redis_tasks_worker_processes", "Those that take jobs.", len(ready)),
+            GaugeMetricFamily("redis_tasks_worker_running", "Jobs that it is running.", running),
+        ]
+        return Snapshot([*own, *self._jobs(), *self._queues(queues)])
+
+    def _jobs(self) -> Iterator[Metric]:
+        with self._lock:
+            totals = {labels: measures.copy() for labels, measures in self._totals.items()}
+        names = ["queue", "task"]
+        attempts = CounterMetricFamily(
+            "redis_tasks_attempts", "Attempts that ended here.", labels=[*names, "outcome"]
+        )
+        run = HistogramMetricFamily("redis_tasks_run_seconds", "Length of a run.", labels=names)
+        wait = HistogramMetricFamily("redis_tasks_wait_seconds", "From due to taken.", labels=names)
+        for labels, measures in totals.items():
+            for outcome in OUTCOMES:
+                attempts.add_metric([*labels, outcome], measures[outcome])
+            run.add_metric(labels, _cumulative(measures, RUN), measures[BUSY] / 1e6)
+            waited = sum(middle(number) * count for number, count in histogram(measures, WAIT))
+            wait.add_metric(labels, _cumulative(measures, WAIT), waited)
+        yield from (attempts, run, wait)
+
+    def _queues(self, queues: list[str]) -> Iterator[Metric]:
+        jobs = GaugeMetricFamily(
+            "redis_tasks_queue_jobs", "Jobs by state.", labels=["queue", "state"]
+        )
+        others = {
+            field: GaugeMetricFamily(f"redis_tasks_queue_{name}", about, labels=["queue"])
+            for field, (name, about) in _PER_QUEUE.items()
+        }
+        for queue in queues:
+            with suppress(BrokerUnavailable):  # no value, since a zero would scale the workers down
+                counts = summarize(self._broker.inventory(queue).counts())
+                for state in _STATES:
+                    jobs.add_metric([queue, state], counts[state])
+                for field, family in others.items():
+                    family.add_metric([queue], float(counts[field]))
+        yield from (jobs, *others.values())
+
+
+def _cumulative(measures: Mapping[str, int], kind: str) -> list[tuple[str, float]]:
+    counts = histogram(measures, kind)
+    below = [(repr(top), sum(n for number, n in counts if number < bucket(top))) for top in _BOUNDS]
+    return [*below, ("+Inf", sum(n for _, n in counts))]
