@@ -17,7 +17,7 @@ from django_integration.db.connections import borrowed, in_transaction
 from django_integration.discovery import import_app_tasks
 from redis_tasks.app.application import Integration
 from redis_tasks.config.options import Options
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.serialization import tags
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Django(Integration):
         module = ["--settings", settings.SETTINGS_MODULE] if settings.SETTINGS_MODULE else []
         return [sys.executable, "-m", "django", "tasks", "worker", *module]
 
-    def send(self, parcels: Sequence[Parcel], options: Options) -> None:
+    def send(self, parcels: Sequence[OutgoingJob], options: Options) -> None:
         if not (options.database or in_transaction()):
             return self.deliver(parcels)
         intercepted = self.intercept is not None

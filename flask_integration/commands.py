@@ -19,9 +19,9 @@ def add_commands(app: Flask, integration: Integration) -> None:
         parser = ArgumentParser(prog=context.command_path, description=context.command.help)
         if context.command.name == "worker":
             cli.add_worker_flags(parser)
-            parser.set_defaults(verb="worker")
+            parser.set_defaults(subcommand="worker")
         else:
-            cli.add_verbs(parser)
+            cli.add_subcommands(parser)
         context.exit(cli.execute(lambda: integration, vars(parser.parse_args(context.args))))
 
     summaries = {"worker": "Run background jobs.", "tasks": "Inspect and repair background jobs."}

@@ -11,8 +11,8 @@ from flask import Flask, appcontext_pushed, current_app, has_app_context
 from flask_integration.commands import add_commands, worker_command
 from redis_tasks.app.application import Integration, activate, refuse_configured
 from redis_tasks.config.options import Options
-from redis_tasks.execution.attempt import Run
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.tasks.registry import APP_TASKS, Tasks, registry
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ class FlaskIntegration(Integration):
     def worker_command(self) -> list[str]:
         return worker_command(self.app)
 
-    def send(self, parcels: Sequence[Parcel], options: Options) -> None:
+    def send(self, parcels: Sequence[OutgoingJob], options: Options) -> None:
         wait = options.on_commit
         if wait is False or not self._hold(self.deliver_held, parcels, always=bool(wait)):
             self.deliver(parcels)
@@ -115,7 +115,7 @@ class FlaskIntegration(Integration):
     def _use_own_task(self, job: object) -> None:
         """Each run of a factory declares its tasks anew, and the registry has only the last."""
         tasks = _tasks_of(self.app)
-        if tasks and isinstance(job, Run) and job.task and (own := tasks.get(job.task.name)):
+        if tasks and isinstance(job, Attempt) and job.task and (own := tasks.get(job.task.name)):
             own.plan()
             job.task = own
 
@@ -123,7 +123,9 @@ class FlaskIntegration(Integration):
         db = self.app.extensions.get("sqlalchemy")
         return db.session if db is not None and has_app_context() else None
 
-    def _hold(self, action: Callable[[Any], None], parcels: Sequence[Parcel], always: bool) -> bool:
+    def _hold(
+        self, action: Callable[[Any], None], parcels: Sequence[OutgoingJob], always: bool
+    ) -> bool:
         if (session := self._session()) is None:
             return False
         from flask_integration import sqlalchemy

@@ -12,7 +12,7 @@ from sqlalchemy.engine import Engine
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.pool import Pool
 
-from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.attempt import current_attempt
 from redis_tasks.execution.queries import Guard
 
 _KEY = "redis_tasks.guard"
@@ -31,13 +31,13 @@ def watch() -> None:
 
 def raise_interrupt_from(error: Exception) -> None:
     """A cancelled query breaks its session, so the job's own clean-up may fail after it."""
-    run = active_run.get()
+    run = current_attempt.get()
     if isinstance(error, SQLAlchemyError) and run is not None and run.interrupt:
         raise run.interrupt from error
 
 
 def _on_use(connection: Any, *_: object) -> Guard | None:
-    if active_run.get() is None or connection.dialect.is_async:
+    if current_attempt.get() is None or connection.dialect.is_async:
         return None
     pooled = connection.connection
     guard: Guard = pooled.info.get(_KEY) or pooled.info.setdefault(_KEY, Guard())
@@ -68,7 +68,7 @@ def _on_error(context: Any) -> BaseException | None:
 
 
 def _interrupt(connection: Any) -> BaseException | None:
-    run = active_run.get()
+    run = current_attempt.get()
     if run is None or not run.interrupt or not connection:
         return None
     if connection.closed or connection.invalidated:  # by an `async def` job, under its own thread

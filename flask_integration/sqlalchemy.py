@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Engine, event
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.message import decode
 
 log = logging.getLogger("redis_tasks")
@@ -26,7 +26,7 @@ _WRITES = re.compile(r"\b(insert\s+into|update\s+\S+.*?\sset|delete\s+from|merge
 class _Held:
     savepoint: SessionTransaction | None
     action: Callable[[Any], None]
-    parcels: list[Parcel]
+    parcels: list[OutgoingJob]
 
 
 @dataclass
@@ -56,7 +56,7 @@ def watch() -> None:
 def hold(
     scoped: scoped_session[Session],
     action: Callable[[Any], None],
-    parcels: Sequence[Parcel] = (),
+    parcels: Sequence[OutgoingJob] = (),
     *,
     always: bool = False,
 ) -> bool:
@@ -152,12 +152,12 @@ def _carry_out(waiting: list[_Held]) -> None:
             ) from error
 
 
-def _describe(parcels: list[Parcel]) -> str:
+def _describe(parcels: list[OutgoingJob]) -> str:
     tasks = sorted({decode(parcel.body).task for parcel in parcels})
     return f"{len(parcels)} job(s) of {', '.join(tasks)}"
 
 
-def _warn_of_drop(parcels: list[Parcel]) -> None:
+def _warn_of_drop(parcels: list[OutgoingJob]) -> None:
     if parcels:
         log.warning(
             "%s were not sent: they waited for a commit, and the session was closed "

@@ -60,5 +60,5 @@ class Cancelled(Interrupt):
     """Someone cancelled the job."""
 
 
-class HandBack(Interrupt):
+class Requeue(Interrupt):
     """The worker is stopping, and the job goes on elsewhere."""

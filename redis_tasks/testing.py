@@ -14,17 +14,17 @@ from typing import Any, NamedTuple
 from redis.connection import Connection
 
 from redis_tasks.app.application import Deliver, Integration, current, substitute
-from redis_tasks.broker import Broker
+from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.inspector import Inventory, Stored
+from redis_tasks.broker.inspector import QueueInspector, StoredJob
 from redis_tasks.config.url import Address, Location
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import Host, Run, active_run
-from redis_tasks.execution.inline import MOST_WAITS, endless, recognize, run_here
+from redis_tasks.execution.attempt import Attempt, AttemptContext, current_attempt
+from redis_tasks.execution.inline import MAX_WAITS, decode_one, endless, run_here
 from redis_tasks.protocol import message
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.tasks import results
 from redis_tasks.tasks.signature import show
 
@@ -69,7 +69,7 @@ class TaskQueue:
     def jobs(self) -> list[WaitingJob]:
         """What waits, for a worker or for its time, in the order in which it was sent."""
         with self._fake.standing_in():
-            found = [_describe(job) for each in self._fake.inventories() for job in each.waiting()]
+            found = [_describe(job) for each in self._fake.inspectors() for job in each.waiting()]
         return sorted(found, key=lambda job: self._fake.order.get(job.id, math.inf))
 
     def drain(self, scheduled: bool = False) -> None:
@@ -83,7 +83,7 @@ class TaskQueue:
                 runs = [run for host in self._fake.hosts() if (run := _run_one(host, scheduled))]
                 for run in runs:
                     waits[run.job.id] += not (run.failed or run.succeeded)
-                    if waits[run.job.id] > MOST_WAITS:
+                    if waits[run.job.id] > MAX_WAITS:
                         raise endless(run)
                 if not (runs or (scheduled and self._hasten())):
                     return
@@ -93,12 +93,12 @@ class TaskQueue:
 
     def _hasten(self) -> bool:
         """End the wait that would end first. False if nothing waits."""
-        queues = self._fake.inventories()
+        queues = self._fake.inspectors()
         if sum(queue.forget_starts() for queue in queues if not queue.counts().paused):
             return True
         heads = [(head, q) for q in queues for head in islice(q.read(q.scheduled(), size=1), 1)]
-        if heads := [(head, queue) for head, queue in heads if head.place.score]:
-            head, queue = min(heads, key=lambda pair: pair[0].place.score)
+        if heads := [(head, queue) for head, queue in heads if head.cursor.score]:
+            head, queue = min(heads, key=lambda pair: pair[0].cursor.score)
             queue.hasten(head.id)
         return bool(heads)
 
@@ -120,27 +120,27 @@ class _FakeRedis:
         finally:
             substitute(previous)
 
-    def broker_for(self, integration: Integration) -> Broker:
+    def broker_for(self, integration: Integration) -> RedisBroker:
         settings = replace(integration.settings, wait_replicas=0)
-        return Broker(settings, _FakeTopology(settings.url, self._server))
+        return RedisBroker(settings, _FakeTopology(settings.url, self._server))
 
     def intercept_for(self, integration: Integration) -> Deliver:
         return partial(self._take, integration)
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[AttemptContext]:
         return [
-            Host(integration, queue, message.random_token())
+            AttemptContext(integration, queue, message.random_token())
             for integration in self._senders.values()
             for queue in sorted(integration.broker.known_queues())
         ]
 
-    def inventories(self) -> list[Inventory]:
-        return [host.integration.broker.inventory(host.queue) for host in self.hosts()]
+    def inspectors(self) -> list[QueueInspector]:
+        return [host.integration.broker.inspector(host.queue) for host in self.hosts()]
 
-    def _take(self, integration: Integration, parcels: Sequence[Parcel]) -> None:
+    def _take(self, integration: Integration, parcels: Sequence[OutgoingJob]) -> None:
         self._senders[integration.settings.prefix] = integration
         integration.broker.producer.send(parcels)
-        sender = active_run.get()
+        sender = current_attempt.get()
         for parcel in parcels:
             self.order.setdefault(parcel.id, len(self.order))
             if sender:
@@ -148,32 +148,32 @@ class _FakeRedis:
                 self.waits[parcel.id] = self.waits[sender.job.id] + delayed
 
 
-def _describe(stored: Stored) -> WaitingJob:
-    job, place = stored.job, stored.place
-    eta = datetime.fromtimestamp(job.at / 1000, UTC) if place.shelf.timed else None
+def _describe(stored: StoredJob) -> WaitingJob:
+    job, cursor = stored.job, stored.cursor
+    eta = datetime.fromtimestamp(job.at / 1000, UTC) if cursor.job_set.timed else None
     args = results.read_args(job.task, job.args)
     return WaitingJob(job.task, args, stored.queue, job.id, eta, show(job.meta))
 
 
-def _run_one(host: Host, retrying: bool) -> Run | None:
+def _run_one(host: AttemptContext, retrying: bool) -> Attempt | None:
     broker = host.integration.broker
-    with closing(broker.link()) as link:
-        consumer = Consumer(link, broker.keys(host.queue), host.name, _LEASE, Run)
+    with closing(broker.client()) as client:
+        consumer = Consumer(client, broker.keys(host.queue), host.name, _LEASE, Attempt)
         if not (reply := consumer.exchange(1)).claimed:
             return None
         [run], failure = reply.claimed, None
         run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
-        if recognize(run):
-            if notes := transitions.opening_notes([run], consumer.marks):
+        if decode_one(run):
+            if notes := transitions.opening_notes([run], consumer.cancellations):
                 transitions.take_answer([run], reply := consumer.exchange(0, notes=notes))
             if reply.cancelled:
-                run.verdict = transitions.cancelled(run)
+                run.settlement = transitions.cancelled(run)
             else:
                 failure = run_here(run, run.claimed_at)
         if consumer.exchange(0).outgoing:
             broker.producer.forward(host.queue)
         consumer.sweep(lambda runs: None, even_if_leased=True)
-    will_be_retried = retrying and run.failed and run.verdict and run.verdict.step.place
+    will_be_retried = retrying and run.failed and run.settlement and run.settlement.ops.place
     if failure and not will_be_retried:
         raise failure
     return run

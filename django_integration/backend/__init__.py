@@ -19,10 +19,10 @@ from django.utils import timezone
 
 from django_integration.adapter import integration
 from django_integration.backend import definitions, results
-from django_integration.backend.results import AnyResult, AnyTask, Ticket
+from django_integration.backend.results import AnyResult, AnyTask, DjangoTaskMeta
 from redis_tasks import NotTracked, get_job
-from redis_tasks.broker.job_store import JobRecords
-from redis_tasks.config.options import SEND_READERS
+from redis_tasks.broker.job_store import JobStore
+from redis_tasks.config.options import SEND_VALIDATORS
 from redis_tasks.protocol import message
 from redis_tasks.utils import validators
 
@@ -37,7 +37,7 @@ class RedisBackend(BaseTaskBackend):
         super().__init__(alias, params)
         try:
             self._given = validators.read_all(
-                self.options, {"result_ttl": SEND_READERS["result_ttl"]}
+                self.options, {"result_ttl": SEND_VALIDATORS["result_ttl"]}
             )
         except ValueError as error:
             advice = "The connection and other defaults are set in REDIS_TASKS."
@@ -58,14 +58,14 @@ class RedisBackend(BaseTaskBackend):
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AnyResult:
         self.validate_task(task)
         ours = definitions.ours_for(task)
-        ticket = Ticket(self.alias, timezone.now(), task.run_after)
+        meta = DjangoTaskMeta(self.alias, timezone.now(), task.run_after)
         ttl = {**integration.settings.task_defaults, **self._given, **ours.declared}
         options = {
             "queue": task.queue_name,
             "priority": int(task.priority),
             "eta": task.run_after and results.aware(task.run_after),
             "result_ttl": ttl.get("result_ttl", RESULT_TTL),
-            "meta": ticket.as_meta(),
+            "meta": meta.as_meta(),
         }
         args, kwargs = results.as_json([args, kwargs])
         call = ours.with_options(options).prepare(*args, **kwargs)
@@ -74,7 +74,7 @@ class RedisBackend(BaseTaskBackend):
             parcel.route.keep = call.plan.tracked
         result = results.describe(task, message.decode(parcel.body))
         announce = partial(task_enqueued.send, type(self), task_result=result)
-        if eager := isinstance(integration.intercept, JobRecords):
+        if eager := isinstance(integration.intercept, JobStore):
             announce()  # sending runs it
         integration.send((parcel,), call.plan.options)
         if not eager:

@@ -14,10 +14,10 @@ from django_integration.adapter import integration
 from django_integration.backend import results
 from django_integration.backend.results import AnyResult, AnyTask, History
 from redis_tasks import Snooze
-from redis_tasks.errors import HandBack
+from redis_tasks.errors import Requeue
 from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import active_run
-from redis_tasks.execution.checkpoints import Savepoints
+from redis_tasks.execution.attempt import current_attempt
+from redis_tasks.execution.checkpoints import CheckpointStore
 from redis_tasks.tasks.results import write_result
 
 
@@ -25,7 +25,7 @@ def runner(task: AnyTask) -> Callable[..., Any]:
     """It takes any arguments, as Django keeps the positional ones apart and checks none."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        attempt = Attempt(task)
+        attempt = DjangoAttempt(task)
         context = attempt.begin()
         try:
             value = attempt.checked(task.func(*context, *args, **kwargs))
@@ -36,7 +36,7 @@ def runner(task: AnyTask) -> Callable[..., Any]:
         return value
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        attempt, offload = Attempt(task), integration.offload
+        attempt, offload = DjangoAttempt(task), integration.offload
         context = await offload(attempt.begin)
         try:
             value = attempt.checked(await task.func(*context, *args, **kwargs))
@@ -49,14 +49,14 @@ def runner(task: AnyTask) -> Callable[..., Any]:
     return arun if inspect.iscoroutinefunction(task.func) else run
 
 
-class Attempt:
+class DjangoAttempt:
     """A receiver's exception is logged by Django, and doesn't change what becomes of the job."""
 
     def __init__(self, task: AnyTask) -> None:
-        run = active_run.get()
+        run = current_attempt.get()
         assert run is not None
         self._task, self._run = task, run
-        self._record = Savepoints(run, "job") if run.control.ttl else None
+        self._record = CheckpointStore(run, "job") if run.control.ttl else None
         self._history = History()
 
     def begin(self) -> list[Any]:
@@ -64,7 +64,9 @@ class Attempt:
         if self._record:
             self._history = History.read(self._record.load("history"))
         history = self._history
-        history.workers += [""] * (self._run.past.attempt - 1 - len(history.workers))  # untracked
+        history.workers += [""] * (
+            self._run.history.attempt - 1 - len(history.workers)
+        )  # untracked
         history.workers.append(self._run.host.name)
         history.last_start, history.explained = timezone.now(), False
         history.first_start = history.first_start or history.last_start
@@ -86,7 +88,7 @@ class Attempt:
     def fail(self, error: BaseException) -> None:
         if isinstance(error, CancelledError) and self._run.interrupt:
             error = self._run.interrupt().with_traceback(error.__traceback__)
-        if isinstance(error, HandBack | Snooze):
+        if isinstance(error, Requeue | Snooze):
             return
         self._history.add_error(type(error), transitions.describe(error).traceback)
         self._history.explained = not transitions.will_retry(self._run, error)

@@ -15,7 +15,7 @@ from redis_tasks import Task, task
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 
-_LONGEST_QUEUE = 42  # an id begins with its queue's name, and Django promises under 64 characters
+_MAX_QUEUE = 42  # an id begins with its queue's name, and Django promises under 64 characters
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,8 +53,8 @@ def define(theirs: AnyTask) -> None:
     """The first `Task` made for a function declares it. Those from `using()` change only a job."""
     name, queue = theirs.module_path, theirs.queue_name
     try:
-        if validators.key_part(queue) != queue or len(queue) > _LONGEST_QUEUE:
-            raise ValueError(f"expected up to {_LONGEST_QUEUE} characters and no spaces")
+        if validators.key_part(queue) != queue or len(queue) > _MAX_QUEUE:
+            raise ValueError(f"expected up to {_MAX_QUEUE} characters and no spaces")
     except ValueError as error:
         raise InvalidTask(f"{name}: queue_name: {error}") from None
     if theirs.func in _defined:

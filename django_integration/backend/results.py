@@ -15,7 +15,7 @@ from django.utils.json import normalize_json
 from msgspec import Struct
 
 from redis_tasks import Cancelled, JobFailed, JobTimeout
-from redis_tasks.protocol.message import NO_CONTROL, Envelope, queue_of
+from redis_tasks.protocol.message import NO_CONTROL, JobMessage, queue_of
 from redis_tasks.tasks.results import read_args, read_result
 from redis_tasks.tasks.signature import show
 
@@ -27,7 +27,7 @@ _ERRORS_KEPT = 10
 _OUR_ERRORS = {"Cancelled": Cancelled, "JobTimeout": JobTimeout}
 
 
-class Ticket(Struct, omit_defaults=True):
+class DjangoTaskMeta(Struct, omit_defaults=True):
     """What a job has no field for. It travels in `meta`; a job that was sent by name has none."""
 
     backend: str = ""
@@ -73,7 +73,7 @@ def aware(moment: datetime) -> datetime:
     )
 
 
-def from_record(task: AnyTask, job: Envelope, record: Mapping[str, bytes]) -> AnyResult:
+def from_record(task: AnyTask, job: JobMessage, record: Mapping[str, bytes]) -> AnyResult:
     history = History.read(record.get("history"))
     if "outcome" not in record:
         running = record.get("status") == b"running" and history.workers
@@ -94,27 +94,27 @@ def from_record(task: AnyTask, job: Envelope, record: Mapping[str, bytes]) -> An
 
 def describe(
     task: AnyTask,
-    job: Envelope,
+    job: JobMessage,
     status: TaskResultStatus = TaskResultStatus.READY,
     history: History | None = None,
     ended: datetime | None = None,
     value: Any = None,
 ) -> AnyResult:
     history = history or History()
-    ticket = msgspec.convert(show(job.meta).get(_META_KEY, {}), Ticket)
-    backend, given = ticket.backend or task.backend, read_args(job.task, job.args)
+    meta = msgspec.convert(show(job.meta).get(_META_KEY, {}), DjangoTaskMeta)
+    backend, given = meta.backend or task.backend, read_args(job.task, job.args)
     sent_as = _variant(
         task,
         backend=backend,
         queue_name=queue_of(job.id),
         priority=(job.control or NO_CONTROL).priority,
-        run_after=ticket.run_after,
+        run_after=meta.run_after,
     )
     result = TaskResult(
         task=sent_as,
         id=job.id,
         status=status,
-        enqueued_at=ticket.enqueued_at or (_moment(job.at / 1000) if job.at else None),
+        enqueued_at=meta.enqueued_at or (_moment(job.at / 1000) if job.at else None),
         started_at=history.first_start,
         last_attempted_at=history.last_start,
         finished_at=ended,

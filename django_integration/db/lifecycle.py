@@ -13,7 +13,7 @@ from django.db import Error, connections
 
 from django_integration.db import query_cancel, session_reuse
 from django_integration.db.connections import Database, borrowed, in_transaction, of_this_thread
-from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.attempt import current_attempt
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -51,7 +51,7 @@ def run(call: Callable[[A], T], job: A) -> T:
                 _release_connections(for_good=_ended_badly())
                 break
         # Caches live in the job's context, which began empty.
-        if len(context := copy_context()) > (active_run in context):
+        if len(context := copy_context()) > (current_attempt in context):
             close_caches()
 
 
@@ -73,7 +73,7 @@ async def arun(call: Callable[[A], Awaitable[T]], job: A) -> T:
         finally:
             if thread in SyncToAsync.context_to_thread_executor:
                 await sync_to_async(end_thread)()
-            elif len(context := copy_context()) > 1 + (active_run in context):
+            elif len(context := copy_context()) > 1 + (current_attempt in context):
                 close_caches()
 
 
@@ -86,7 +86,7 @@ def end_start_up() -> None:
 
 def _ended_badly() -> bool:
     """Then a connection may be in the middle of a query, or be out of the next job's sight."""
-    run = active_run.get()
+    run = current_attempt.get()
     return run is not None and bool(run.interrupt or run.left_loop)
 
 

@@ -20,7 +20,7 @@ from django_integration.db.connections import Database
 from redis_tasks.app.application import Integration
 from redis_tasks.broker.producer import batches
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.commands import MOST_BYTES, MOST_JOBS, Parcel, Route
+from redis_tasks.protocol.commands import MAX_BATCH_BYTES, MAX_BATCH_JOBS, OutgoingJob, Route
 from redis_tasks.protocol.message import decode
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ def warn_of_router(alias: str) -> None:
     )
 
 
-def store(integration: Integration, database: Database, parcels: Sequence[Parcel]) -> None:
+def store(integration: Integration, database: Database, parcels: Sequence[OutgoingJob]) -> None:
     """Write the jobs in the open transaction, and forward them once it has committed."""
     sent_at, rows, sizes = now(), [], []
     for parcel in chain.from_iterable(batches(parcels)):  # in the order that Redis must get them
@@ -127,12 +127,12 @@ def _delete(database: Database, numbers: Sequence[str]) -> str:
     return f"DELETE FROM {TABLE} WHERE id IN ({', '.join(numbers)}){_NO_FLUSH if alone else ''}"
 
 
-def portions(sized: Iterable[tuple[T, int]], room: int = MOST_BYTES) -> Iterator[list[T]]:
+def portions(sized: Iterable[tuple[T, int]], room: int = MAX_BATCH_BYTES) -> Iterator[list[T]]:
     """Split (item, bytes) pairs, in order, into lists of items that suit one statement."""
     portion: list[T] = []
     total = 0
     for item, size in sized:
-        if portion and (len(portion) == MOST_JOBS or total + size > room):
+        if portion and (len(portion) == MAX_BATCH_JOBS or total + size > room):
             yield portion
             portion, total = [], 0
         portion.append(item)
@@ -144,7 +144,7 @@ def portions(sized: Iterable[tuple[T, int]], room: int = MOST_BYTES) -> Iterator
 def _write(database: Database, rows: Sequence[_Row]) -> None:
     try:
         limited = database.vendor == "mysql"
-        room = _room_on_mysql(database, rows) if limited else MOST_BYTES
+        room = _room_on_mysql(database, rows) if limited else MAX_BATCH_BYTES
         for portion in portions([(row, row.size) for row in rows], room):
             if limited and portion[0].size > room:  # such a row has a portion to itself
                 _insert_in_pieces(database, portion[0], room)
@@ -201,13 +201,15 @@ def _is_missing_table(error: DatabaseError) -> bool:
     return state == "42P01" or error.args[:1] == (1146,) or "no such table" in str(error)
 
 
-def _parcel(_: int, job_id: str, queue: str, body: bytes, stored: bytes, sent_at: int) -> Parcel:
+def _parcel(
+    _: int, job_id: str, queue: str, body: bytes, stored: bytes, sent_at: int
+) -> OutgoingJob:
     route, waited = _decode_route(stored), max(now() - sent_at, 0)
     if route.delay is not None:
         route.delay = max(route.delay - waited, 0)
     if route.expires is not None:
         route.expires -= waited
-    return Parcel(queue, job_id, bytes(body), route)
+    return OutgoingJob(queue, job_id, bytes(body), route)
 
 
 def _list(values: Sequence[object]) -> str:

@@ -10,7 +10,7 @@ from django.db import Error
 
 from django_integration.db.connections import Database
 from redis_tasks.errors import Interrupt
-from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.attempt import current_attempt
 
 _LOOK_EVERY = 0.05
 
@@ -98,5 +98,5 @@ def release(database: Database) -> None:
 
 def raise_interrupt_from(error: Error) -> None:
     """A cancelled query breaks its transaction, so the job's own clean-up may fail after it."""
-    if (run := active_run.get()) is not None and run.interrupt:
+    if (run := current_attempt.get()) is not None and run.interrupt:
         raise run.interrupt from error

@@ -18,8 +18,8 @@ from django_integration.db import outbox
 from django_integration.db.connections import Database
 from redis_tasks.app.application import Integration
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.protocol.commands import MOST_JOBS, microseconds
-from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.protocol.commands import MAX_BATCH_JOBS, microseconds
+from redis_tasks.worker.common.logs import ErrorThrottle
 
 LEFT_AFTER = 10.0
 EVERY = 5.0
@@ -57,7 +57,7 @@ class Relay:
     def __init__(self, integration: Integration, alias: str) -> None:
         self.__name__ = f"outbox of database {alias!r}"
         self._integration, self._alias = integration, alias
-        self._trouble = Trouble(self.__name__)
+        self._errors = ErrorThrottle(self.__name__)
         self._has_table = False
         self._in_round = threading.Lock()
 
@@ -72,9 +72,9 @@ class Relay:
                     self._forward_all(database)
         except (Error, BrokerUnavailable, DecodeError) as error:
             self._has_table = False
-            self._trouble.report(error, expected=True)
+            self._errors.report(error, expected=True)
         else:
-            self._trouble.clear()
+            self._errors.clear()
         return EVERY
 
     def _own_connection(self) -> Database:
@@ -113,7 +113,7 @@ class Relay:
 
 def _left_behind(database: Database) -> Iterator[_Row]:
     after, before = 0, outbox.now() - microseconds(LEFT_AFTER)
-    page = f"{_LEFT_BEHIND} {database.ops.limit_offset_sql(0, MOST_JOBS)}"
+    page = f"{_LEFT_BEHIND} {database.ops.limit_offset_sql(0, MAX_BATCH_JOBS)}"
     while True:
         with database.cursor() as cursor:
             cursor.execute(page, [after, before])

@@ -33,8 +33,8 @@ def on_release(database: Database, action: Callable[[], None]) -> None:
 
 def _watch(database: Database) -> None:
     position = depth(database) - 1  # the first block of all has no entry
-    savepoints: list[str] = database.savepoint_ids
-    outermost = savepoints[position] = savepoints[position] or _NO_SAVEPOINT
+    checkpoints: list[str] = database.savepoint_ids
+    outermost = checkpoints[position] = checkpoints[position] or _NO_SAVEPOINT
     real_release, real_rollback = database.savepoint_commit, database.savepoint_rollback
 
     def rollback(savepoint: str) -> None:

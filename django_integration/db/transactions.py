@@ -8,7 +8,7 @@ from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django_integration.db import testcase
 from django_integration.db.connections import Database, in_transaction
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 
 
 @dataclass(slots=True)
@@ -19,7 +19,7 @@ class Send:
     action: Callable[[], None]
 
     @classmethod
-    def of(cls, parcels: Sequence[Parcel], action: Callable[[], None]) -> "Send":
+    def of(cls, parcels: Sequence[OutgoingJob], action: Callable[[], None]) -> "Send":
         return cls({p.id: p.body if p.route and p.route.keep else b"" for p in parcels}, action)
 
     def __call__(self) -> None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from redis_tasks.admin.listing import job, whereabouts
-from redis_tasks.admin.overview import inventory_of
+from redis_tasks.admin.listing import job, locate
+from redis_tasks.admin.overview import inspector_for
 from redis_tasks.app.application import current
 from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.tasks.handle import get_job
@@ -24,20 +24,20 @@ class ScheduleInfo:
 def cancel(id: str) -> bool:
     """Cancel a job in any state. False if it is known to have ended."""
     try:
-        return get_job(whereabouts(id, None)[0]).cancel()
+        return get_job(locate(id, None)[0]).cancel()
     except NotTracked:
         if found := job(id):  # its id is another language's
-            return inventory_of(found.queue).cancel(found.id)
+            return inspector_for(found.queue).cancel(found.id)
         raise
 
 
 def pause(queue: str) -> None:
     """Workers start no more of the queue's jobs. It still takes new ones."""
-    inventory_of(queue).set_paused(True)
+    inspector_for(queue).set_paused(True)
 
 
 def resume(queue: str) -> None:
-    inventory_of(queue).set_paused(False)
+    inspector_for(queue).set_paused(False)
 
 
 def schedules() -> list[ScheduleInfo]:

@@ -8,19 +8,27 @@ from typing import Any, Unpack
 
 import msgspec
 
-from redis_tasks.admin.filters import Filters, Selection, by_time, moment, score_of
-from redis_tasks.admin.listing import JobInfo, whereabouts
-from redis_tasks.admin.overview import inventories, queue_named
+from redis_tasks.admin.filters import Filters, JobFilter, by_time, moment, score_of
+from redis_tasks.admin.listing import JobInfo, locate
+from redis_tasks.admin.overview import inspectors, queue_named
 from redis_tasks.app.application import current
-from redis_tasks.broker.inspector import PAGE, PAGE_BYTES, Inventory, Kind, Place, Stored, read_job
+from redis_tasks.broker.inspector import (
+    PAGE,
+    PAGE_BYTES,
+    Cursor,
+    FailureSummary,
+    QueueInspector,
+    StoredJob,
+    read_job,
+)
 from redis_tasks.broker.producer import batches
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.commands import Parcel, Route
-from redis_tasks.protocol.message import NO_CONTROL, Error, Past, amend, now_ms
+from redis_tasks.protocol.commands import OutgoingJob, Route
+from redis_tasks.protocol.message import NO_CONTROL, AttemptHistory, Error, amend, now_ms
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.signature import show
 
-_MOST_GROUPS = 500  # per queue
+_MAX_GROUPS = 500  # per queue
 
 OnProgress = Callable[[int], object]
 Named = str | Job[Any] | JobInfo
@@ -42,23 +50,23 @@ class FailureGroup:
 
 def failures(*, queue: str | None = None, task: str | None = None) -> list[FailureGroup]:
     """Largest first."""
-    wanted = Selection.of({"task": task})
+    wanted = JobFilter.of({"task": task})
     groups = [
-        _group(inventory.queue, kind)
-        for inventory in inventories(queue)
-        for kind in inventory.kinds(sorted(wanted.kinds(inventory))[:_MOST_GROUPS])
+        _group(inspector.queue, kind)
+        for inspector in inspectors(queue)
+        for kind in inspector.kinds(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
     ]
     return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
 
 
 def count_dead(**filters: Unpack[Filters]) -> int:
     """Quick at any size, except with `error`, which has to read every job."""
-    wanted, broker = Selection.of(filters), current().broker
+    wanted, broker = JobFilter.of(filters), current().broker
     if wanted.error:
         return sum(map(wanted.takes, wanted.walk("dead")))
     return sum(
-        broker.inventory(shelf.queue).count_until(shelf, wanted.until)
-        for shelf in wanted.dead_shelves()
+        broker.inspector(job_set.queue).count_until(job_set, wanted.until)
+        for job_set in wanted.dead_job_sets()
     )
 
 
@@ -72,7 +80,7 @@ def retry(
 
     Returns how many there were. `progress` is told the number so far.
     """
-    return _apply(_revive, _chosen(jobs, all, Selection.of(filters)), progress)
+    return _apply(_retry_dead, _chosen(jobs, all, JobFilter.of(filters)), progress)
 
 
 def delete(
@@ -82,10 +90,10 @@ def delete(
     **filters: Unpack[Filters],
 ) -> int:
     """Delete dead jobs for good. Like `retry` otherwise."""
-    return _apply(_delete, _chosen(jobs, all, Selection.of(filters)), progress)
+    return _apply(_delete, _chosen(jobs, all, JobFilter.of(filters)), progress)
 
 
-def _group(queue: str, kind: Kind) -> FailureGroup:
+def _group(queue: str, kind: FailureSummary) -> FailureGroup:
     task, error_type = msgspec.json.decode(kind.name)
     message = msgspec.json.decode(kind.error, type=Error).message
     args = show(read_job(kind.body).args) if kind.body else {}
@@ -95,15 +103,15 @@ def _group(queue: str, kind: Kind) -> FailureGroup:
     )
 
 
-def _chosen(given: tuple[Any, ...], all: bool, wanted: Selection) -> Iterator[Parcel]:
+def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[OutgoingJob]:
     if bool(given) == all:
         raise ConfigurationError("name the jobs, or ask for all, but not both")
     jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
     found = _oldest_first(wanted) if all else _named(jobs, wanted)
-    yield from (Parcel(s.queue, s.id, s.body) for s in found if wanted.takes(s))
+    yield from (OutgoingJob(s.queue, s.id, s.body) for s in found if wanted.takes(s))
 
 
-def _named(jobs: list[Any], wanted: Selection) -> Iterator[Stored]:
+def _named(jobs: list[Any], wanted: JobFilter) -> Iterator[StoredJob]:
     """The jobs as they are stored now. A `JobInfo` may be out of date, so it only names one."""
     only = wanted.queue and queue_named(wanted.queue)
     for queue, run in groupby(jobs, lambda job: job.queue if isinstance(job, JobInfo) else None):
@@ -112,48 +120,48 @@ def _named(jobs: list[Any], wanted: Selection) -> Iterator[Stored]:
                 yield from _with_id(job.id if isinstance(job, Job) else str(job), wanted)
         elif only in ("", queue):
             while page := list(islice(run, PAGE)):
-                yield from _read_again(current().broker.inventory(queue), page)
+                yield from _read_again(current().broker.inspector(queue), page)
 
 
-def _read_again(inventory: Inventory, jobs: list[JobInfo]) -> Iterator[Stored]:
+def _read_again(inspector: QueueInspector, jobs: list[JobInfo]) -> Iterator[StoredJob]:
     """The jobs of a listing are mostly neighbours, so one read finds most of them."""
-    dead, times = inventory.dead(), [score_of(job.time) for job in jobs if job.time]
-    nearby = inventory.read(dead, Place(dead, min(times, default=0)), size=len(jobs))
+    dead, times = inspector.dead(), [score_of(job.time) for job in jobs if job.time]
+    nearby = inspector.read(dead, Cursor(dead, min(times, default=0)), size=len(jobs))
     found = {stored.id: stored for stored in islice(nearby, len(jobs))}
-    return filter(None, (found.get(job.id) or inventory.find(dead, job.id) for job in jobs))
+    return filter(None, (found.get(job.id) or inspector.find(dead, job.id) for job in jobs))
 
 
 def _holds_several(given: Any) -> bool:
     return isinstance(given, Iterable) and not isinstance(given, str)
 
 
-def _oldest_first(wanted: Selection) -> Iterator[Stored]:
+def _oldest_first(wanted: JobFilter) -> Iterator[StoredJob]:
     """Stops at the job that is newest now, since those that are retried may die again."""
     if newest := next(wanted.walk("dead"), None):
-        walk = by_time(wanted.dead_shelves(), None)
-        yield from takewhile(lambda stored: stored.place.score <= newest.place.score, walk)
+        walk = by_time(wanted.dead_job_sets(), None)
+        yield from takewhile(lambda stored: stored.cursor.score <= newest.cursor.score, walk)
 
 
-def _with_id(given: str, wanted: Selection) -> Iterator[Stored]:
-    job_id, homes = whereabouts(given, wanted.queue)
-    return filter(None, (inventory.find(inventory.dead(), job_id) for inventory in homes))
+def _with_id(given: str, wanted: JobFilter) -> Iterator[StoredJob]:
+    job_id, homes = locate(given, wanted.queue)
+    return filter(None, (inspector.find(inspector.dead(), job_id) for inspector in homes))
 
 
 def _apply(
-    change: Callable[[Inventory, list[Parcel]], int],
-    dead: Iterator[Parcel],
+    change: Callable[[QueueInspector, list[OutgoingJob]], int],
+    dead: Iterator[OutgoingJob],
     progress: OnProgress | None,
 ) -> int:
     changed = 0
     while parcels := _take_page(dead):
         for batch in batches(parcels):
-            changed += change(current().broker.inventory(batch[0].queue), batch)
+            changed += change(current().broker.inspector(batch[0].queue), batch)
         if progress:
             progress(changed)
     return changed
 
 
-def _take_page(parcels: Iterator[Parcel]) -> list[Parcel]:
+def _take_page(parcels: Iterator[OutgoingJob]) -> list[OutgoingJob]:
     taken, size = [], 0
     for parcel in islice(parcels, PAGE):
         taken.append(parcel)
@@ -162,14 +170,16 @@ def _take_page(parcels: Iterator[Parcel]) -> list[Parcel]:
     return taken
 
 
-def _revive(inventory: Inventory, parcels: list[Parcel]) -> int:
+def _retry_dead(inspector: QueueInspector, parcels: list[OutgoingJob]) -> int:
     for parcel in parcels:
         job = read_job(parcel.body)
         parcel.route = Route.under(job.control or NO_CONTROL, parcel.id)
         if job.id:  # it may have a cursor and steps to resume from
-            parcel.body = amend(parcel.body, past=Past(started=True), expires=None, at=now_ms())
-    return inventory.revive(parcels)
+            parcel.body = amend(
+                parcel.body, history=AttemptHistory(started=True), expires=None, at=now_ms()
+            )
+    return inspector.retry_dead(parcels)
 
 
-def _delete(inventory: Inventory, parcels: list[Parcel]) -> int:
-    return inventory.delete_dead([parcel.id for parcel in parcels])
+def _delete(inspector: QueueInspector, parcels: list[OutgoingJob]) -> int:
+    return inspector.delete_dead([parcel.id for parcel in parcels])

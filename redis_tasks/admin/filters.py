@@ -8,11 +8,11 @@ from typing import TypedDict
 
 import msgspec
 
-from redis_tasks.admin.overview import inventories
+from redis_tasks.admin.overview import inspectors
 from redis_tasks.app.application import current
-from redis_tasks.broker.inspector import FIRST_PAGE, Inventory, Place, Shelf, Stored
+from redis_tasks.broker.inspector import FIRST_PAGE, Cursor, JobSet, QueueInspector, StoredJob
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.message import NO_PAST, Error
+from redis_tasks.protocol.message import NO_HISTORY, Error
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 
@@ -33,7 +33,7 @@ class Filters(TypedDict, total=False):
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class JobFilter:
     queue: str
     task: str
     error: str
@@ -41,7 +41,7 @@ class Selection:
     until: int | None
 
     @classmethod
-    def of(cls, filters: Filters) -> "Selection":
+    def of(cls, filters: Filters) -> "JobFilter":
         if unknown := filters.keys() - Filters.__annotations__.keys():
             raise TypeError(f"there is no filter {min(unknown)!r}")
         before = filters.get("before")
@@ -55,10 +55,10 @@ class Selection:
             score_of(before) if before else None,
         )
 
-    def takes(self, stored: Stored) -> bool:
+    def takes(self, stored: StoredJob) -> bool:
         if stored.cancelled or not self._takes_task(stored.job.task):
             return False
-        if self.until is not None and stored.place.score > self.until:
+        if self.until is not None and stored.cursor.score > self.until:
             return False
         if not (self.error or self.error_type):
             return True
@@ -67,64 +67,66 @@ class Selection:
             for last in errors_of(stored)[-1:]
         )
 
-    def kinds(self, inventory: Inventory) -> list[str]:
+    def kinds(self, inspector: QueueInspector) -> list[str]:
         """The kinds of failure that it may take."""
-        named = ((kind, *msgspec.json.decode(kind)) for kind in set(inventory.kind_names()))
+        named = ((kind, *msgspec.json.decode(kind)) for kind in set(inspector.kind_names()))
         return [
             kind
             for kind, task, error_type in named
             if self._takes_task(task) and self.error_type in ("", error_type)
         ]
 
-    def dead_shelves(self) -> list[Shelf]:
+    def dead_job_sets(self) -> list[JobSet]:
         if self.task or self.error_type:
-            return [i.dead(kind) for i in inventories(self.queue) for kind in self.kinds(i)]
-        return [inventory.dead() for inventory in inventories(self.queue)]
+            return [i.dead(kind) for i in inspectors(self.queue) for kind in self.kinds(i)]
+        return [inspector.dead() for inspector in inspectors(self.queue)]
 
-    def walk(self, state: str, after: Place | None = None) -> Iterator[Stored]:
+    def walk(self, state: str, after: Cursor | None = None) -> Iterator[StoredJob]:
         """Every job that it may take, and others too: a caller can stop after so many."""
         if state == "dead":
-            shelves = self.dead_shelves()
+            job_sets = self.dead_job_sets()
             if self.until is not None and after is None:
-                after = Place(Shelf("", 0, ""), self.until)
-            yield from by_time(shelves, after, down=True)
+                after = Cursor(JobSet("", 0, ""), self.until)
+            yield from by_time(job_sets, after, down=True)
             return
-        queues = inventories(self.queue)
+        queues = inspectors(self.queue)
         if state == "scheduled":
-            if after is None or after.shelf.timed:
-                yield from by_time([inventory.scheduled() for inventory in queues], after)
+            if after is None or after.job_set.timed:
+                yield from by_time([inspector.scheduled() for inspector in queues], after)
                 after = None
-            yield from in_turn((inventory.blocked() for inventory in queues), after)
+            yield from in_turn((inspector.blocked() for inspector in queues), after)
         else:
-            shelves_of = Inventory.ready if state == "ready" else Inventory.running
-            yield from in_turn((shelf for i in queues for shelf in shelves_of(i)), after)
+            job_sets_of = QueueInspector.ready if state == "ready" else QueueInspector.running
+            yield from in_turn((job_set for i in queues for job_set in job_sets_of(i)), after)
 
     def _takes_task(self, name: str) -> bool:
         return not self.task or present_name(self.task) == present_name(name)
 
 
-def by_time(shelves: list[Shelf], after: Place | None, down: bool = False) -> Iterator[Stored]:
+def by_time(
+    job_sets: list[JobSet], after: Cursor | None, down: bool = False
+) -> Iterator[StoredJob]:
     """Merges sorted sets. Jobs of one moment come shelf by shelf."""
-    step, size = -1 if down else 1, max(2, FIRST_PAGE // max(len(shelves), 1))
+    step, size = -1 if down else 1, max(2, FIRST_PAGE // max(len(job_sets), 1))
 
-    def read(shelf: Shelf) -> Iterator[Stored]:
+    def read(job_set: JobSet) -> Iterator[StoredJob]:
         start = after
-        if after and shelf != after.shelf:
-            start = Place(shelf, after.score + step * (shelf < after.shelf))
-        return current().broker.inventory(shelf.queue).read(shelf, start, down, size)
+        if after and job_set != after.job_set:
+            start = Cursor(job_set, after.score + step * (job_set < after.job_set))
+        return current().broker.inspector(job_set.queue).read(job_set, start, down, size)
 
-    return iter(merge(*map(read, sorted(shelves)), key=lambda stored: step * stored.place.score))
-
-
-def in_turn(shelves: Iterable[Shelf], after: Place | None = None) -> Iterator[Stored]:
-    for shelf in shelves:
-        if after is None or shelf >= after.shelf:
-            start = after if after and shelf == after.shelf else None
-            yield from current().broker.inventory(shelf.queue).read(shelf, start)
+    return iter(merge(*map(read, sorted(job_sets)), key=lambda stored: step * stored.cursor.score))
 
 
-def errors_of(stored: Stored) -> tuple[Error, ...]:
-    earlier = (stored.job.past or NO_PAST).errors
+def in_turn(job_sets: Iterable[JobSet], after: Cursor | None = None) -> Iterator[StoredJob]:
+    for job_set in job_sets:
+        if after is None or job_set >= after.job_set:
+            start = after if after and job_set == after.job_set else None
+            yield from current().broker.inspector(job_set.queue).read(job_set, start)
+
+
+def errors_of(stored: StoredJob) -> tuple[Error, ...]:
+    earlier = (stored.job.history or NO_HISTORY).errors
     return (*earlier, _decode_error(stored.error)) if stored.error else earlier
 
 

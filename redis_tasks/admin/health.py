@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from redis_tasks.admin.overview import inventories, status
+from redis_tasks.admin.overview import inspectors, status
 from redis_tasks.admin.stats import task_stats
 from redis_tasks.app.application import current
-from redis_tasks.broker.inspector import Inventory
+from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.config.settings import Settings
 
 _NEARLY_FULL = 0.9
@@ -29,13 +29,13 @@ class Finding:
 def doctor() -> list[Finding]:
     """Examines every server that holds a queue. Servers that agree are reported once."""
     settings, report = current().settings, status()
-    found = [finding for queue in inventories(None) for finding in _server(queue, settings)]
+    found = [finding for queue in inspectors(None) for finding in _server(queue, settings)]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
     found += _grace(report["workers"])
     return list(dict.fromkeys(found))
 
 
-def _server(queue: Inventory, settings: Settings) -> list[Finding]:
+def _server(queue: QueueInspector, settings: Settings) -> list[Finding]:
     facts, denial = queue.server_facts(), None
     if settings.wait_replicas and facts.get("role") != "slave" and not queue.may_wait():
         message = "Redis denies WAIT, so sends are unconfirmed: a failover may lose jobs."

@@ -11,18 +11,18 @@ import msgspec
 
 from redis_tasks.admin.filters import (
     Filters,
-    Selection,
+    JobFilter,
     errors_of,
     headline,
     in_turn,
     moment,
     present_name,
 )
-from redis_tasks.admin.overview import inventories, queue_named
-from redis_tasks.broker.inspector import Inventory, Place, Stored
+from redis_tasks.admin.overview import inspectors, queue_named
+from redis_tasks.broker.inspector import Cursor, QueueInspector, StoredJob
 from redis_tasks.errors import ConfigurationError, NotTracked
-from redis_tasks.protocol.commands import MOST_BYTES
-from redis_tasks.protocol.message import NO_PAST, Error, queue_of
+from redis_tasks.protocol.commands import MAX_BATCH_BYTES
+from redis_tasks.protocol.message import NO_HISTORY, Error, queue_of
 from redis_tasks.tasks.handle import Job, Progress, Status, get_job
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
@@ -83,13 +83,13 @@ def page(
         raise ConfigurationError(f"limit: {error}") from None
     found: list[JobInfo] = []
     last = None
-    for stored, too_far in _measured(wanted.walk(state, _place(after) if after else None)):
+    for stored, too_far in _measured(wanted.walk(state, _decode_cursor(after) if after else None)):
         taken = wanted.takes(stored)
         if too_far or (taken and len(found) == limit):
             return Page(found, urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("="))
         if taken:
             found.append(describe(stored, state))
-        last = stored.place
+        last = stored.cursor
     return Page(found, None)
 
 
@@ -98,8 +98,8 @@ def job(id: str, *, queue: str | None = None) -> JobInfo | None:
 
     Of a tracked job that can't be found, only the state and the progress are known.
     """
-    job_id, homes = whereabouts(id, queue)
-    found = next(filter(None, (_search(inventory, job_id) for inventory in homes)), None)
+    job_id, homes = locate(id, queue)
+    found = next(filter(None, (_search(inspector, job_id) for inspector in homes)), None)
     with suppress(NotTracked):
         tracked = get_job(job_id)
         found = found or JobInfo(job_id, "", queue_of(job_id), _state_of(tracked))
@@ -108,27 +108,27 @@ def job(id: str, *, queue: str | None = None) -> JobInfo | None:
     return found
 
 
-def whereabouts(job_id: str, queue: str | None) -> tuple[str, list[Inventory]]:
+def locate(job_id: str, queue: str | None) -> tuple[str, list[QueueInspector]]:
     """The id as it is stored, and the queues to search. Another language's id may name none."""
     try:
         job_id = get_job(job_id).id
     except NotTracked:
-        return job_id.strip(), inventories(queue)
+        return job_id.strip(), inspectors(queue)
     home, _, token = job_id.rpartition(".")
     home = queue_named(home)
-    return f"{home}.{token}", inventories(queue or home)
+    return f"{home}.{token}", inspectors(queue or home)
 
 
-def describe(stored: Stored, state: str) -> JobInfo:
+def describe(stored: StoredJob, state: str) -> JobInfo:
     job = stored.job
-    time = stored.place.score if stored.place.shelf.timed else job.at * 1000
+    time = stored.cursor.score if stored.cursor.job_set.timed else job.at * 1000
     return JobInfo(
         id=stored.id,
         task=present_name(job.task),
         queue=stored.queue,
         state=state,
         args=show(job.args),
-        attempt=(job.past or NO_PAST).attempt,
+        attempt=(job.history or NO_HISTORY).attempt,
         time=moment(time) if time else None,
         errors=errors_of(stored),
         meta=show(job.meta),
@@ -136,8 +136,8 @@ def describe(stored: Stored, state: str) -> JobInfo:
     )
 
 
-def _read(state: str, filters: Filters) -> tuple[str, Selection]:
-    clean, wanted = state.strip().lower(), Selection.of(filters)
+def _read(state: str, filters: Filters) -> tuple[str, JobFilter]:
+    clean, wanted = state.strip().lower(), JobFilter.of(filters)
     if (clean := _STATE_OF_STATUS.get(clean, clean)) not in STATES:
         raise ConfigurationError(f"the state must be one of {', '.join(STATES)}, not {state!r}")
     if wanted.until is not None and clean != "dead":
@@ -145,29 +145,29 @@ def _read(state: str, filters: Filters) -> tuple[str, Selection]:
     return clean, wanted
 
 
-def _place(cursor: str) -> Place:
+def _decode_cursor(text: str) -> Cursor:
     with suppress(ValueError):
-        place = msgspec.json.decode(urlsafe_b64decode(f"{cursor}=="), type=Place)
-        if abs(place.score) < 2**53:
-            return place
-    raise ConfigurationError(f"after: {cursor!r:.80} isn't the `next` of a page")
+        cursor = msgspec.json.decode(urlsafe_b64decode(f"{text}=="), type=Cursor)
+        if abs(cursor.score) < 2**53:
+            return cursor
+    raise ConfigurationError(f"after: {text!r:.80} isn't the `next` of a page")
 
 
-def _measured(walk: Iterable[Stored]) -> Iterator[tuple[Stored, bool]]:
+def _measured(walk: Iterable[StoredJob]) -> Iterator[tuple[StoredJob, bool]]:
     """Each job, and whether enough had been read before it."""
     size = 0
     for number, stored in enumerate(walk):
-        yield stored, number >= LOOK_AHEAD or size >= MOST_BYTES
+        yield stored, number >= LOOK_AHEAD or size >= MAX_BATCH_BYTES
         size += stored.size
 
 
-def _search(inventory: Inventory, job_id: str) -> JobInfo | None:
-    for shelf in (inventory.dead(), inventory.scheduled(), inventory.blocked()):
-        if indexed := inventory.find(shelf, job_id):
+def _search(inspector: QueueInspector, job_id: str) -> JobInfo | None:
+    for job_set in (inspector.dead(), inspector.scheduled(), inspector.blocked()):
+        if indexed := inspector.find(job_set, job_id):
             return describe(indexed, "dead" if indexed.error else "scheduled")
     # In the direction in which jobs move, so that one doesn't slip past.
-    for state, shelves in (("ready", inventory.ready()), ("running", inventory.running())):
-        for stored, too_far in _measured(in_turn(shelves)):
+    for state, job_sets in (("ready", inspector.ready()), ("running", inspector.running())):
+        for stored, too_far in _measured(in_turn(job_sets)):
             if stored.id == job_id != "":
                 return describe(stored, "cancelled" if stored.cancelled else state)
             if too_far:

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from redis_tasks.app.application import current
-from redis_tasks.broker.inspector import Counts, Inventory, read_job
+from redis_tasks.broker.inspector import Counts, QueueInspector, read_job
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
@@ -26,14 +26,14 @@ def status() -> dict[str, Any]:
     """
     report: dict[str, Any] = {}
     workers: dict[str, dict[str, Any]] = {}
-    for inventory in inventories(None):
+    for inspector in inspectors(None):
         try:
-            counts, trouble = inventory.counts(), {}
+            counts, errors = inspector.counts(), {}
         except BrokerUnavailable as error:
-            counts, trouble = _NOTHING, {"error": str(error)}
-        report[inventory.queue] = summarize(counts) | trouble
+            counts, errors = _NOTHING, {"error": str(error)}
+        report[inspector.queue] = summarize(counts) | errors
         for description in counts.workers:
-            _merge_process(workers, msgspec.json.decode(description), inventory.queue)
+            _merge_process(workers, msgspec.json.decode(description), inspector.queue)
     return {"queues": report, "workers": list(workers.values())}
 
 
@@ -52,13 +52,13 @@ def summarize(counts: Counts) -> dict[str, Any]:
     }
 
 
-def inventories(queue: str | None) -> list[Inventory]:
+def inspectors(queue: str | None) -> list[QueueInspector]:
     """Of that queue, or of all."""
-    return [inventory_of(queue)] if queue else list(map(current().broker.inventory, queues()))
+    return [inspector_for(queue)] if queue else list(map(current().broker.inspector, queues()))
 
 
-def inventory_of(queue: str) -> Inventory:
-    return current().broker.inventory(queue_named(queue))
+def inspector_for(queue: str) -> QueueInspector:
+    return current().broker.inspector(queue_named(queue))
 
 
 def queue_named(typed: str) -> str:

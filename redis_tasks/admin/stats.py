@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate
 
-from redis_tasks.admin.overview import inventories
+from redis_tasks.admin.overview import inspectors
 from redis_tasks.broker import stats
 from redis_tasks.broker.stats import BUSY, FAILED, RUN, SUCCEEDED, WAIT, Span
 from redis_tasks.errors import ConfigurationError
@@ -39,10 +39,10 @@ class TaskStats:
 
 def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
     """Oldest first, without gaps. The last point is still filling."""
-    reach, queues = _span(span), inventories(queue)
+    reach, queues = _span(span), inspectors(queue)
     end = (queues[0].seconds() // reach.point + 1) * reach.point
     starts = range(end - reach.length, end, reach.point)
-    counted = [stats.read_points(inventory, reach, starts) for inventory in queues]
+    counted = [stats.read_points(inspector, reach, starts) for inspector in queues]
     sums = list(map(sum, zip(*counted, strict=True)))
     return [
         Point(datetime.fromtimestamp(start, UTC), reach.point, succeeded, failed)
@@ -52,12 +52,12 @@ def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
 
 def task_stats(span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
     """One for each task in each queue, the one with the most attempts first."""
-    reach, queues = _span(span), inventories(queue)
+    reach, queues = _span(span), inspectors(queue)
     now = queues[0].seconds()
     rows = [
-        _summarize(task, inventory.queue, measures)
-        for inventory in queues
-        for task, measures in stats.read_tasks(inventory, reach, now).items()
+        _summarize(task, inspector.queue, measures)
+        for inspector in queues
+        for task, measures in stats.read_tasks(inspector, reach, now).items()
     ]
     return sorted(rows, key=lambda row: (-row.succeeded - row.failed, row.task, row.queue))
 

@@ -10,17 +10,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
-from redis_tasks.broker import Broker
-from redis_tasks.broker.job_store import JobRecords
+from redis_tasks.broker import RedisBroker
+from redis_tasks.broker.job_store import JobStore
 from redis_tasks.config.options import Options
 from redis_tasks.config.settings import Settings, read_settings
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 
 T = TypeVar("T")
 A = TypeVar("A")
 
-Deliver = Callable[[Sequence[Parcel]], None]
+Deliver = Callable[[Sequence[OutgoingJob]], None]
 FIRST_DIRECTORY = os.curdir  # where a worker's command was typed; an app may leave it as it loads
 with suppress(OSError):  # a web process may have outlived its directory
     FIRST_DIRECTORY = os.getcwd()
@@ -31,14 +31,14 @@ _HOOKS = ("before_send", "around_run", "on_start", "on_stop")
 class StandIn(Protocol):
     """Takes the place of Redis, for every app in the process, during a test."""
 
-    def broker_for(self, integration: "Integration") -> Broker: ...
+    def broker_for(self, integration: "Integration") -> RedisBroker: ...
     def intercept_for(self, integration: "Integration") -> Deliver: ...
 
 
 class Integration:
     def __init__(self, config: Any = None) -> None:
         self._config = config or {}
-        self._brokers: dict[int, Broker] = {}  # by pid
+        self._brokers: dict[int, RedisBroker] = {}  # by pid
         _all.add(self)
 
     @cached_property
@@ -46,13 +46,13 @@ class Integration:
         return read_settings(self.config(), self.url_setting())
 
     @property
-    def broker(self) -> Broker:
+    def broker(self) -> RedisBroker:
         """This process's own. uWSGI forks without Python's hooks, so only the pid shows a fork."""
         if broker := self._brokers.get(pid := os.getpid()):
             return broker
         for parent in self._brokers.keys() - {pid}:
             self._brokers.pop(parent, None)
-        broker = _stand_in.broker_for(self) if _stand_in else Broker(self.settings)
+        broker = _stand_in.broker_for(self) if _stand_in else RedisBroker(self.settings)
         return self._brokers.setdefault(pid, broker)
 
     @cached_property
@@ -61,9 +61,9 @@ class Integration:
         if _stand_in:
             return _stand_in.intercept_for(self)
         if self.settings.eager:
-            from redis_tasks.execution.eager import Eager
+            from redis_tasks.execution.eager import EagerTransport
 
-            return self._first("intercept", Eager(self))
+            return self._first("intercept", EagerTransport(self))
         return None
 
     @cached_property
@@ -78,9 +78,9 @@ class Integration:
         first: T = vars(self).setdefault(name, made)
         return first
 
-    def records(self, queue: str) -> JobRecords:
+    def records(self, queue: str) -> JobStore:
         eager = self.intercept
-        return eager if isinstance(eager, JobRecords) else self.broker.records(queue)
+        return eager if isinstance(eager, JobStore) else self.broker.records(queue)
 
     def forget_settings(self) -> None:
         for name in ("settings", "intercept", "hooks"):
@@ -119,14 +119,14 @@ class Integration:
 
     # Sending
 
-    def send(self, parcels: Sequence[Parcel], options: Options) -> None:
+    def send(self, parcels: Sequence[OutgoingJob], options: Options) -> None:
         """Deliver now, or once the caller's transaction commits."""
         self.deliver(parcels)
 
-    def deliver(self, parcels: Sequence[Parcel]) -> None:
+    def deliver(self, parcels: Sequence[OutgoingJob]) -> None:
         (self.intercept or self.broker.producer.send)(parcels)
 
-    def deliver_held(self, parcels: Sequence[Parcel]) -> None:
+    def deliver_held(self, parcels: Sequence[OutgoingJob]) -> None:
         """After a commit, when it is too late to give a merged job the other's id."""
         for parcel in parcels:
             if parcel.route and parcel.route.unique:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-_MOST_MARKS = 100_000
+_MAX_MARKS = 100_000
 _PAST_ALL = b"%d" % 2**53
 
 
-class Marks:
+class CancellationCache:
     """Tells which jobs are certainly not cancelled, so that Redis is asked only about the others.
 
     Each exchange brings the marks that are new. The copy may keep ids that Redis has dropped.
@@ -26,7 +26,7 @@ class Marks:
         if not total:
             self.reset()
             self._complete = True
-        elif total > _MOST_MARKS:
+        elif total > _MAX_MARKS:
             self.reset()
             self.seen = _PAST_ALL
         elif self.seen == _PAST_ALL or len(self._ids) > 2 * total + page_size:

@@ -12,16 +12,16 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.json import encode
 
-from redis_tasks.broker.cancellations import Marks
-from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.cancellations import CancellationCache
+from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.protocol.commands import (
-    DONE,
-    MOST_BYTES,
-    MOST_JOBS,
-    Notes,
+    ACK,
+    MAX_BATCH_BYTES,
+    MAX_BATCH_JOBS,
+    Piggyback,
+    Settlement,
     Source,
-    Verdict,
     microseconds,
 )
 from redis_tasks.protocol.keys import Keys
@@ -29,16 +29,16 @@ from redis_tasks.protocol.keys import Keys
 _UNKNOWN = -1
 
 
-class Claim(Struct, eq=False):
+class Delivery(Struct, eq=False):
     """A job in a processing list. It leaves with the first exchange after it has a verdict."""
 
     body: bytes
-    verdict: Verdict | None = None
+    settlement: Settlement | None = None
     # False if other jobs may have these very bytes, as those without an id may.
     distinct: bool = True
 
 
-C = TypeVar("C", bound=Claim)
+C = TypeVar("C", bound=Delivery)
 
 
 class Exchange(NamedTuple, Generic[C]):
@@ -46,7 +46,7 @@ class Exchange(NamedTuple, Generic[C]):
     settled: list[C]
     lost: list[C]  # no longer ours: someone took this process for dead
     now: int = 0  # Redis's clock, in microseconds
-    in_step: bool = False  # if not, nothing was done, and the verdicts must be sent again
+    in_sync: bool = False  # if not, nothing was done, and the verdicts must be sent again
     more: bool = True  # whether another exchange might find a job
     next_due: float | None = None  # seconds until a scheduled or limited job may be ready
     paused: bool = False
@@ -60,33 +60,33 @@ class Exchange(NamedTuple, Generic[C]):
 
 class Consumer(Generic[C]):
     def __init__(
-        self, link: Link, keys: Keys, name: str, lease: float, claim: Callable[[bytes], C]
+        self, client: Client, keys: Keys, name: str, lease: float, claim: Callable[[bytes], C]
     ) -> None:
         self.held: list[C] = []
-        self.marks = Marks()
-        self._link, self._keys, self._name, self._claim = link, keys, name, claim
+        self.cancellations = CancellationCache()
+        self._client, self._keys, self._name, self._claim = client, keys, name, claim
         self._lease = microseconds(lease)
         self._version = 0
         self._exchange = script("exchange")
 
     def exchange(
-        self, want: int, source: Source = Source.READY, notes: Notes | None = None
+        self, want: int, source: Source = Source.READY, notes: Piggyback | None = None
     ) -> Exchange[C]:
         """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
         leaving, staying, settlement = self._settlement()
-        head = (self._name, self._version, self._lease, min(want, MOST_JOBS), int(source))
-        extras = encode(notes) if notes else b"", self.marks.seen
-        in_step, self._version, now, bodies, *state = self._link.run(
+        head = (self._name, self._version, self._lease, min(want, MAX_BATCH_JOBS), int(source))
+        extras = encode(notes) if notes else b"", self.cancellations.seen
+        in_sync, self._version, now, bodies, *state = self._client.run(
             self._exchange, self._keys, *head, *extras, *settlement
         )
-        if not in_step:
-            self.marks.reset()
+        if not in_sync:
+            self.cancellations.reset()
             return self._reconcile(bodies, now)
         claimed = list(map(self._claim, bodies))
         self.held = staying + claimed
-        more, next_due, paused, marks, next_marks, answer, outgoing = state
-        if marks or self.marks.any:
-            self.marks.update(marks, next_marks, MOST_JOBS)
+        more, next_due, paused, cancellations, next_marks, answer, outgoing = state
+        if cancellations or self.cancellations.any:
+            self.cancellations.update(cancellations, next_marks, MAX_BATCH_JOBS)
         due_in = None if next_due < 0 else next_due / 1_000_000
         reply = Exchange(claimed, leaving, [], now, True, more, due_in, paused, outgoing)
         if not (answer and any(answer)):
@@ -106,11 +106,11 @@ class Consumer(Generic[C]):
         while True:
             leaving, staying, settlement = self._settlement()
             head = (self._name, self._version, int(even_if_leased))
-            reply = self._link.run(script("sweep"), self._keys, *head, *settlement)
+            reply = self._client.run(script("sweep"), self._keys, *head, *settlement)
             if reply is None:
                 return moved  # it is alive after all
-            in_step, self._version, now, bodies = reply
-            if not in_step:
+            in_sync, self._version, now, bodies = reply
+            if not in_sync:
                 judge(self._reconcile(bodies, now).claimed)
                 continue
             moved += leaving
@@ -123,27 +123,27 @@ class Consumer(Generic[C]):
         if not (held := self.held):
             return [], [], [0, 0, 0]
         start, end = 0, len(held)
-        while start < end and held[start].verdict is DONE:
+        while start < end and held[start].settlement is ACK:
             start += 1
-        while start < end and held[end - 1].verdict is DONE:
+        while start < end and held[end - 1].settlement is ACK:
             end -= 1
         holes: list[int] = []
-        to_back: list[tuple[int, Verdict]] = []
-        to_front: list[tuple[int, Verdict]] = []
+        to_back: list[tuple[int, Settlement]] = []
+        to_front: list[tuple[int, Settlement]] = []
         for position in range(end - start):
-            if (verdict := held[start + position].verdict) is DONE:
+            if (settlement := held[start + position].settlement) is ACK:
                 holes.append(position)
-            elif verdict is not None:
-                front = verdict.step.place and verdict.step.place.front
-                (to_front if front else to_back).append((position, verdict))
+            elif settlement is not None:
+                front = settlement.ops.place and settlement.ops.place.front
+                (to_front if front else to_back).append((position, settlement))
         steps: list[Any] = []
         gone, size = set(holes), 0
         # The oldest goes to the front last, and so is first in line again.
-        for position, verdict in (*to_back, *reversed(to_front))[:MOST_JOBS]:
-            if size < MOST_BYTES:
-                step = encode(verdict.step)
+        for position, settlement in (*to_back, *reversed(to_front))[:MAX_BATCH_JOBS]:
+            if size < MAX_BATCH_BYTES:
+                step = encode(settlement.ops)
                 size += len(held[start + position].body) + len(step)
-                steps += position, step, verdict.body
+                steps += position, step, settlement.body
                 gone.add(position)
         middle = held[start:end]
         leaving = held[:start] + held[end:] + [middle[position] for position in gone]
@@ -152,7 +152,7 @@ class Consumer(Generic[C]):
 
     def _reconcile(self, bodies: list[bytes], now: int) -> Exchange[C]:
         mine: defaultdict[bytes, deque[C]] = defaultdict(deque)
-        for claim in sorted(self.held, key=lambda claim: claim.verdict is not None):
+        for claim in sorted(self.held, key=lambda claim: claim.settlement is not None):
             if claim.distinct:
                 mine[claim.body].append(claim)
         held, adopted = [], []
@@ -165,11 +165,13 @@ class Consumer(Generic[C]):
         kept = set(map(id, held))
         gone = [claim for claim in self.held if id(claim) not in kept]
         self.held = held
-        settled = [claim for claim in gone if claim.verdict is not None]
-        return Exchange(adopted, settled, [claim for claim in gone if claim.verdict is None], now)
+        settled = [claim for claim in gone if claim.settlement is not None]
+        return Exchange(
+            adopted, settled, [claim for claim in gone if claim.settlement is None], now
+        )
 
 
-def wait_for_job(link: Link, keys: Keys, consumer: str, block: float) -> bool:
+def wait_for_job(client: Client, keys: Keys, consumer: str, block: float) -> bool:
     """Block until one job lands in the consumer's inbox. Its next exchange takes it from there."""
     command = (b"BLMOVE", keys.ready, keys(f"inbox:{consumer}"), b"RIGHT", b"LEFT", f"{block:.3f}")
-    return link.call(keys.base, command) is not None
+    return client.call(keys.base, command) is not None

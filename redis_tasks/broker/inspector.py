@@ -8,12 +8,12 @@ from msgspec.json import encode
 
 from redis_tasks.broker import leases
 from redis_tasks.broker.connection import replicas
-from redis_tasks.broker.connection.pool import Pool, Slot
+from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.protocol.commands import Parcel
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.keys import WAKE, Keys
-from redis_tasks.protocol.message import Envelope, Unreadable, decode
+from redis_tasks.protocol.message import JobMessage, Unreadable, decode
 
 # Pages grow from the first size to the last, since most readers want only a few jobs.
 FIRST_PAGE, PAGE = 25, 100
@@ -33,7 +33,7 @@ class Counts(NamedTuple):
     workers: list[bytes]
 
 
-class Shelf(NamedTuple):
+class JobSet(NamedTuple):
     """One list or sorted set of jobs. Shelves sort in the order in which they are shown."""
 
     queue: str
@@ -49,33 +49,33 @@ class Shelf(NamedTuple):
 _TIMED, _FIRST, _PLAIN, _LAST = 0, 1, 300, 600  # a priority's list is ranked around `_PLAIN`
 
 
-class Place(NamedTuple):
-    shelf: Shelf
+class Cursor(NamedTuple):
+    job_set: JobSet
     score: int  # in a list, the number of jobs up to this one
     id: str = ""
 
 
-class Stored(NamedTuple):
-    place: Place
+class StoredJob(NamedTuple):
+    cursor: Cursor
     body: bytes
-    job: Envelope
+    job: JobMessage
     error: bytes | None = None
     cancelled: bool = False
 
     @property
     def id(self) -> str:
-        return self.place.id or self.job.id
+        return self.cursor.id or self.job.id
 
     @property
     def queue(self) -> str:
-        return self.place.shelf.queue
+        return self.cursor.job_set.queue
 
     @property
     def size(self) -> int:
         return len(self.body) + len(self.error or b"")
 
 
-class Kind(NamedTuple):
+class FailureSummary(NamedTuple):
     """Dead jobs with one task and one type of error, and the newest of them."""
 
     name: bytes
@@ -86,18 +86,21 @@ class Kind(NamedTuple):
     body: bytes  # empty if it is large
 
 
-class Inventory:
-    def __init__(self, pool: Pool, keys: Keys, queue: str) -> None:
+class QueueInspector:
+    def __init__(self, pool: ClientPool, keys: Keys, queue: str) -> None:
         self._pool, self._keys, self.queue = pool, keys, queue
 
     def counts(self) -> Counts:
         counts = Counts(*self._run("admin/count"))
-        heads = (self._attempt(Slot.call, self._keys.base, ("LINDEX", *at)) for at in counts.heads)
+        heads = (
+            self._attempt(ProducerClient.call, self._keys.base, ("LINDEX", *at))
+            for at in counts.heads
+        )
         return counts._replace(heads=list(filter(None, heads)))
 
     def seconds(self) -> int:
         """Redis's clock."""
-        return int(self._attempt(Slot.call, self._keys.base, ("TIME",))[0])
+        return int(self._attempt(ProducerClient.call, self._keys.base, ("TIME",))[0])
 
     def server_facts(self) -> dict[str, str]:
         facts: dict[str, str] = self._attempt(leases.server_facts, self._keys.base)
@@ -106,63 +109,67 @@ class Inventory:
     def may_wait(self) -> bool:
         return bool(self._attempt(replicas.may_wait, self._keys.base))
 
-    def ready(self) -> Iterator[Shelf]:
-        yield Shelf(self.queue, _FIRST, "suspect")
+    def ready(self) -> Iterator[JobSet]:
+        yield JobSet(self.queue, _FIRST, "suspect")
         levels = {0, *map(float, self._call("ZRANGEBYSCORE", "priorities", -100, 999))}
         for level in sorted(levels, reverse=True):  # a level may be half a priority
             name = f"ready:{level:g}" if level else "ready"
-            yield Shelf(self.queue, _PLAIN - int(2 * level), name)
-        for gate in sorted(self.hash("gates:limits")):
-            yield Shelf(self.queue, _LAST, f"gate:line:{gate.decode()}", "parked")
+            yield JobSet(self.queue, _PLAIN - int(2 * level), name)
+        for limiter in sorted(self.hash("gates:limits")):
+            yield JobSet(self.queue, _LAST, f"gate:line:{limiter.decode()}", "parked")
 
-    def running(self) -> Iterator[Shelf]:
+    def running(self) -> Iterator[JobSet]:
         for consumer in sorted(self._call("ZRANGE", "leases", 0, -1)):
-            yield Shelf(self.queue, _PLAIN, f"processing:{consumer.decode()}")
+            yield JobSet(self.queue, _PLAIN, f"processing:{consumer.decode()}")
 
-    def scheduled(self) -> Shelf:
-        return Shelf(self.queue, _TIMED, "scheduled", "parked")
+    def scheduled(self) -> JobSet:
+        return JobSet(self.queue, _TIMED, "scheduled", "parked")
 
-    def blocked(self) -> Shelf:
-        return Shelf(self.queue, _PLAIN, "blocked", "parked")
+    def blocked(self) -> JobSet:
+        return JobSet(self.queue, _PLAIN, "blocked", "parked")
 
-    def dead(self, kind: str | None = None) -> Shelf:
-        return Shelf(self.queue, _TIMED, f"dead:of:{kind}" if kind else "dead", "dead:jobs")
+    def dead(self, kind: str | None = None) -> JobSet:
+        return JobSet(self.queue, _TIMED, f"dead:of:{kind}" if kind else "dead", "dead:jobs")
 
     def read(
-        self, shelf: Shelf, after: Place | None = None, down: bool = False, size: int = FIRST_PAGE
-    ) -> Iterator[Stored]:
+        self,
+        job_set: JobSet,
+        after: Cursor | None = None,
+        down: bool = False,
+        size: int = FIRST_PAGE,
+    ) -> Iterator[StoredJob]:
         """A list that changes meanwhile may show a job twice or not at all; a sorted set won't."""
         while True:
-            if shelf.bodies:
-                page = self._sorted_page(shelf, after, "down" if down else "up", size)
+            if job_set.bodies:
+                page = self._sorted_page(job_set, after, "down" if down else "up", size)
             else:
-                page = self._list_page(shelf, max(after.score, 0) if after else 0, size)
+                page = self._list_page(job_set, max(after.score, 0) if after else 0, size)
             yield from (stored for stored in page if stored.body != WAKE)
             if len(page) < size and sum(stored.size for stored in page) < PAGE_BYTES:
                 return
-            after, size = page[-1].place, min(2 * size, PAGE)
+            after, size = page[-1].cursor, min(2 * size, PAGE)
 
-    def waiting(self) -> Iterator[Stored]:
+    def waiting(self) -> Iterator[StoredJob]:
         """Every job that is neither running nor dead."""
-        for shelf in (*self.ready(), self.scheduled(), self.blocked()):
-            yield from (stored for stored in self.read(shelf) if not stored.cancelled)
+        for job_set in (*self.ready(), self.scheduled(), self.blocked()):
+            yield from (stored for stored in self.read(job_set) if not stored.cancelled)
 
-    def find(self, shelf: Shelf, job_id: str) -> Stored | None:
+    def find(self, job_set: JobSet, job_id: str) -> StoredJob | None:
         """In a sorted set."""
-        return next(iter(self._sorted_page(shelf, Place(shelf, 0, job_id), "one", 1)), None)
+        return next(iter(self._sorted_page(job_set, Cursor(job_set, 0, job_id), "one", 1)), None)
 
     def kind_names(self) -> Iterator[str]:
         return (name.decode() for page in self._scan("SSCAN", "dead:kinds") for name in page)
 
-    def kinds(self, names: Sequence[str]) -> Iterator[Kind]:
+    def kinds(self, names: Sequence[str]) -> Iterator[FailureSummary]:
         done = 0
         while done < len(names):
             rows = self._run("admin/dead_kinds", PAGE_BYTES, *names[done : done + PAGE])
             done += len(rows)
-            yield from (Kind(*row) for row in rows if row)
+            yield from (FailureSummary(*row) for row in rows if row)
 
-    def count_until(self, shelf: Shelf, score: int | None) -> int:
-        return int(self._call("ZCOUNT", shelf.name, "-inf", "+inf" if score is None else score))
+    def count_until(self, job_set: JobSet, score: int | None) -> int:
+        return int(self._call("ZCOUNT", job_set.name, "-inf", "+inf" if score is None else score))
 
     def hash(self, name: str) -> dict[bytes, bytes]:
         fields: dict[bytes, bytes] = {}
@@ -183,16 +190,16 @@ class Inventory:
 
     def forget_starts(self) -> int:
         """Let the rate limits that hold jobs back begin afresh. Returns how many there were."""
-        gates = self._call("ZRANGE", "gates:due", 0, -1)
-        for gate in gates:
-            self._call("DEL", f"gate:starts:{gate.decode()}")
-            self._call("ZADD", "gates:due", 0, gate)
-        return len(gates)
+        limiters = self._call("ZRANGE", "gates:due", 0, -1)
+        for limiter in limiters:
+            self._call("DEL", f"gate:starts:{limiter.decode()}")
+            self._call("ZADD", "gates:due", 0, limiter)
+        return len(limiters)
 
     def set_paused(self, paused: bool) -> None:
         self._run("admin/pause", int(paused))
 
-    def revive(self, parcels: Sequence[Parcel]) -> int:
+    def retry_dead(self, parcels: Sequence[OutgoingJob]) -> int:
         """Replace these dead jobs by the parcels with their ids."""
         parts = [part for p in parcels for part in (p.id, encode(p.route), p.body)]
         return int(self._run("admin/retry_dead", *parts))
@@ -200,26 +207,30 @@ class Inventory:
     def delete_dead(self, ids: Sequence[str]) -> int:
         return int(self._run("admin/delete_dead", *ids))
 
-    def _list_page(self, shelf: Shelf, skip: int, size: int) -> list[Stored]:
-        bodies = self._run("admin/read_list", shelf.name, skip, size, PAGE_BYTES)
+    def _list_page(self, job_set: JobSet, skip: int, size: int) -> list[StoredJob]:
+        bodies = self._run("admin/read_list", job_set.name, skip, size, PAGE_BYTES)
         jobs = list(map(read_job, bodies))
-        marks = self._call("ZMSCORE", "cancelled", *(job.id for job in jobs)) if jobs else ()
+        cancellations = (
+            self._call("ZMSCORE", "cancelled", *(job.id for job in jobs)) if jobs else ()
+        )
         return [
-            Stored(Place(shelf, number), body, job, None, bool(mark))
+            StoredJob(Cursor(job_set, number), body, job, None, bool(mark))
             for number, (body, job, mark) in enumerate(
-                zip(bodies, jobs, marks, strict=True), skip + 1
+                zip(bodies, jobs, cancellations, strict=True), skip + 1
             )
         ]
 
     def _sorted_page(
-        self, shelf: Shelf, after: Place | None, order: str, size: int
-    ) -> list[Stored]:
+        self, job_set: JobSet, after: Cursor | None, order: str, size: int
+    ) -> list[StoredJob]:
         """Cancelling takes a job out of a sorted set, so none of these is marked."""
         start = (after.id, after.score) if after else ("", "-inf" if order == "up" else "+inf")
-        rows = self._run("admin/read", shelf.name, shelf.bodies, size, PAGE_BYTES, order, *start)
+        rows = self._run(
+            "admin/read", job_set.name, job_set.bodies, size, PAGE_BYTES, order, *start
+        )
         return [
-            Stored(
-                Place(shelf, score, job_id.decode(errors="replace")), body, read_job(body), error
+            StoredJob(
+                Cursor(job_set, score, job_id.decode(errors="replace")), body, read_job(body), error
             )
             for job_id, score, body, error in rows
         ]
@@ -231,10 +242,12 @@ class Inventory:
             yield page
 
     def _run(self, name: str, *args: Any) -> Any:
-        return self._attempt(Slot.run, script(name), self._keys, *args)
+        return self._attempt(ProducerClient.run, script(name), self._keys, *args)
 
     def _call(self, command: str, key: str, *args: Any) -> Any:
-        return self._attempt(Slot.call, self._keys.base, (command, self._keys(key), *args))
+        return self._attempt(
+            ProducerClient.call, self._keys.base, (command, self._keys(key), *args)
+        )
 
     def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -249,9 +262,9 @@ class Inventory:
             raise BrokerUnavailable(f"queue {self.queue}: {reason}") from error
 
 
-def read_job(body: bytes) -> Envelope:
+def read_job(body: bytes) -> JobMessage:
     """What isn't a job reads as one with no task, whose arguments are all of it."""
     try:
         return decode(body)
     except Unreadable:
-        return Envelope("", Raw(body))
+        return JobMessage("", Raw(body))

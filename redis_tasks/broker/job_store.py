@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from redis.exceptions import RedisError
 
-from redis_tasks.broker.connection.client import Link
-from redis_tasks.broker.connection.pool import Pool, Slot
+from redis_tasks.broker.connection.client import Client
+from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.protocol.keys import Keys
 
@@ -18,18 +18,18 @@ _PAGE = 500
 _BLOCK_MS = 300  # under the shortest socket timeout
 
 
-class Record(NamedTuple):
+class JobRecord(NamedTuple):
     id: str
     status: str
     outcome: bytes | None
     progress: bytes | None
 
 
-class JobRecords(ABC):
-    """The part of `Records` that `EAGER` keeps in memory."""
+class JobStore(ABC):
+    """The part of `RedisJobStore` that `EAGER` keeps in memory."""
 
     @abstractmethod
-    def follow(self, job_id: str, watched: bool = False) -> Record | None: ...
+    def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None: ...
 
     @abstractmethod
     def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
@@ -45,23 +45,23 @@ class JobRecords(ABC):
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]: ...
 
 
-class Records(JobRecords):
-    def __init__(self, pool: Pool, keys: Keys, link: Callable[[], Link]) -> None:
-        self._pool, self._keys, self._link = pool, keys, link
+class RedisJobStore(JobStore):
+    def __init__(self, pool: ClientPool, keys: Keys, client: Callable[[], Client]) -> None:
+        self._pool, self._keys, self._client = pool, keys, client
         self._lock = threading.Lock()
         self._watchers: dict[str, set[Callable[[], object]]] = {}
         self._listener: threading.Thread | None = None
 
-    def follow(self, job_id: str, watched: bool = False) -> Record | None:
+    def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None:
         if reply := self._pool.attempt(
-            Slot.run, script("status"), self._keys, job_id, int(watched)
+            ProducerClient.run, script("status"), self._keys, job_id, int(watched)
         ):
-            return Record(reply[0].decode(), reply[1].decode(), *reply[2:])
+            return JobRecord(reply[0].decode(), reply[1].decode(), *reply[2:])
         return None
 
     def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
         args = consumer, claimed_at, name, field, value
-        return bool(self._pool.attempt(Slot.run, script("save"), self._keys, *args))
+        return bool(self._pool.attempt(ProducerClient.run, script("save"), self._keys, *args))
 
     def load(self, name: str, field: str) -> bytes | None:
         value: bytes | None = self._call("HGET", self._keys(name), field)
@@ -80,7 +80,9 @@ class Records(JobRecords):
 
     def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
         """Redis's time and the schedule's last tick, after firing it if asked. See tick.lua."""
-        now, last = self._pool.attempt(Slot.run, script("tick"), self._keys, name, memory, *firing)
+        now, last = self._pool.attempt(
+            ProducerClient.run, script("tick"), self._keys, name, memory, *firing
+        )
         return now, last
 
     @contextmanager
@@ -101,12 +103,12 @@ class Records(JobRecords):
                     self._watchers[job_id] = others
 
     def _listen(self) -> None:
-        link, stream, position = self._link(), self._keys("ended"), b"0"
+        client, stream, position = self._client(), self._keys("ended"), b"0"
         while True:
             started, ids = time.monotonic(), []
             try:
                 command = (b"XREAD", b"BLOCK", _BLOCK_MS, b"STREAMS", stream, position)
-                for position, (_, job_id) in (link.call(stream, command) or [(b"", [])])[0][1]:  # noqa: B007
+                for position, (_, job_id) in (client.call(stream, command) or [(b"", [])])[0][1]:  # noqa: B007
                     ids.append(job_id.decode(errors="replace"))
             except RedisError:
                 position = b"0"
@@ -117,9 +119,9 @@ class Records(JobRecords):
                             ended()
                 if not (self._watchers or ids):
                     self._listener = None
-                    return link.close()
+                    return client.close()
             if not ids:
                 time.sleep(max(0.0, started + 0.1 - time.monotonic()))
 
     def _call(self, *command: Any) -> Any:
-        return self._pool.attempt(Slot.call, self._keys.base, command)
+        return self._pool.attempt(ProducerClient.call, self._keys.base, command)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
 
-from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.protocol.keys import Keys, queue_keys, registry_keys
 from redis_tasks.utils import validators
@@ -20,29 +20,33 @@ class Contents(NamedTuple):
     has_more: bool  # it holds dead jobs, or is paused
 
 
-def known(link: Link, prefix: str) -> set[str]:
+def known(client: Client, prefix: str) -> set[str]:
     registry = registry_keys(prefix)[0]
-    names = (name.decode(errors="replace") for name in link.call(registry, (b"SMEMBERS", registry)))
+    names = (
+        name.decode(errors="replace") for name in client.call(registry, (b"SMEMBERS", registry))
+    )
     return set(filter(_is_valid, names))
 
 
-def register(link: Link, prefix: str, queue: str) -> None:
-    link.run(script("register"), registry_keys(prefix), queue)
+def register(client: Client, prefix: str, queue: str) -> None:
+    client.run(script("register"), registry_keys(prefix), queue)
 
 
-def contents(link: Link, keys: Keys) -> Contents:
-    return Contents(*map(bool, link.run(script("contents"), keys)))
+def contents(client: Client, keys: Keys) -> Contents:
+    return Contents(*map(bool, client.run(script("contents"), keys)))
 
 
-def forget_unused(link: Link, prefix: str, spare: Collection[str]) -> None:
+def forget_unused(client: Client, prefix: str, spare: Collection[str]) -> None:
     """Take the empty queues that nobody has sent to for a week off the list.
 
     A sender registers a queue at least once a minute, so its next send lists the queue again.
     """
-    unused = map(bytes.decode, link.run(script("unused"), registry_keys(prefix), FORGET_AFTER))
-    empty = [q for q in unused if q not in spare and not any(contents(link, queue_keys(prefix, q)))]
+    unused = map(bytes.decode, client.run(script("unused"), registry_keys(prefix), FORGET_AFTER))
+    empty = [
+        q for q in unused if q not in spare and not any(contents(client, queue_keys(prefix, q)))
+    ]
     if empty:
-        link.run(script("unused"), registry_keys(prefix), FORGET_AFTER, *empty)
+        client.run(script("unused"), registry_keys(prefix), FORGET_AFTER, *empty)
 
 
 def _is_valid(name: str) -> bool:

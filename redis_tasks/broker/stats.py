@@ -13,8 +13,8 @@ from collections.abc import Iterator, Mapping
 from math import floor, log2
 from typing import NamedTuple
 
-from redis_tasks.broker.inspector import Inventory
-from redis_tasks.protocol.commands import Tally
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.protocol.commands import StatsDelta
 
 OUTCOMES = SUCCEEDED, FAILED = "succeeded", "failed"
 BUSY = "busy"  # microseconds spent running
@@ -51,27 +51,27 @@ def histogram(measures: Mapping[str, int], kind: str) -> list[tuple[int, int]]:
     return sorted((int(m[len(kind) :]), n) for m, n in measures.items() if m.startswith(kind))
 
 
-def to_tallies(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[Tally]:
+def to_deltas(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[StatsDelta]:
     totals = {outcome: sum(m.get(outcome, 0) for m in by_task.values()) for outcome in OUTCOMES}
     for span in SPANS.values():
         key, ttl = span.key(now), span.length + span.period
-        yield Tally(key, ttl, {f"{o}@{now // span.point}": n for o, n in totals.items()})
-        yield from (Tally(key, ttl, measures, task) for task, measures in by_task.items())
+        yield StatsDelta(key, ttl, {f"{o}@{now // span.point}": n for o, n in totals.items()})
+        yield from (StatsDelta(key, ttl, measures, task) for task, measures in by_task.items())
 
 
-def read_points(inventory: Inventory, span: Span, starts: range) -> list[int]:
+def read_points(inspector: QueueInspector, span: Span, starts: range) -> list[int]:
     """The count of each outcome, for each point that begins at one of these times."""
     wanted: dict[str, list[str]] = defaultdict(list)
     for start in starts:
         wanted[span.key(start)] += [f"{outcome}@{start // span.point}" for outcome in OUTCOMES]
-    return inventory.numbers(wanted)
+    return inspector.numbers(wanted)
 
 
-def read_tasks(inventory: Inventory, span: Span, now: int) -> dict[str, dict[str, int]]:
+def read_tasks(inspector: QueueInspector, span: Span, now: int) -> dict[str, dict[str, int]]:
     """Each task's measures, over the periods that overlap the span."""
     sums: dict[bytes, int] = {}
     for time in range(now - span.length, now + 1, span.period):
-        for field, amount in inventory.hash(span.key(time)).items():
+        for field, amount in inspector.hash(span.key(time)).items():
             sums[field] = sums.get(field, 0) + int(amount)
     by_task: dict[str, dict[str, int]] = defaultdict(dict)
     for field, total in sums.items():

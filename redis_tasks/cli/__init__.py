@@ -1,10 +1,10 @@
-"""Every verb and flag, once, for `redis-tasks`, `manage.py` and `flask`.
+"""Every subcommand and flag, defined once for `redis-tasks`, `manage.py` and `flask`.
 
-A front end adds the verbs to its parser with `add_verbs`, and passes what it parsed to `execute`.
+An entry point calls `add_subcommands` on its parser, and passes the parsed arguments to `execute`.
 """
 
-from redis_tasks.cli.parser import add_verbs, execute
+from redis_tasks.cli.parser import add_subcommands, execute
 from redis_tasks.cli.standalone import main
 from redis_tasks.cli.worker import add_worker_flags
 
-__all__ = ["add_verbs", "add_worker_flags", "execute", "main"]
+__all__ = ["add_subcommands", "add_worker_flags", "execute", "main"]

@@ -12,9 +12,9 @@ T = TypeVar("T")
 Given = Mapping[str, Any]
 
 
-def read_flag(options: Given, name: str, reader: validators.Reader[T]) -> T | None:
+def read_flag(options: Given, name: str, validator: validators.Validator[T]) -> T | None:
     try:
-        return None if options.get(name) is None else reader(options[name])
+        return None if options.get(name) is None else validator(options[name])
     except ValueError as error:
         raise ConfigurationError(f"--{name.replace('_', '-')}: {error}") from None
 

@@ -14,7 +14,7 @@ from redis_tasks.cli.arguments import Given
 from redis_tasks.cli.output import complain
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments, NotTracked
 
-_VERBS: dict[str, tuple[Callable[[Given], int], str]] = {
+_SUBCOMMANDS: dict[str, tuple[Callable[[Given], int], str]] = {
     "status": (reports.status, "Show the queues and the workers."),
     "jobs": (reports.jobs, "List the jobs in one state."),
     "failures": (reports.failures, "Group the dead jobs by task and type of error."),
@@ -29,12 +29,13 @@ _VERBS: dict[str, tuple[Callable[[Given], int], str]] = {
 }
 
 
-def add_verbs(parser: ArgumentParser) -> dict[str, ArgumentParser]:
+def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     """Returns each verb's parser, for a front end to add its own flags to."""
-    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
-    summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _VERBS.items()}
+    subcommands = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _SUBCOMMANDS.items()}
     parsers = {
-        n: verbs.add_parser(n, help=about, description=about) for n, about in summaries.items()
+        n: subcommands.add_parser(n, help=about, description=about)
+        for n, about in summaries.items()
     }
     worker.add_worker_flags(parsers["worker"])
 
@@ -60,7 +61,7 @@ def add_verbs(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     adder(*filtered, "failures", "stats")("-Q", "--queue", help="only in this queue")
     adder(*filtered, "failures")("--task", help="only of the task with this name")
     adder(*filtered)("--error", help="only if the error contains this text")
-    adder(*_VERBS)("--json", action="store_true", help="print JSON")
+    adder(*_SUBCOMMANDS)("--json", action="store_true", help="print JSON")
     return parsers
 
 
@@ -79,7 +80,7 @@ def execute(integration: Callable[[], Integration], options: Given) -> int:
         load()
         if isinstance(sys.stdout, TextIOWrapper):  # a job's text may not fit the locale
             sys.stdout.reconfigure(errors="backslashreplace")
-        code = _VERBS[options["verb"]][0](options)
+        code = _SUBCOMMANDS[options["verb"]][0](options)
         sys.stdout.flush()
         return code
     except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:

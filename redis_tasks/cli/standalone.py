@@ -7,22 +7,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from redis_tasks.app.application import Integration, current, import_named
-from redis_tasks.cli.parser import add_verbs, execute
+from redis_tasks.cli.parser import add_subcommands, execute
 from redis_tasks.config.settings import read_settings
 
 
 def main() -> None:
     parser = ArgumentParser(prog="redis-tasks", description="Run and inspect background jobs.")
-    for name, verb in add_verbs(parser).items():
+    for name, subcommand in add_subcommands(parser).items():
         if name == "worker":
-            verb.add_argument("modules", nargs="+", metavar="MODULE", help="modules with tasks")
+            subcommand.add_argument(
+                "modules", nargs="+", metavar="MODULE", help="modules with tasks"
+            )
         else:
             about = "a module to import first, for its tasks and its configure()"
-            verb.add_argument(
+            subcommand.add_argument(
                 "-A", "--app", dest="modules", action="append", default=[], help=about
             )
-        verb.add_argument("--url", help="overrides configure() and $REDIS_TASKS_URL")
-        verb.add_argument("--prefix", help="overrides configure()")
+        subcommand.add_argument("--url", help="overrides configure() and $REDIS_TASKS_URL")
+        subcommand.add_argument("--prefix", help="overrides configure()")
     options = vars(parser.parse_args())
     sys.exit(execute(lambda: _load(options), options))
 

@@ -8,7 +8,7 @@ from redis_tasks.app.application import Integration
 from redis_tasks.cli.arguments import Given, read_flag
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
-from redis_tasks.worker.common.options import Flags
+from redis_tasks.worker.common.options import WorkerOptions
 
 HELP = "Run jobs until told to stop."
 _LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -38,7 +38,7 @@ def _address(given: Any) -> tuple[str, int]:
         raise ValueError(f"expected PORT or HOST:PORT, got {given!r}") from None
 
 
-_READERS: dict[str, validators.Reader[Any]] = {
+_VALIDATORS: dict[str, validators.Validator[Any]] = {
     "queues": _queues,
     "strict": validators.switch,
     "processes": validators.integer(1, 256),
@@ -73,10 +73,10 @@ def add_worker_flags(parser: ArgumentParser) -> None:
 def run(load: Callable[[], Integration], options: Given) -> int:
     from redis_tasks.worker.main import run_worker
 
-    given = {name: read_flag(options, name, reader) for name, reader in _READERS.items()}
+    given = {name: read_flag(options, name, validator) for name, validator in _VALIDATORS.items()}
     clean = {name: value for name, value in given.items() if value is not None}
     if clean.get("strict") and "queues" not in clean:
         raise ConfigurationError("--strict needs --queues, to give the order")
     if clean.get("reload") and clean.get("burst"):
         raise ConfigurationError("--reload never exits, so it can't go with --burst")
-    return run_worker(load, Flags(**clean), list(options.get("modules", ())))
+    return run_worker(load, WorkerOptions(**clean), list(options.get("modules", ())))

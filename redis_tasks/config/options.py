@@ -160,12 +160,13 @@ def _rate(value: Any) -> tuple[int, float]:
     found = _RATE.fullmatch(str(value).strip().lower())
     if not (found and int(found[1]) and int(found[2] or 1)):
         raise ValueError(
-            f'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", got {validators.shown(value)}'
+            'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", '
+            f"got {validators.shown(value)}"
         )
     return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
 
 
-_READERS: dict[str, validators.Reader[Any]] = {
+_VALIDATORS: dict[str, validators.Validator[Any]] = {
     "name": validators.label,
     "aliases": validators.several(validators.label),
     "queue": validators.key_part,
@@ -193,15 +194,15 @@ _READERS: dict[str, validators.Reader[Any]] = {
     "database": validators.optional(validators.label),
     "on_commit": validators.optional(validators.switch),
 }
-TASK_READERS = {name: _READERS[name] for name in TaskOptions.__annotations__}
-SEND_READERS = {name: _READERS[name] for name in SendOptions.__annotations__}
-SEND_READERS["expires"] = validators.optional(_expiry)
+TASK_VALIDATORS = {name: _VALIDATORS[name] for name in TaskOptions.__annotations__}
+SEND_VALIDATORS = {name: _VALIDATORS[name] for name in SendOptions.__annotations__}
+SEND_VALIDATORS["expires"] = validators.optional(_expiry)
 _PER_TASK = ("name", "aliases", "key", "cron", "every")
-DEFAULT_READERS = {name: read for name, read in TASK_READERS.items() if name not in _PER_TASK}
-_ENTRY_READERS: dict[str, validators.Reader[Any]] = {
-    name: _READERS[name]
+DEFAULT_VALIDATORS = {name: read for name, read in TASK_VALIDATORS.items() if name not in _PER_TASK}
+_SCHEDULE_VALIDATORS: dict[str, validators.Validator[Any]] = {
+    name: _VALIDATORS[name]
     for name in (*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone")
-} | {"task": _READERS["name"], "args": validators.mapping}
+} | {"task": _VALIDATORS["name"], "args": validators.mapping}
 
 # For other libraries' names, where the nearest spelling would mislead, and for misplaced options.
 _ADVICE = {
@@ -214,8 +215,8 @@ _ADVICE = {
     "time_limit": "Did you mean timeout?",
     "soft_time_limit": "Did you mean timeout?",
     "ignore_result": "A result is kept only with a result_ttl.",
-    **dict.fromkeys(TASK_READERS.keys() - SEND_READERS.keys(), "It is an option of @task."),
-    **dict.fromkeys(SEND_READERS.keys() - TASK_READERS.keys(), "It is an option of using()."),
+    **dict.fromkeys(TASK_VALIDATORS.keys() - SEND_VALIDATORS.keys(), "It is an option of @task."),
+    **dict.fromkeys(SEND_VALIDATORS.keys() - TASK_VALIDATORS.keys(), "It is an option of using()."),
 }
 
 
@@ -225,7 +226,7 @@ def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
     for name, written in validators.mapping(given).items():
         try:
             validators.label(name)
-            entry = entries[name] = validators.read_all(written, _ENTRY_READERS)
+            entry = entries[name] = validators.read_all(written, _SCHEDULE_VALIDATORS)
             if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
                 raise ValueError('expected "task", and either "cron" or "every"')
             if entry.get("timezone") and not entry.get("cron"):
@@ -236,10 +237,10 @@ def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
 
 
 def read_options(
-    task: str, given: Mapping[str, Any], readers: Mapping[str, validators.Reader[Any]]
+    task: str, given: Mapping[str, Any], known: Mapping[str, validators.Validator[Any]]
 ) -> dict[str, Any]:
     try:
-        return validators.read_all(given, readers, _ADVICE)
+        return validators.read_all(given, known, _ADVICE)
     except ValueError as error:
         raise ConfigurationError(f"{task}: {error}") from None
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from redis_tasks.config.options import DEFAULT_READERS, read_schedule
+from redis_tasks.config.options import DEFAULT_VALIDATORS, read_schedule
 from redis_tasks.config.url import Location, parse_location
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
@@ -48,7 +48,7 @@ class Settings:
         return min(2.0, self.lease / 5)
 
 
-_READERS: dict[str, validators.Reader[Any]] = {
+_VALIDATORS: dict[str, validators.Validator[Any]] = {
     "url": validators.optional(parse_location),
     "prefix": validators.key_part,
     "send_timeout": validators.seconds(0.1, 600),  # Redis recognizes a resend for that long
@@ -57,7 +57,7 @@ _READERS: dict[str, validators.Reader[Any]] = {
     "max_payload": validators.integer(256, 512 * 1024 * 1024),
     "dead_ttl": validators.optional(validators.seconds()),
     "allow_eviction": validators.switch,
-    "task_defaults": lambda given: validators.read_all(given, DEFAULT_READERS),
+    "task_defaults": lambda given: validators.read_all(given, DEFAULT_VALIDATORS),
     "imports": validators.several(validators.text),
     "schedule": read_schedule,
     "middleware": validators.several(validators.text),
@@ -69,7 +69,7 @@ _READERS: dict[str, validators.Reader[Any]] = {
 def read_settings(given: Any, url_setting: Any = None) -> Settings:
     source = "REDIS_TASKS"
     try:
-        clean = validators.read_all(given, _READERS)
+        clean = validators.read_all(given, _VALIDATORS)
         if not clean.get("url"):
             source = "REDIS_TASKS_URL"
             url = url_setting or os.environ.get(source, "").strip() or DEFAULT_URL

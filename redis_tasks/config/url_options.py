@@ -95,7 +95,7 @@ def _no_ocsp(text: str) -> bool:
     return False
 
 
-_READERS: dict[str, validators.Reader[Any]] = {
+_VALIDATORS: dict[str, validators.Validator[Any]] = {
     "db": validators.integer(),
     "username": str,
     "password": str,
@@ -127,7 +127,7 @@ def read_options(query: str) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, text in _split(query).items():
         try:
-            options[name] = _READERS[name](text)
+            options[name] = _VALIDATORS[name](text)
         except ValueError as error:
             raise ValueError(f"the URL's {name}: {error}") from None
     return options
@@ -141,7 +141,7 @@ def _split(query: str) -> dict[str, str]:
         name, equals, text = map(unquote_plus, pair.partition("="))
         if name in _IGNORED:
             continue
-        if name not in _READERS:
+        if name not in _VALIDATORS:
             raise ValueError(_describe_unknown(name, after_password))
         if not equals:
             raise ValueError(f"the URL's {name} needs a value, as in {name}=...")
@@ -154,7 +154,7 @@ def _split(query: str) -> dict[str, str]:
 
 
 def _describe_unknown(name: str, after_password: bool) -> str:
-    hint = f" {_ADVICE[name]}" if name in _ADVICE else validators.suggestion(name, _READERS)
+    hint = f" {_ADVICE[name]}" if name in _ADVICE else validators.suggestion(name, _VALIDATORS)
     if after_password:  # it may be the rest of that password
         return f"an option after the URL's password is unknown. Write & in a password as %26.{hint}"
     return f"the URL's option {name!r} isn't supported.{hint}"

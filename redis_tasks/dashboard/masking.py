@@ -28,7 +28,7 @@ _ASSIGNMENT = re.compile(
 )
 _VALUE = re.compile(r"""(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s&"',;)]+""")
 _SHORTEST_SECRET = 4  # shorter ones would match all over a traceback
-_MOST_VALUES = 500
+_MAX_VALUES = 500
 _MARGIN = 400
 
 
@@ -62,12 +62,12 @@ class Mask:
         return {name: self.block(value, name) for name, value in islice(arguments.items(), 100)}
 
     def block(self, value: Any, name: str = "") -> str:
-        shown = self._pruned(value, iter(range(_MOST_VALUES)), 2000, name)
+        shown = self._pruned(value, iter(range(_MAX_VALUES)), 2000, name)
         if isinstance(shown, dict | list):
             return _shortened(pprint.pformat(shown, compact=True, sort_dicts=False), 20_000)
         return repr(shown)
 
-    def _pruned(self, value: Any, budget: Iterator[int], limit: int, name: Any = "") -> Any:
+    def _pruned(self, value: Any, size_limit: Iterator[int], limit: int, name: Any = "") -> Any:
         """A copy that is safe to show, of as many values as `budget` has items."""
         if _is_secret(name, value):
             return _Verbatim(MASK)
@@ -79,13 +79,13 @@ class Mask:
             text = repr(value[: limit + _MARGIN]) if isinstance(value, bytes) else str(value)
             return _Verbatim(self.text(text, limit))
         kept = [
-            (key, self._pruned(member, budget, limit, key))
-            for (key, member), _ in zip(members, budget, strict=False)
+            (key, self._pruned(member, size_limit, limit, key))
+            for (key, member), _ in zip(members, size_limit, strict=False)
         ]
         rest = _Verbatim(f"{len(value) - len(kept):,} more")
         cut = [(_Verbatim("…"), rest)] * (len(kept) < len(value))
         if isinstance(value, Mapping):
-            return dict([(self._pruned(key, budget, limit), v) for key, v in kept] + cut)
+            return dict([(self._pruned(key, size_limit, limit), v) for key, v in kept] + cut)
         return [member for _, member in kept + cut]
 
 
@@ -111,7 +111,7 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _secrets_in(values: Any) -> Iterator[str]:
-    waiting, room = deque([(values, False)]), _MOST_VALUES
+    waiting, room = deque([(values, False)]), _MAX_VALUES
     while waiting:  # breadth first, so that a long list doesn't hide the argument after it
         value, secret = waiting.popleft()
         for name, member in islice(_members(value) or (), room):
@@ -127,9 +127,9 @@ def _secrets_in(values: Any) -> Iterator[str]:
 
 def _without_assigned_secrets(text: str) -> str:
     parts, done = [], 0
-    for assignment in _ASSIGNMENT.finditer(text):
-        secret = assignment.start() >= done and _is_secret_name(assignment["name"])
-        if secret and (value := _VALUE.match(text, assignment.end())):
+    for config in _ASSIGNMENT.finditer(text):
+        secret = config.start() >= done and _is_secret_name(config["name"])
+        if secret and (value := _VALUE.match(text, config.end())):
             parts += [text[done : value.start()], MASK]
             done = value.end()
     return "".join(parts) + text[done:]

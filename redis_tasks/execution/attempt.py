@@ -12,15 +12,21 @@ from types import CoroutineType
 from typing import Any, NoReturn
 
 from redis_tasks.app.application import Integration
-from redis_tasks.broker.consumer import Claim
+from redis_tasks.broker.consumer import Delivery
 from redis_tasks.config.options import Options
 from redis_tasks.errors import Interrupt, InvalidArguments
-from redis_tasks.protocol.message import NO_CONTROL, NO_PAST, Control, Envelope, Past
+from redis_tasks.protocol.message import (
+    NO_CONTROL,
+    NO_HISTORY,
+    AttemptHistory,
+    JobControl,
+    JobMessage,
+)
 from redis_tasks.tasks.decorator import Task
 from redis_tasks.tasks.results import read_failure
 from redis_tasks.tasks.signature import Arguments
 
-BLANK = Envelope("")
+BLANK = JobMessage("")
 _DEFAULTS = Options()
 _running_loop: Callable[[], object] = asyncio._get_running_loop
 # While a plain decorator returns its coroutine this quickly, the task's jobs go to the event loop
@@ -29,21 +35,21 @@ _QUICK_DECORATOR = 0.1
 _DOLLAR = ord("$")  # one byte is found far faster than two
 
 
-class Misfit(Exception):
+class IncompatibleJob(Exception):
     """This code can't run the job, though an older or newer release might."""
 
 
-class Host:
+class AttemptContext:
     """Where the jobs of one queue are being run."""
 
     def __init__(self, integration: Integration, queue: str, name: str) -> None:
         self.integration, self.queue, self.name = integration, queue, name
         self.stopping = False
 
-    def restart_timeout(self, run: "Run") -> None:
+    def restart_timeout(self, run: "Attempt") -> None:
         """Only a worker has deadlines."""
 
-    def seconds_running(self, run: "Run") -> float:
+    def seconds_running(self, run: "Attempt") -> float:
         return 0.0
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -51,14 +57,14 @@ class Host:
         return asyncio.run(self.integration.await_for_thread(coroutine))
 
 
-class Run(Claim):
+class Attempt(Delivery):
     queue: str = ""
     host: Any = None
     claimed_at: int = 0  # by Redis's clock, in milliseconds
     elapsed: float = -1.0  # negative: it certainly didn't start
     lost: bool = False  # another worker has it now
     state: dict[str, Any] | None = None  # what it has read of its cursor and steps
-    job: Envelope = BLANK
+    job: JobMessage = BLANK
     task: Task[..., Any, Any] | None = None
     options: Options = _DEFAULTS
     returned: bool = False
@@ -73,11 +79,11 @@ class Run(Claim):
     left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
 
     @property
-    def past(self) -> Past:
-        return self.job.past or NO_PAST
+    def history(self) -> AttemptHistory:
+        return self.job.history or NO_HISTORY
 
     @property
-    def control(self) -> Control:
+    def control(self) -> JobControl:
         return self.job.control or NO_CONTROL
 
     @property
@@ -97,23 +103,23 @@ class Run(Claim):
         return self.options.timeout
 
 
-active_run: ContextVar[Run | None] = ContextVar("redis_tasks.run", default=None)
+current_attempt: ContextVar[Attempt | None] = ContextVar("redis_tasks.run", default=None)
 
 
-def _arguments(run: Run, task: Task[..., Any, Any]) -> Arguments:
+def _arguments(run: Attempt, task: Task[..., Any, Any]) -> Arguments:
     job, body = run.job, run.body
     try:
-        if job.control and job.control.is_alarm:
+        if job.control and job.control.is_failure_callback:
             return (read_failure(job.args),), {}
         return task.signature.decode(job.args, _DOLLAR in body and b'"$' in body)
     except InvalidArguments as error:
-        raise Misfit(str(error)) from None
+        raise IncompatibleJob(str(error)) from None
 
 
-def invoke(run: Run) -> None:
+def invoke(run: Attempt) -> None:
     task = run.task
     assert task is not None
-    active_run.set(run)
+    current_attempt.set(run)
     args, kwargs = _arguments(run, task)
     try:
         result = task.function(*args, **kwargs)
@@ -130,10 +136,10 @@ def invoke(run: Run) -> None:
     run.returned, run.result = True, result
 
 
-async def ainvoke(run: Run) -> None:
+async def ainvoke(run: Attempt) -> None:
     task = run.task
     assert task is not None
-    active_run.set(run)
+    current_attempt.set(run)
     args, kwargs = _arguments(run, task)
     if task.is_coroutine_function:
         try:

@@ -5,28 +5,28 @@ import time
 from typing import Any
 
 from redis_tasks.broker.connection.client import backoff
-from redis_tasks.errors import BrokerUnavailable, HandBack
-from redis_tasks.execution.attempt import Run
+from redis_tasks.errors import BrokerUnavailable, Requeue
+from redis_tasks.execution.attempt import Attempt
 from redis_tasks.tasks import results
 
 log = logging.getLogger("redis_tasks")
 
 
-class Savepoints:
+class CheckpointStore:
     """Waits out an outage, since going on unsaved would repeat work, and failing would lose it."""
 
-    def __init__(self, run: Run, kind: str = "state") -> None:
+    def __init__(self, run: Attempt, kind: str = "state") -> None:
         self._run, self._integration = run, run.host.integration
         self._records = self._integration.records(run.queue)
         self._hash = f"{kind}:{run.job.id}"
         run.state = self._known = {} if run.state is None else run.state
 
-    def write(self, value: Any, subject: str, step: results.Step | None = None) -> bytes:
+    def write(self, value: Any, subject: str, step: results.StepFunction | None = None) -> bytes:
         limit = self._integration.settings.max_payload
         return results.write_result(value, limit, f"{self._run.job.task}: {subject}", step=step)
 
     def load(self, field: str) -> bytes | None:
-        found: bytes | None = self._persist(self._records.load, self._hash, field)
+        found: bytes | None = self._retry(self._records.load, self._hash, field)
         return found
 
     def cursor(self) -> Any:
@@ -37,7 +37,7 @@ class Savepoints:
     def previous(self) -> Any:
         control = self._run.control
         if "inputs" not in self._known:
-            self._known["inputs"] = self._persist(
+            self._known["inputs"] = self._retry(
                 lambda: list(self._records.inputs(self._run.job.id, control.inputs))
             )
         if "previous" not in self._known:
@@ -51,8 +51,8 @@ class Savepoints:
         def store() -> None:
             run = self._run
             claim = run.host.name, run.claimed_at
-            if run.lost or not self._persist(self._records.save, *claim, self._hash, field, value):
-                raise HandBack("another worker has the job now")
+            if run.lost or not self._retry(self._records.save, *claim, self._hash, field, value):
+                raise Requeue("another worker has the job now")
             if field == "cursor":
                 self._known[field] = value
 
@@ -61,7 +61,7 @@ class Savepoints:
         store()
         return True
 
-    def _persist(self, call: Any, *args: Any) -> Any:
+    def _retry(self, call: Any, *args: Any) -> Any:
         failures = 0
         while True:
             try:

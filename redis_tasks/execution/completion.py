@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from redis_tasks.errors import InvalidArguments
-from redis_tasks.execution.attempt import Run
-from redis_tasks.protocol.commands import End, Message, Route
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.protocol.commands import Completion, FollowUp, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
-    Control,
-    Envelope,
     Error,
+    JobControl,
+    JobMessage,
     Successor,
     encode,
     now_ms,
@@ -20,16 +20,18 @@ from redis_tasks.tasks import results
 
 CANCELLED = Error("Cancelled", "the job was cancelled")
 _SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
-_MOST_COPIED = 256 * 1024  # the bytes of one result that the next steps in a queue get as copies
+_MAX_COPIED = 256 * 1024  # the bytes of one result that the next steps in a queue get as copies
 
 
-def success(run: Run) -> End | None:
+def success(run: Attempt) -> Completion | None:
     """None if there is nothing to do. Raises InvalidArguments for a result that must be kept."""
     job, control = run.job, run.control
     if not (control.ttl or control.successors):
         if run.options.debounce and control.unique:
-            return End(job.id, unique=control.unique)
-        return End(job.id) if job.past or control.inputs or run.state is not None else None
+            return Completion(job.id, unique=control.unique)
+        return (
+            Completion(job.id) if job.history or control.inputs or run.state is not None else None
+        )
     limit = run.host.integration.settings.max_payload
     try:
         result = results.write_result(run.result, limit, f"the result of {job.task}", job.task)
@@ -41,28 +43,32 @@ def success(run: Run) -> End | None:
     return _end(run, "succeeded", text, _inputs(run, text))
 
 
-def superseded(run: Run) -> End:
+def superseded(run: Attempt) -> Completion:
     """It has been merged into a later call, which is no failure."""
     ending = _end(run, "cancelled", _written(_SUPERSEDED), ())
     ending.superseded = True
     return ending
 
 
-def failure(run: Run, status: str, error: Error, resumable: bool = False) -> End:
+def failure(run: Attempt, status: str, error: Error, resumable: bool = False) -> Completion:
     """The later steps of a workflow are cancelled, unless a retry may yet resume them."""
-    messages = [*_alarms(run, error), *(() if resumable else _cancellations(run))]
+    messages = [*_failure_callbacks(run, error), *(() if resumable else _cancellations(run))]
     return _end(run, status, _written(error), messages)
 
 
-def farewells(run: Run) -> tuple[str, ...]:
+def on_discard(run: Attempt) -> tuple[str, ...]:
     """What to send if the dead job is deleted."""
     return tuple(encode(message).decode() for message in _cancellations(run))
 
 
-def _end(run: Run, status: str, outcome: str, messages: Iterable[Message]) -> End:
+def _end(run: Attempt, status: str, outcome: str, messages: Iterable[FollowUp]) -> Completion:
     ttl, unique = run.control.ttl, run.control.unique
     # A unique job may be tracked for the sake of a call that was merged into it.
-    ending = End(run.job.id, status, outcome, ttl, unique) if ttl or unique else End(run.job.id)
+    ending = (
+        Completion(run.job.id, status, outcome, ttl, unique)
+        if ttl or unique
+        else Completion(run.job.id)
+    )
     for message in messages:
         if message.queue == run.queue:
             ending.here.append(message)
@@ -76,35 +82,41 @@ def _written(error: Error) -> str:
     return results.write_error(error.type, error.message).decode()
 
 
-def _inputs(run: Run, result: str) -> Iterable[Message]:
+def _inputs(run: Attempt, result: str) -> Iterable[FollowUp]:
     """The result for each next step. Where copies would be large, a queue's steps share one."""
     by_queue: defaultdict[str, list[Successor]] = defaultdict(list)
     for step in run.control.successors:
         by_queue[queue_of(step.id)].append(step)
     for queue, steps in by_queue.items():
-        if (len(steps) - 1) * len(result) > _MOST_COPIED:
-            yield Message(queue, Route(run.job.id, readers=tuple(steps)), result)
+        if (len(steps) - 1) * len(result) > _MAX_COPIED:
+            yield FollowUp(queue, Route(run.job.id, readers=tuple(steps)), result)
         else:
-            yield from (Message(queue, Route(s.id, input=s.position), result) for s in steps)
+            yield from (FollowUp(queue, Route(s.id, input=s.position), result) for s in steps)
 
 
-def _cancellations(run: Run) -> list[Message]:
-    return [Message(queue_of(s.id), Route(s.id, cancel=True)) for s in run.control.successors]
+def _cancellations(run: Attempt) -> list[FollowUp]:
+    return [FollowUp(queue_of(s.id), Route(s.id, cancel=True)) for s in run.control.successors]
 
 
-def _alarms(run: Run, error: Error) -> Iterable[Message]:
-    shared = alarms = run.control.alarms
+def _failure_callbacks(run: Attempt, error: Error) -> Iterable[FollowUp]:
+    shared = failure_callbacks = run.control.failure_callbacks
     if run.task and (own := run.options.on_failure):
         # As a default, the handler would go on reporting its own failures.
         chosen = run.task.declared.get("on_failure") not in (None, run.task.name)
-        if chosen or not run.control.is_alarm:
-            alarms = (results.alarm_for(own, run.queue), *shared)
-    for alarm in alarms:
+        if chosen or not run.control.is_failure_callback:
+            failure_callbacks = (results.failure_callback_for(own, run.queue), *shared)
+    for callback in failure_callbacks:
         args = results.write_failure(run.job, run.task.name if run.task else run.job.task, error)
-        control = Control(is_alarm=True)
-        job = Envelope(
-            alarm.task, args, alarm.id, FORMAT_VERSION, now_ms(), run.job.meta, control=control
+        control = JobControl(is_failure_callback=True)
+        job = JobMessage(
+            callback.task,
+            args,
+            callback.id,
+            FORMAT_VERSION,
+            now_ms(),
+            run.job.meta,
+            control=control,
         )
-        queue, lasting = queue_of(alarm.id), alarm in shared
-        route = Route(alarm.id, once=lasting or queue != run.queue)
-        yield Message(queue, route, encode(job).decode(errors="replace"), lasting)
+        queue, keep_dedupe_marker = queue_of(callback.id), callback in shared
+        route = Route(callback.id, once=keep_dedupe_marker or queue != run.queue)
+        yield FollowUp(queue, route, encode(job).decode(errors="replace"), keep_dedupe_marker)

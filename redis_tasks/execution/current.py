@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
-from redis_tasks.errors import BrokerUnavailable, HandBack, Interrupt, InvalidArguments
-from redis_tasks.execution.attempt import Run, active_run
-from redis_tasks.execution.checkpoints import Savepoints
+from redis_tasks.errors import BrokerUnavailable, Interrupt, InvalidArguments, Requeue
+from redis_tasks.execution.attempt import Attempt, current_attempt
+from redis_tasks.execution.checkpoints import CheckpointStore
 from redis_tasks.protocol.message import encode
 from redis_tasks.tasks import results
 from redis_tasks.tasks.signature import show
@@ -17,15 +17,15 @@ from redis_tasks.utils import validators
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LONGEST_STEP_NAME = 4000  # it may hold a path or a URL
+_MAX_STEP_NAME = 4000  # it may hold a path or a URL
 
 
 class RunningJob:
     """Falsy in a plain call of the task, where its methods work but save nothing."""
 
-    def __init__(self, run: Run | None) -> None:
+    def __init__(self, run: Attempt | None) -> None:
         self._live = run is not None
-        self._run = run or Run(b"")
+        self._run = run or Attempt(b"")
 
     def __bool__(self) -> bool:
         return self._live
@@ -55,7 +55,7 @@ class RunningJob:
 
     @property
     def attempt(self) -> int:
-        return self._run.past.attempt
+        return self._run.history.attempt
 
     @property
     def is_last_attempt(self) -> bool:
@@ -69,20 +69,23 @@ class RunningJob:
     @property
     def previous(self) -> Any:
         """In a workflow, the result of the step before; after a group, the list of results."""
-        return Savepoints(self._run).previous() if self._live else None
+        return CheckpointStore(self._run).previous() if self._live else None
 
     @property
     def cursor(self) -> Any:
         """What the last checkpoint saved, or None."""
-        return Savepoints(self._run).cursor() if self._live else None
+        return CheckpointStore(self._run).cursor() if self._live else None
 
     def checkpoint(self, cursor: Any) -> None:
         """Save how far the job has come. On a deploy, hands it back to resume from here."""
         if self._live:
-            savepoints = Savepoints(self._run)
+            checkpoints = CheckpointStore(self._run)
             self._run.host.restart_timeout(self._run)
-            if savepoints.save("cursor", savepoints.write(cursor, "the cursor")) and self.stopping:
-                raise HandBack
+            if (
+                checkpoints.save("cursor", checkpoints.write(cursor, "the cursor"))
+                and self.stopping
+            ):
+                raise Requeue
 
     async def acheckpoint(self, cursor: Any) -> None:
         await self._offload(partial(self.checkpoint, cursor))
@@ -125,32 +128,32 @@ class RunningJob:
 
     def _saved_step(self, name: str) -> bytes | None:
         try:
-            validators.label(name, _LONGEST_STEP_NAME)
+            validators.label(name, _MAX_STEP_NAME)
         except ValueError as error:
             raise InvalidArguments(f"step(): the first argument is its name: {error}.") from None
-        return Savepoints(self._run).load(f"step:{name}") if self._live else None
+        return CheckpointStore(self._run).load(f"step:{name}") if self._live else None
 
-    def _save_step(self, name: str, function: results.Step, result: Any) -> None:
+    def _save_step(self, name: str, function: results.StepFunction, result: Any) -> None:
         """The step has run, so something is saved in any case: its result, or why that can't be."""
         if not self._live:
             return
-        savepoints, subject = Savepoints(self._run), f"the result of step {name!r}"
+        checkpoints, subject = CheckpointStore(self._run), f"the result of step {name!r}"
 
         def write() -> tuple[bytes, Exception | None]:
             try:
                 with suppress(InvalidArguments):
-                    return savepoints.write(result, subject), None
+                    return checkpoints.write(result, subject), None
                 # The annotation comes second, since a library's may be wrong.
-                return savepoints.write(result, subject, function), None
+                return checkpoints.write(result, subject, function), None
             except Exception as error:
                 return results.write_step_error(error), error
 
         try:
             written, refusal = write()
         except Interrupt:
-            savepoints.save(f"step:{name}", write()[0])
+            checkpoints.save(f"step:{name}", write()[0])
             raise
-        savepoints.save(f"step:{name}", written)
+        checkpoints.save(f"step:{name}", written)
         if refusal:
             raise refusal
 
@@ -159,4 +162,4 @@ class RunningJob:
 
 
 def current_job() -> RunningJob:
-    return RunningJob(active_run.get())
+    return RunningJob(current_attempt.get())

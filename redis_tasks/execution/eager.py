@@ -7,23 +7,23 @@ from time import time_ns
 import msgspec
 
 from redis_tasks.app.application import Integration
-from redis_tasks.broker.job_store import JobRecords, Record
-from redis_tasks.execution.attempt import Host, Run
-from redis_tasks.execution.inline import MOST_WAITS, endless, recognize, run_here
-from redis_tasks.protocol.commands import End, Message, Parcel, Route
+from redis_tasks.broker.job_store import JobRecord, JobStore
+from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.inline import MAX_WAITS, decode_one, endless, run_here
+from redis_tasks.protocol.commands import Completion, FollowUp, OutgoingJob, Route
 from redis_tasks.protocol.message import now_ms
 
-_MOST_RECORDS = 10_000
+_MAX_RECORDS = 10_000
 
 
-class Eager(JobRecords):
+class EagerTransport(JobStore):
     def __init__(self, integration: Integration) -> None:
         self._integration = integration
         self._hashes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
 
-    def __call__(self, parcels: Sequence[Parcel]) -> None:
-        line: deque[Parcel] = deque()
-        blocked: dict[str, Parcel] = {}
+    def __call__(self, parcels: Sequence[OutgoingJob]) -> None:
+        line: deque[OutgoingJob] = deque()
+        blocked: dict[str, OutgoingJob] = {}
         for parcel in parcels:
             if parcel.route and parcel.route.after:
                 blocked[parcel.id] = parcel
@@ -36,7 +36,7 @@ class Eager(JobRecords):
             route = parcel.route or Route(parcel.id)
             if route.readers:
                 inputs_due = (Route(step.id, input=step.position) for step in route.readers)
-                line.extend(Parcel(parcel.queue, r.id, parcel.body, r) for r in inputs_due)
+                line.extend(OutgoingJob(parcel.queue, r.id, parcel.body, r) for r in inputs_due)
             elif route.input and (step := blocked.get(route.id)) and step.route:
                 inputs = self._hashes[f"inputs:{route.id}"]
                 inputs[str(route.input)] = parcel.body
@@ -54,11 +54,13 @@ class Eager(JobRecords):
         if failures:
             raise failures[0]
 
-    def follow(self, job_id: str, watched: bool = False) -> Record | None:
+    def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None:
         fields = self._hashes.get(f"job:{job_id}", {})
         if "status" not in fields:
             return None
-        return Record(job_id, fields["status"].decode(), fields["outcome"], fields.get("progress"))
+        return JobRecord(
+            job_id, fields["status"].decode(), fields["outcome"], fields.get("progress")
+        )
 
     def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
         self._hashes[name][field] = value
@@ -73,28 +75,34 @@ class Eager(JobRecords):
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
         return (self.load(f"inputs:{job_id}", str(position)) for position in range(1, count + 1))
 
-    def _run_to_its_end(self, parcel: Parcel) -> tuple[End | None, BaseException | None]:
-        host, body, snoozes = Host(self._integration, parcel.queue, "eager"), parcel.body, 0
-        while snoozes <= MOST_WAITS:
-            run = Run(body, queue=parcel.queue, host=host)
-            recognize(run)
+    def _run_to_its_end(
+        self, parcel: OutgoingJob
+    ) -> tuple[Completion | None, BaseException | None]:
+        host, body, snoozes = (
+            AttemptContext(self._integration, parcel.queue, "eager"),
+            parcel.body,
+            0,
+        )
+        while snoozes <= MAX_WAITS:
+            run = Attempt(body, queue=parcel.queue, host=host)
+            decode_one(run)
             failure = run_here(run, now_ms())
-            assert run.verdict
-            if not run.verdict.step.place or (failure and not run.failed):
-                return run.verdict.step.ending, failure
-            body, snoozes = run.verdict.body or body, snoozes + (not run.failed)
+            assert run.settlement
+            if not run.settlement.ops.place or (failure and not run.failed):
+                return run.settlement.ops.completion, failure
+            body, snoozes = run.settlement.body or body, snoozes + (not run.failed)
         return None, endless(run)
 
-    def _finish(self, job_id: str, ending: End | None) -> list[Parcel]:
+    def _finish(self, job_id: str, ending: Completion | None) -> list[OutgoingJob]:
         self._hashes.pop(f"state:{job_id}", None)
         if ending is None:
             return []
         if ending.ttl and ending.status and ending.outcome:
             record = {"status": ending.status.encode(), "outcome": ending.outcome.encode()}
             self._hashes[f"job:{job_id}"].update(record, ended=b"%d" % (time_ns() // 1000))
-            if len(self._hashes) > _MOST_RECORDS:
+            if len(self._hashes) > _MAX_RECORDS:
                 del self._hashes[next(name for name in self._hashes if name.startswith("job:"))]
         elsewhere = [
-            msgspec.json.decode(text, type=Message) for text in (*ending.elsewhere, *ending.shared)
+            msgspec.json.decode(text, type=FollowUp) for text in (*ending.elsewhere, *ending.shared)
         ]
         return [message.parcel() for message in (*ending.here, *elsewhere)]

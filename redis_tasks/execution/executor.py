@@ -4,30 +4,30 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from redis_tasks.app.application import Integration
-from redis_tasks.execution.attempt import Run, active_run, ainvoke, invoke
+from redis_tasks.execution.attempt import Attempt, ainvoke, current_attempt, invoke
 from redis_tasks.execution.current import RunningJob
 
 
 def invokers(
     integration: Integration,
-) -> tuple[Callable[[Run], None], Callable[[Run], Awaitable[None]]]:
+) -> tuple[Callable[[Attempt], None], Callable[[Attempt], Awaitable[None]]]:
     """What to call for a plain task, and for an `async def` one."""
     if not (hooks := integration.hooks["around_run"]):
         return invoke, ainvoke
 
     @contextmanager
-    def around(run: Run) -> Iterator[None]:
-        active_run.set(run)
+    def around(run: Attempt) -> Iterator[None]:
+        current_attempt.set(run)
         with ExitStack() as stack:
             for hook in hooks:
                 stack.enter_context(hook(RunningJob(run)))
             yield
 
-    def wrapped(run: Run) -> None:
+    def wrapped(run: Attempt) -> None:
         with around(run):
             invoke(run)
 
-    async def awrapped(run: Run) -> None:
+    async def awrapped(run: Attempt) -> None:
         with around(run):
             await ainvoke(run)
 

@@ -8,33 +8,33 @@ from msgspec.json import decode
 
 from redis_tasks.errors import InvalidArguments, JobFailed, Retry, Snooze
 from redis_tasks.execution import advice, transitions
-from redis_tasks.execution.attempt import Misfit, Run
+from redis_tasks.execution.attempt import Attempt, IncompatibleJob
 from redis_tasks.execution.executor import invokers
 from redis_tasks.protocol.message import Error
 from redis_tasks.tasks.registry import registry
 
-MOST_WAITS = 100  # no time passes here, so a job that waits for something would never end
+MAX_WAITS = 100  # no time passes here, so a job that waits for something would never end
 
 
-def endless(run: Run) -> JobFailed:
-    reason = f"{run.job.task} has been snoozed, or sent again for later, {MOST_WAITS} times"
+def endless(run: Attempt) -> JobFailed:
+    reason = f"{run.job.task} has been snoozed, or sent again for later, {MAX_WAITS} times"
     return JobFailed("Endless", f"{reason}. No time passes for it here")
 
 
-def recognize(run: Run) -> bool:
+def decode_one(run: Attempt) -> bool:
     """A worker imports every task first, which a process that only sends hasn't done."""
-    if (readable := transitions.recognize(run)) and run.task is None:
+    if (readable := transitions.decode_one(run)) and run.task is None:
         run.host.integration.import_tasks()
-        transitions.recognize(run)
+        transitions.decode_one(run)
     return readable
 
 
-def run_here(run: Run, now: int) -> BaseException | None:
+def run_here(run: Attempt, now: int) -> BaseException | None:
     """Give a recognized job its verdict. Returns the failure that its caller should see."""
-    run.verdict = transitions.before_start(run, now)
+    run.settlement = transitions.before_start(run, now)
     if run.task is None:
         return JobFailed("UnknownTask", advice.for_unknown_task(run.job.task, registry))
-    if run.verdict:
+    if run.settlement:
         return None
     started = time.monotonic()
     try:
@@ -43,18 +43,22 @@ def run_here(run: Run, now: int) -> BaseException | None:
         raise
     except BaseException as error:
         run.elapsed = time.monotonic() - started
-        run.verdict = transitions.after_error(run, error, now)
-        if isinstance(error, Misfit):
+        run.settlement = transitions.after_error(run, error, now)
+        if isinstance(error, IncompatibleJob):
             return InvalidArguments(*error.args)
-        steered = isinstance(error, Retry | Snooze) and not run.verdict.step.bury
+        steered = isinstance(error, Retry | Snooze) and not run.settlement.ops.dead_letter
         return None if steered or isinstance(error, run.options.throws) or not run.failed else error
     run.elapsed = time.monotonic() - started
-    run.verdict = transitions.after_success(run)
-    grave = run.verdict.step.bury
-    return JobFailed("InvalidResult", decode(grave.error, type=Error).message) if grave else None
+    run.settlement = transitions.after_success(run)
+    dead_letter = run.settlement.ops.dead_letter
+    return (
+        JobFailed("InvalidResult", decode(dead_letter.error, type=Error).message)
+        if dead_letter
+        else None
+    )
 
 
-def _call_outside_any_loop(run: Run) -> None:
+def _call_outside_any_loop(run: Attempt) -> None:
     """A caller's loop couldn't serve the job, nor would Django let the ORM run in it."""
     if asyncio._get_running_loop():
         run.host.integration.block_on(lambda: Context().run(_call, run))
@@ -62,7 +66,7 @@ def _call_outside_any_loop(run: Run) -> None:
         Context().run(_call, run)
 
 
-def _call(run: Run) -> None:
+def _call(run: Attempt) -> None:
     integration = run.host.integration
     invoke, ainvoke = invokers(integration)
     if run.task and run.task.is_async:

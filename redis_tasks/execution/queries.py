@@ -13,13 +13,13 @@ from typing import Any
 
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import drivers
-from redis_tasks.execution.attempt import Run, active_run
+from redis_tasks.execution.attempt import Attempt, current_attempt
 from redis_tasks.execution.transitions import note
 
 CLEAN_UP = 3.0  # for the queries that a job starts after its interrupt, as in a `finally` block
 _AGAIN_AFTER = 0.5  # a cancel can overtake its query
 _FOLLOW_FOR = 10.0
-_MOST_CANCELS = 3  # PgBouncer ignores them for a client that waits for a session
+_MAX_CANCELS = 3  # PgBouncer ignores them for a client that waits for a session
 
 
 class Guard:
@@ -27,7 +27,7 @@ class Guard:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._run: Run | None = None
+        self._run: Attempt | None = None
         self._raw: Any = None
         self._connect: Any = None
         self._mysql_id: int | None = None
@@ -39,7 +39,7 @@ class Guard:
 
     def use(self, raw: Any, connect: Callable[[], Any]) -> None:
         """The calling job will use the driver's connection `raw`. `connect` opens another."""
-        run = active_run.get()
+        run = current_attempt.get()
         with self._lock:
             if run is not self._run or raw is not self._raw:
                 self._run, self._raw, self._connect = run, raw, connect
@@ -64,7 +64,7 @@ class Guard:
         """After an interrupt has broken off a query: whether the connection is of no more use."""
         return not drivers.is_sqlite(self._raw) and drivers.is_busy(self._raw) is not False
 
-    def cancel(self, run: Run) -> None:
+    def cancel(self, run: Attempt) -> None:
         with self._lock:
             if self._run is run and time.monotonic() > self._spared_until:
                 self._cancel(run)
@@ -80,13 +80,13 @@ class Guard:
             self._cancels = 0
             return unsafe
 
-    def _cancel(self, run: Run) -> None:
+    def _cancel(self, run: Attempt) -> None:
         busy = drivers.is_busy(self._raw)
         if busy is False:
             return
         self._cancels += 1
         self._hit = True
-        if busy and self._cancels > _MOST_CANCELS:
+        if busy and self._cancels > _MAX_CANCELS:
             return drivers.hang_up(self._raw)
         try:
             drivers.cancel(self._raw, self._mysql_id, self._connect)
@@ -95,7 +95,7 @@ class Guard:
             drivers.hang_up(self._raw)
 
 
-def cancel(run: Run) -> None:
+def cancel(run: Attempt) -> None:
     """Keep cancelling the job's queries, from another thread, while it holds a connection."""
     with _registering:
         if id(run) not in _followed and _guards_of(run):
@@ -103,7 +103,7 @@ def cancel(run: Run) -> None:
             _followed.add(id(run))
 
 
-def _follow(run: Run) -> None:
+def _follow(run: Attempt) -> None:
     until = time.monotonic() + _FOLLOW_FOR
     while True:
         with _registering:
@@ -114,7 +114,7 @@ def _follow(run: Run) -> None:
         time.sleep(_AGAIN_AFTER)
 
 
-def _guards_of(run: Run) -> list[Guard]:
+def _guards_of(run: Attempt) -> list[Guard]:
     return [guard for guard in _guards if guard._run is run]
 
 

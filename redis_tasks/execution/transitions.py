@@ -8,35 +8,35 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from redis_tasks.broker.cancellations import Marks
+from redis_tasks.broker.cancellations import CancellationCache
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.errors import (
     Cancelled,
-    HandBack,
     Interrupt,
     InvalidArguments,
     JobTimeout,
+    Requeue,
     Retry,
     Snooze,
 )
 from redis_tasks.execution import advice, completion, quarantine
-from redis_tasks.execution.attempt import BLANK, Misfit, Run, ainvoke, invoke
+from redis_tasks.execution.attempt import BLANK, Attempt, IncompatibleJob, ainvoke, invoke
 from redis_tasks.protocol.commands import (
-    DONE,
-    Beginning,
-    End,
-    Grave,
-    Notes,
-    Passage,
+    ACK,
+    Completion,
+    DeadLetter,
+    Permit,
+    Piggyback,
     Route,
-    Step,
-    Verdict,
+    Settlement,
+    SettleOps,
+    StartNotice,
     microseconds,
 )
 from redis_tasks.protocol.message import (
     NEWEST_VERSION,
+    AttemptHistory,
     Error,
-    Past,
     Unreadable,
     amend,
     decode,
@@ -48,20 +48,20 @@ from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 
 log = logging.getLogger("redis_tasks")
-R = TypeVar("R", bound=Run)
+R = TypeVar("R", bound=Attempt)
 V = TypeVar("V")
 
-LONGEST_BACKOFF = 3600
-MISFIT_PATIENCE = 15 * 60  # about as long as a rolling deploy may take
+MAX_BACKOFF = 3600
+DEFER_LIMIT = 15 * 60  # about as long as a rolling deploy may take
 _ERRORS_KEPT = 10
 _TURN_WAIT = 0.1  # as in `take_turn` of lib/unique.lua
 
 
-def recognize(run: Run) -> bool:
-    return bool(recognize_all([run]))
+def decode_one(run: Attempt) -> bool:
+    return bool(decode_and_resolve([run]))
 
 
-def recognize_all(runs: Iterable[R]) -> list[R]:
+def decode_and_resolve(runs: Iterable[R]) -> list[R]:
     """Read claimed jobs and find their tasks. Any that is no job is left out, and dead at once."""
     jobs, name, task, options = [], None, None, None
     for run in runs:
@@ -69,7 +69,7 @@ def recognize_all(runs: Iterable[R]) -> list[R]:
             job = run.job = decode(run.body)
         except Unreadable as error:
             run.distinct = False
-            run.verdict = _dead(run, _error("Unreadable", str(error)))
+            run.settlement = _dead(run, _error("Unreadable", str(error)))
             continue
         if not job.id:
             run.distinct = False
@@ -82,29 +82,31 @@ def recognize_all(runs: Iterable[R]) -> list[R]:
     return jobs
 
 
-def opening_notes(runs: Sequence[Run], marks: Marks, racing: bool = False) -> Notes | None:
+def opening_notes(
+    runs: Sequence[Attempt], cancellations: CancellationCache, racing: bool = False
+) -> Piggyback | None:
     """What Redis must hear, and be asked, before these jobs may start."""
     begin = [
-        Beginning(run.job.id, control.unique, bool(control.ttl), _is_debounced(run))
+        StartNotice(run.job.id, control.unique, bool(control.ttl), _is_debounced(run))
         for run in runs
         if (control := run.job.control) and (control.unique or control.ttl)
     ]
-    if begin or (marks.any and marks.may_include([run.job.id for run in runs])):
-        return Notes(begin, racing, check=[run.job.id for run in runs])
+    if begin or (cancellations.any and cancellations.may_include([run.job.id for run in runs])):
+        return Piggyback(begin, racing, check=[run.job.id for run in runs])
     return None
 
 
-def take_answer(runs: Sequence[Run], answer: Exchange[Any]) -> None:
+def take_answer(runs: Sequence[Attempt], answer: Exchange[Any]) -> None:
     """Apply what Redis has said to the opening notes."""
     for run in runs if answer.superseded or answer.early or answer.tracked else ():
         run.superseded = run.job.id in answer.superseded
         if run.job.id in answer.early:
-            run.verdict = _later(run, _TURN_WAIT, run.past)
+            run.settlement = _later(run, _TURN_WAIT, run.history)
         if ttl := answer.tracked.get(run.job.id):
             run.job = replace(run.job, control=replace(run.control, ttl=ttl))
 
 
-def safely(decide: Callable[..., V], run: Run, *args: Any) -> V | Verdict:
+def safely(decide: Callable[..., V], run: Attempt, *args: Any) -> V | Settlement:
     """Call `decide(run, *args)`. A job that it fails on is dead, and so holds up no other."""
     try:
         return decide(run, *args)
@@ -114,30 +116,30 @@ def safely(decide: Callable[..., V], run: Run, *args: Any) -> V | Verdict:
         return _dead(run, failure, error)
 
 
-def before_start(run: Run, now: int) -> Verdict | None:
+def before_start(run: Attempt, now: int) -> Settlement | None:
     """The verdict for a job that mustn't start. `now` is Redis's, in milliseconds."""
     job = run.job
     if not job.id:
-        return hand_back(run)  # it returns with one
+        return requeue(run)  # it returns with one
     if run.superseded:
         note(logging.INFO, run, "skipped: a later call of this debounced task has started")
         return _over(run, completion.superseded(run))
     if job.expires and job.expires <= now:
         return _dead(run, _error("Expired", "no worker started the job before it expired"))
     if job.v > NEWEST_VERSION:
-        return _put_off(run, "NewerFormat", f"this worker can't read format version {job.v}", now)
+        return _defer(run, "NewerFormat", f"this worker can't read format version {job.v}", now)
     if run.task is None:
-        return _put_off(run, "UnknownTask", advice.for_unknown_task(job.task, registry), now)
-    if run.options.is_limited and not run.control.gate:
+        return _defer(run, "UnknownTask", advice.for_unknown_task(job.task, registry), now)
+    if run.options.is_limited and not run.control.limiter:
         return _to_gate(run, now)
     return None
 
 
-def after_success(run: Run) -> Verdict:
+def after_success(run: Attempt) -> Settlement:
     job = run.job
-    if job.control is None and job.past is None and run.state is None:
+    if job.control is None and job.history is None and run.state is None:
         run.succeeded = True
-        return DONE
+        return ACK
     try:
         ending = completion.success(run)
     except InvalidArguments as error:
@@ -146,24 +148,24 @@ def after_success(run: Run) -> Verdict:
     return _over(run, ending)
 
 
-def cancelled(run: Run) -> Verdict:
+def cancelled(run: Attempt) -> Settlement:
     note(logging.INFO, run, "cancelled")
     return _over(run, completion.failure(run, "cancelled", completion.CANCELLED))
 
 
-def after_error(run: Run, error: BaseException, now: int) -> Verdict:
+def after_error(run: Attempt, error: BaseException, now: int) -> Settlement:
     deliberate = isinstance(error, Interrupt | Retry | Snooze)
     if run.interrupt and run.interrupt is not JobTimeout and not deliberate:
         error = run.interrupt()  # a library that was interrupted in mid-call may fail to clean up
     if isinstance(error, Interrupt) and run.returned:
         return after_success(run)  # it came too late, during the framework's clean-up
-    if isinstance(error, HandBack):
+    if isinstance(error, Requeue):
         note(logging.WARNING, run, "handed back: its process is stopping")
-        return hand_back(run, started=True)
+        return requeue(run, started=True)
     if isinstance(error, Cancelled):
         return cancelled(run)
-    if isinstance(error, Misfit):
-        return _put_off(run, "InvalidArguments", str(error), now)
+    if isinstance(error, IncompatibleJob):
+        return _defer(run, "InvalidArguments", str(error), now)
     if isinstance(error, Snooze):
         note(logging.INFO, run, f"snoozed for {error.countdown:g} s")
         return _later(run, error.countdown, quarantine.acquitted(_begun(run)))
@@ -186,37 +188,39 @@ def after_error(run: Run, error: BaseException, now: int) -> Verdict:
     asked = isinstance(error, Retry)
     wait = error.countdown if isinstance(error, Retry) else None
     wait = _backoff(run) if wait is None else wait
-    outcome = f"attempt {run.past.attempt} of {run.retries + 1} failed, retrying in {wait:.1f} s"
+    outcome = f"attempt {run.history.attempt} of {run.retries + 1} failed, retrying in {wait:.1f} s"
     note(logging.WARNING, run, f"{outcome}: {_summary(failure)}", None if asked else error)
     brief = Error(failure.type, failure.message[:200], failure.at)
-    errors = (*run.past.errors, brief)[-_ERRORS_KEPT:]
-    return _later(run, wait, Past(run.past.attempt + 1, started=True, errors=errors))
+    errors = (*run.history.errors, brief)[-_ERRORS_KEPT:]
+    return _later(run, wait, AttemptHistory(run.history.attempt + 1, started=True, errors=errors))
 
 
-def will_retry(run: Run, error: BaseException) -> bool:
+def will_retry(run: Attempt, error: BaseException) -> bool:
     retry_on = run.options.retry_on or (Exception,)
     if Exception in retry_on:  # a timeout is no `Exception` only so that tasks don't swallow it
         retry_on = (*retry_on, JobTimeout)
     retriable = isinstance(error, (Retry, *retry_on)) and not isinstance(error, Cancelled)
     return (
-        retriable and run.past.attempt <= run.retries and not isinstance(error, run.options.throws)
+        retriable
+        and run.history.attempt <= run.retries
+        and not isinstance(error, run.options.throws)
     )
 
 
-def after_crash(run: Run, crash: quarantine.Crash, progress: str) -> Verdict:
+def after_crash(run: Attempt, crash: quarantine.Crash, progress: str) -> Settlement:
     """The job's process died. `progress` is a digest of the cursor and steps that it has saved."""
-    past, guilty = quarantine.after_crash(run.past, crash, progress)
+    history, guilty = quarantine.after_crash(run.history, crash, progress)
     if guilty:
-        count = max(past.crashes, past.faults)
+        count = max(history.crashes, history.faults)
         reason = f"{count} processes died while they held this job; the last {crash.cause}"
         return _dead(run, _error("Crash", reason))
     note(logging.WARNING, run, f"will run again: its process {crash.cause}")
-    return _first_in_line(run, past)
+    return _first_in_line(run, history)
 
 
-def hand_back(run: Run, started: bool = False) -> Verdict:
+def requeue(run: Attempt, started: bool = False) -> Settlement:
     """Back to the front, free of charge."""
-    return _first_in_line(run, _begun(run) if started else run.past)
+    return _first_in_line(run, _begun(run) if started else run.history)
 
 
 def describe(error: BaseException) -> Error:
@@ -232,7 +236,7 @@ def describe(error: BaseException) -> Error:
     return _error(type(error).__name__, message, trace[-6000:])
 
 
-def note(level: int, run: Run, what: str, error: BaseException | None = None) -> None:
+def note(level: int, run: Attempt, what: str, error: BaseException | None = None) -> None:
     """Log a line about a job: never its arguments."""
     if log.isEnabledFor(level):
         name = run.task.name if run.task else run.job.task or "(no task)"
@@ -266,18 +270,18 @@ def _summary(error: Error) -> str:
     return f"{error.type}: {error.message[:200]}" if error.message else error.type
 
 
-def _is_debounced(run: Run) -> bool:
+def _is_debounced(run: Attempt) -> bool:
     """A job that this worker will put off or bury doesn't start, and so supersedes nothing."""
     expired = run.job.expires and run.job.expires <= run.claimed_at
     return bool(run.options.debounce and run.control.unique and not expired)
 
 
-def _begun(run: Run) -> Past:
-    return replace(run.past, started=True, refused=None)
+def _begun(run: Attempt) -> AttemptHistory:
+    return replace(run.history, started=True, first_deferred_at=None)
 
 
-def _backoff(run: Run) -> float:
-    backoff, attempt = run.options.backoff, run.past.attempt
+def _backoff(run: Attempt) -> float:
+    backoff, attempt = run.options.backoff, run.history.attempt
     if callable(backoff):
         try:
             return validators.wait(backoff(attempt))
@@ -285,75 +289,79 @@ def _backoff(run: Run) -> float:
             note(logging.ERROR, run, "has a backoff function that failed", error)
             backoff = 2.0
     doubled = backoff * 2.0 ** min(attempt - 1, 64) * random.uniform(1, 1.25)
-    return min(doubled, max(backoff, LONGEST_BACKOFF))
+    return min(doubled, max(backoff, MAX_BACKOFF))
 
 
-def _put_off(run: Run, kind: str, reason: str, now: int) -> Verdict:
-    first = run.past.refused or now
+def _defer(run: Attempt, kind: str, reason: str, now: int) -> Settlement:
+    first = run.history.first_deferred_at or now
     malformed = run.job.v <= NEWEST_VERSION and not bytes(run.job.args).startswith(b"{")
-    if malformed or now - first >= MISFIT_PATIENCE * 1000:
+    if malformed or now - first >= DEFER_LIMIT * 1000:
         return _dead(run, _error(kind, reason))
-    level = logging.DEBUG if run.past.refused else logging.WARNING
+    level = logging.DEBUG if run.history.first_deferred_at else logging.WARNING
     note(level, run, f"put off for a worker that can run it: {reason}")
-    return _later(run, random.uniform(2, 4), replace(run.past, refused=first))
+    return _later(run, random.uniform(2, 4), replace(run.history, first_deferred_at=first))
 
 
-def _rewritten(run: Run, past: Past, **changes: Any) -> tuple[str, bytes]:
+def _rewritten(run: Attempt, history: AttemptHistory, **changes: Any) -> tuple[str, bytes]:
     """The job's id and new bytes; no bytes if nothing has changed."""
     job_id = run.job.id or changes.setdefault("id", new_id(run.queue))
     # A job that may have run may have saved state, which its end removes if it has a past.
-    if past != run.past or (run.elapsed >= 0 and run.job.past is None):
-        changes["past"] = past
-    if past.started and run.job.expires:
+    if history != run.history or (run.elapsed >= 0 and run.job.history is None):
+        changes["history"] = history
+    if history.started and run.job.expires:
         changes["expires"] = None
     return job_id, amend(run.body, **changes) if changes else b""
 
 
-def _leave(run: Run) -> Passage | None:
-    gate = run.control.gate
-    return Passage(run.job.id, gate, started=run.elapsed >= 0) if gate else None
+def _leave(run: Attempt) -> Permit | None:
+    limiter = run.control.limiter
+    return Permit(run.job.id, limiter, started=run.elapsed >= 0) if limiter else None
 
 
-def _onward(run: Run, job_id: str, past: Past, **how: Any) -> Route:
-    unique = None if past.started or run.elapsed >= 0 else run.control.unique
+def _onward(run: Attempt, job_id: str, history: AttemptHistory, **how: Any) -> Route:
+    unique = None if history.started or run.elapsed >= 0 else run.control.unique
     return Route.under(run.control, job_id, unique=unique, **how)
 
 
-def _first_in_line(run: Run, past: Past) -> Verdict:
-    job_id, body = _rewritten(run, past)
-    route = _onward(run, job_id, past, front=True, suspect=quarantine.group_size(past) is not None)
+def _first_in_line(run: Attempt, history: AttemptHistory) -> Settlement:
+    job_id, body = _rewritten(run, history)
+    route = _onward(
+        run, job_id, history, front=True, quarantined=quarantine.group_size(history) is not None
+    )
     if run.elapsed < 0:  # it keeps its place at the gate
-        route.ahead, route.gate = bool(route.gate), None
-    return Verdict(Step(place=route, leave=_leave(run) if route.gate else None), body)
+        route.ahead, route.limiter = bool(route.limiter), None
+    return Settlement(SettleOps(place=route, permit=_leave(run) if route.limiter else None), body)
 
 
-def _later(run: Run, wait: float, past: Past) -> Verdict:
-    job_id, body = _rewritten(run, past, at=now_ms() + round(wait * 1000))
-    route = _onward(run, job_id, past, delay=microseconds(wait))
-    return Verdict(Step(place=route, leave=_leave(run)), body)
+def _later(run: Attempt, wait: float, history: AttemptHistory) -> Settlement:
+    job_id, body = _rewritten(run, history, at=now_ms() + round(wait * 1000))
+    route = _onward(run, job_id, history, delay=microseconds(wait))
+    return Settlement(SettleOps(place=route, permit=_leave(run)), body)
 
 
-def _to_gate(run: Run, now: int) -> Verdict:
+def _to_gate(run: Attempt, now: int) -> Settlement:
     """Its sender didn't know of the task's limits."""
     limits = run.task and run.task.plan().limits
     assert limits
     try:
-        control = replace(run.control, gate=limits.scope(bytes(run.job.args))["gate"])
+        control = replace(run.control, limiter=limits.scope(bytes(run.job.args))["limiter"])
     except InvalidArguments as error:
-        return _put_off(run, "InvalidArguments", str(error), now)
+        return _defer(run, "InvalidArguments", str(error), now)
     route = Route.under(control, run.job.id, unique=control.unique)
-    return Verdict(Step(place=route), amend(run.body, control=control))
+    return Settlement(SettleOps(place=route), amend(run.body, control=control))
 
 
-def _over(run: Run, ending: End | None) -> Verdict:
+def _over(run: Attempt, ending: Completion | None) -> Settlement:
     leave = _leave(run)
-    return Verdict(Step(ending=ending, leave=leave)) if ending or leave else DONE
+    return Settlement(SettleOps(completion=ending, permit=leave)) if ending or leave else ACK
 
 
-def _dead(run: Run, error: Error, cause: BaseException | None = None) -> Verdict:
+def _dead(run: Attempt, error: Error, cause: BaseException | None = None) -> Settlement:
     note(logging.ERROR, run, f"failed and is kept as dead: {_summary(error)}", cause)
-    job_id, body = (new_id(run.queue), b"") if run.job is BLANK else _rewritten(run, run.past)
+    job_id, body = (new_id(run.queue), b"") if run.job is BLANK else _rewritten(run, run.history)
     kind = encode([run.task.name if run.task else run.job.task[:200], error.type]).decode()
-    grave = Grave(job_id, kind, encode(error).decode(), completion.farewells(run))
+    dead_letter = DeadLetter(job_id, kind, encode(error).decode(), completion.on_discard(run))
     run.failed, ending = True, completion.failure(run, "failed", error, resumable=True)
-    return Verdict(Step(bury=grave, ending=ending, leave=_leave(run)), body)
+    return Settlement(
+        SettleOps(dead_letter=dead_letter, completion=ending, permit=_leave(run)), body
+    )

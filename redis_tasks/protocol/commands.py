@@ -3,13 +3,13 @@
 from enum import IntEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
-from redis_tasks.protocol.message import Control, Gate, Successor
+from redis_tasks.protocol.message import JobControl, Limiter, Successor
 
-MOST_JOBS = 500  # per script, so that Redis is never held for long
-MOST_BYTES = 8 * 1024 * 1024
+MAX_BATCH_JOBS = 500  # per script, so that Redis is never held for long
+MAX_BATCH_BYTES = 8 * 1024 * 1024
 
 
 def microseconds(seconds: float) -> int:
@@ -36,10 +36,10 @@ class Route(Struct, omit_defaults=True):
     expires: int | None = None  # from now
     front: bool = False
     ahead: bool = False  # by half a priority, with the other jobs that a gate has admitted
-    suspect: bool = False
+    quarantined: bool = field(default=False, name="suspect")
     once: bool = False  # ignore it if this id was sent with `once` before
     priority: int = 0
-    gate: Gate | None = None
+    limiter: Limiter | None = field(default=None, name="gate")
     track: bool = False
     ttl: int | None = None  # of a tracked job that may be merged, in milliseconds
     keep: bool = False  # its record holds the job too, for whoever asks what was sent
@@ -56,14 +56,14 @@ class Route(Struct, omit_defaults=True):
     confirm: bool = False
 
     @classmethod
-    def under(cls, control: Control, job_id: str, **how: Any) -> "Route":
+    def under(cls, control: JobControl, job_id: str, **how: Any) -> "Route":
         track, ttl = bool(control.ttl), control.ttl if control.unique else None
         return cls(
-            job_id, priority=control.priority, gate=control.gate, track=track, ttl=ttl, **how
+            job_id, priority=control.priority, limiter=control.limiter, track=track, ttl=ttl, **how
         )
 
 
-class Parcel(Struct, gc=False):
+class OutgoingJob(Struct, gc=False):
     """A job on its way to Redis. If it is merged into a waiting job, `id` becomes that one's."""
 
     queue: str
@@ -72,27 +72,29 @@ class Parcel(Struct, gc=False):
     route: Route | None = None
 
 
-class Message(Struct):
+class FollowUp(Struct):
     """A parcel that a job's end sets off."""
 
     queue: str
     route: Route
     body: str = ""
-    lasting: bool = False  # other jobs may send the same one much later
+    keep_dedupe_marker: bool = field(
+        default=False, name="lasting"
+    )  # other jobs may send the same one much later
 
-    def parcel(self) -> Parcel:
+    def parcel(self) -> OutgoingJob:
         route = replace(self.route, forwarded=True)
-        return Parcel(self.queue, route.id, self.body.encode(), route)
+        return OutgoingJob(self.queue, route.id, self.body.encode(), route)
 
 
-class Grave(Struct, omit_defaults=True):
+class DeadLetter(Struct, omit_defaults=True):
     id: str
     kind: str
     error: str
-    farewells: tuple[str, ...] = ()  # messages to send if it is deleted, as JSON
+    on_discard: tuple[str, ...] = ()  # messages to send if it is deleted, as JSON
 
 
-class End(Struct, omit_defaults=True):
+class Completion(Struct, omit_defaults=True):
     """Read by lib/finish.lua. A message for another queue goes by way of `outgoing`, as JSON."""
 
     id: str
@@ -100,35 +102,35 @@ class End(Struct, omit_defaults=True):
     outcome: str | None = None
     ttl: int | None = None  # milliseconds
     unique: str | None = None
-    here: list[Message] = []
+    here: list[FollowUp] = []
     elsewhere: list[str] = []
     shared: list[str] = []  # like `elsewhere`, for messages with `readers`
     superseded: bool = False  # a later call of the debounced task has started
 
 
-class Passage(Struct, omit_defaults=True):
+class Permit(Struct, omit_defaults=True):
     id: str
-    gate: Gate
+    limiter: Limiter
     started: bool = False
 
 
-class Step(Struct, omit_defaults=True):
+class SettleOps(Struct, omit_defaults=True):
     """What to do with a job as it leaves a processing list. Read by lib/settle.lua."""
 
     place: Route | None = None
-    bury: Grave | None = None
-    ending: End | None = None
-    leave: Passage | None = None
+    dead_letter: DeadLetter | None = None
+    completion: Completion | None = None
+    permit: Permit | None = None
 
 
-class Beginning(Struct, omit_defaults=True):
+class StartNotice(Struct, omit_defaults=True):
     id: str
     unique: str | None = None
     track: bool = False
     debounced: bool = False
 
 
-class Tally(Struct):
+class StatsDelta(Struct):
     """Amounts to add to a hash of statistics, which lasts `ttl` seconds. See lib/tally.lua."""
 
     key: str
@@ -137,21 +139,21 @@ class Tally(Struct):
     task: str = ""
 
 
-class Notes(Struct, omit_defaults=True):
+class Piggyback(Struct, omit_defaults=True):
     """What rides along with an exchange. Read by lib/notes.lua."""
 
-    begin: list[Beginning] = []
+    begin: list[StartNotice] = []
     racing: bool = False  # other threads or processes may be starting jobs at the same moment
-    started: list[Passage] = []
+    started: list[Permit] = []
     check: list[str] = []  # which of these ids are cancelled?
-    tallies: list[Tally] = []
+    stats: list[StatsDelta] = []
 
 
-class Verdict(Struct):
+class Settlement(Struct):
     """A step, and the job's new bytes if they have changed."""
 
-    step: Step
+    ops: SettleOps
     body: bytes = b""
 
 
-DONE = Verdict(Step())
+ACK = Settlement(SettleOps())

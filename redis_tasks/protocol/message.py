@@ -5,7 +5,7 @@ from os import getpid, urandom
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 FORMAT_VERSION = 1  # of the jobs that are sent
 NEWEST_VERSION = 2  # a workflow's step gets this one when it is given a shared result
@@ -35,25 +35,27 @@ class Overrides(Struct, omit_defaults=True, frozen=True):
     timeout: Annotated[float, Meta(ge=0)] | None = None
 
 
-class Past(Struct, omit_defaults=True, frozen=True):
+class AttemptHistory(Struct, omit_defaults=True, frozen=True):
     """What has happened to a job that a worker has held before."""
 
     attempt: Count = 1
     started: bool = False
     crashes: Count = 0  # processes that died while they held it
     kills: Count = 0  # of those, the ones that ran nothing else
-    refused: Time | None = None  # when a worker first found that it couldn't run it
+    first_deferred_at: Time | None = field(
+        default=None, name="refused"
+    )  # when a worker first found that it couldn't run it
     errors: tuple[Error, ...] = ()
     group_size: Count | None = None  # how many suspects may share its process; see suspects.py
     faults: Count = 0  # crashes from within its process that its progress has forgiven
     progress: str = ""  # a digest of what it had saved by the last crash
 
 
-class Gate(Struct, omit_defaults=True, frozen=True):
+class Limiter(Struct, omit_defaults=True, frozen=True):
     """Limits that jobs share: `most` at once, and `rate` starts in `window` milliseconds."""
 
     name: str
-    most: Positive | None = None
+    concurrency: Positive | None = field(default=None, name="most")
     rate: Positive | None = None
     window: Positive | None = None
 
@@ -69,28 +71,28 @@ class Successor(Struct, frozen=True, array_like=True):
     position: Positive
 
 
-class Alarm(Struct, frozen=True):
+class FailureCallback(Struct, frozen=True):
     """The job that reports a failure. All steps of a workflow share its id, so it is sent once."""
 
     task: str
     id: QueuedId
 
 
-class Control(Struct, omit_defaults=True, frozen=True):
+class JobControl(Struct, omit_defaults=True, frozen=True):
     """What any worker must do for the job, whether or not it knows the task."""
 
     priority: Annotated[int, Meta(ge=-100, le=100)] = 0
     ttl: Count | None = None  # track it, and keep the record for this many milliseconds
     unique: str | None = None
-    gate: Gate | None = None
+    limiter: Limiter | None = field(default=None, name="gate")
     successors: tuple[Successor, ...] = ()
     inputs: Annotated[int, Meta(ge=0, le=10**8)] = 0  # how many results of earlier steps it gets...
     gathers: bool = False  # ...as a list
-    alarms: tuple[Alarm, ...] = ()
-    is_alarm: bool = False
+    failure_callbacks: tuple[FailureCallback, ...] = field(default=(), name="alarms")
+    is_failure_callback: bool = field(default=False, name="is_alarm")
 
 
-class Envelope(Struct, omit_defaults=True, frozen=True, gc=False):
+class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
     task: str
     args: Raw = Raw(b"{}")
     id: str = ""
@@ -99,8 +101,8 @@ class Envelope(Struct, omit_defaults=True, frozen=True, gc=False):
     meta: Raw = NO_META
     overrides: Overrides | None = None
     expires: Time | None = None  # by Redis's clock; written as the job is stored
-    past: Past | None = None
-    control: Control | None = None
+    history: AttemptHistory | None = field(default=None, name="past")
+    control: JobControl | None = None
 
 
 class _Preamble(Struct):
@@ -109,20 +111,23 @@ class _Preamble(Struct):
     v: int
     task: str = ""
     id: str = ""
-    past: Past | None = None
+    history: AttemptHistory | None = field(default=None, name="past")
 
 
 class Unreadable(ValueError):
     """The bytes aren't a job."""
 
 
-NO_PAST = Past()
-NO_CONTROL = Control()
+NO_HISTORY = AttemptHistory()
+NO_CONTROL = JobControl()
+_STORED_NAMES = dict(
+    zip(JobMessage.__struct_fields__, JobMessage.__struct_encode_fields__, strict=True)
+)
 encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Envelope).decode
+_decode = msgspec.json.Decoder(JobMessage).decode
 
 
-def decode(body: bytes) -> Envelope:
+def decode(body: bytes) -> JobMessage:
     try:
         if not body.isascii():
             body.decode()  # msgspec doesn't check the fields that it skips
@@ -134,7 +139,7 @@ def decode(body: bytes) -> Envelope:
     try:
         newer = msgspec.json.decode(body, type=_Preamble)
         if newer.v > NEWEST_VERSION:
-            return Envelope(newer.task, id=newer.id, v=newer.v, past=newer.past)
+            return JobMessage(newer.task, id=newer.id, v=newer.v, history=newer.history)
     except (ValueError, RecursionError):
         pass
     raise Unreadable(f"not a job: {reason}")
@@ -142,7 +147,8 @@ def decode(body: bytes) -> Envelope:
 
 def amend(body: bytes, **changes: Any) -> bytes:
     """Set fields, or remove them with None. Fields that this version doesn't know stay."""
-    fields = msgspec.json.decode(body, type=dict[str, Raw]) | changes
+    fields = msgspec.json.decode(body, type=dict[str, Raw])
+    fields |= {_STORED_NAMES[name]: value for name, value in changes.items()}
     return encode({name: value for name, value in fields.items() if value is not None})
 
 

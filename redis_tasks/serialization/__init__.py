@@ -1,13 +1,13 @@
 """Turns values into JSON's types and back, so that they arrive unchanged or not at all."""
 
 from redis_tasks.serialization.hints import resolve, signature_of
-from redis_tasks.serialization.tags import Budget, Codec, Refused, pack, unpack
+from redis_tasks.serialization.tags import Codec, SerializationError, SizeLimit, pack, unpack
 from redis_tasks.serialization.typed import codec_for, is_json_shaped
 
 __all__ = [
-    "Budget",
     "Codec",
-    "Refused",
+    "SerializationError",
+    "SizeLimit",
     "codec_for",
     "is_json_shaped",
     "pack",

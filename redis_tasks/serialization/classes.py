@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from redis_tasks.serialization.equality import same
+from redis_tasks.serialization.equality import strict_equal
 from redis_tasks.serialization.hints import annotations_of, field_hints
 from redis_tasks.serialization.tags import (
-    Budget,
     Codec,
     Dump,
-    Refused,
+    SerializationError,
+    SizeLimit,
     advice_on,
     construct,
     mismatch,
@@ -32,7 +32,7 @@ def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
     if issubclass(kind, Enum):
         return _proven(kind, lambda v, b: pack(v.value, b), lambda wire: kind(unpack(wire)))
     if issubclass(kind, PurePath):
-        return _proven(kind, lambda value, budget: pack(str(value), budget), kind)
+        return _proven(kind, lambda value, size_limit: pack(str(value), size_limit), kind)
     if hasattr(kind, "model_validate"):
         return _proven(kind, _dump_model, lambda wire: kind.model_validate(unpack(wire)))
     if (names := _field_names(kind)) is not None:
@@ -41,7 +41,7 @@ def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
     if getattr(kind, "_is_protocol", False):
         return codec_for(Any)
 
-    def refuse(value: Any, budget: Budget | None = None) -> Any:
+    def refuse(value: Any, size_limit: SizeLimit | None = None) -> Any:
         advice = "Pass plain values, a dataclass or a model from msgspec or pydantic"
         raise mismatch(f"a type that can be sent, which {label} isn't", value, advice)
 
@@ -69,13 +69,13 @@ def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
     def load(wire: Any) -> Any:
         return construct(label, read, wire)
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         if not isinstance(value, accepted) or advice_on(value):  # a row can be a dataclass too
             raise mismatch(label, value)
-        wire = construct(label, write, value, budget)
-        if not same(value, load(wire)):
+        wire = construct(label, write, value, size_limit)
+        if not strict_equal(value, load(wire)):
             got = type(value).__name__
-            raise Refused(f"expected {label}, got a {got} that wouldn't arrive as it is")
+            raise SerializationError(f"expected {label}, got a {got} that wouldn't arrive as it is")
         return wire
 
     return Codec(label, dump, load)
@@ -86,25 +86,25 @@ def _record(kind: Any, fields: dict[str, Codec]) -> Codec:
 
     def convert(given: dict[str, Any], each: Callable[[Codec, Any], Any]) -> dict[str, Any]:
         if missing := required - given.keys():
-            raise Refused(f"expected {label}, got a dict without {min(missing)!r}")
+            raise SerializationError(f"expected {label}, got a dict without {min(missing)!r}")
         converted = {}
         for name, value in given.items():
             if name not in fields:
-                raise Refused(f"expected {label}, which has no field {name!r:.40}")
+                raise SerializationError(f"expected {label}, which has no field {name!r:.40}")
             try:
                 converted[name] = each(fields[name], value)
-            except Refused as refused:
+            except SerializationError as refused:
                 raise refused.under(f".{name}") from None
         return converted
 
-    def write(value: Any, budget: Budget) -> Any:
+    def write(value: Any, size_limit: SizeLimit) -> Any:
         given = value if isinstance(value, dict) else {n: getattr(value, n) for n in fields}
         given = {name: field for name, field in given.items() if field is not msgspec.UNSET}
-        budget.enter(len(given))
+        size_limit.enter(len(given))
         try:
-            return convert(given, lambda codec, field: codec.dump(field, budget))
+            return convert(given, lambda codec, field: codec.dump(field, size_limit))
         finally:
-            budget.depth -= 1
+            size_limit.depth -= 1
 
     def read(wire: Any) -> Any:
         if type(wire) is not dict or split_tag(wire)[0]:
@@ -123,17 +123,17 @@ def _required_keys(kind: Any) -> set[str]:
     }
 
 
-def _dump_model(model: Any, budget: Budget) -> Any:
+def _dump_model(model: Any, size_limit: SizeLimit) -> Any:
     from pydantic_core import to_jsonable_python
 
-    outer, budget.simplify = budget.simplify, to_jsonable_python
+    outer, size_limit.simplify = size_limit.simplify, to_jsonable_python
     try:
         # Leaving out what was never set keeps `model_fields_set`, but reruns default factories.
         for sparse in (True, False):
             fields = model.model_dump(by_alias=True, round_trip=True, exclude_unset=sparse)
-            wire = pack(fields, budget)
-            if same(model, type(model).model_validate(unpack(wire))):
+            wire = pack(fields, size_limit)
+            if strict_equal(model, type(model).model_validate(unpack(wire))):
                 break
         return wire
     finally:
-        budget.simplify = outer
+        size_limit.simplify = outer

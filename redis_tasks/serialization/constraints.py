@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from redis_tasks.serialization.tags import Budget, Codec, Refused, construct
+from redis_tasks.serialization.tags import Codec, SerializationError, SizeLimit, construct
 
 
 def constrained(base: Codec, extras: tuple[Any, ...]) -> Codec:
@@ -18,7 +18,9 @@ def constrained(base: Codec, extras: tuple[Any, ...]) -> Codec:
     def check(value: Any) -> None:
         for name, bound in rules.items():
             if value is not None and not construct(base.label, _RULES[name], value, bound):
-                raise Refused(f"expected {base.label} with {name}={bound!r}, got one that isn't")
+                raise SerializationError(
+                    f"expected {base.label} with {name}={bound!r}, got one that isn't"
+                )
 
     return checked(base, check) if rules else base
 
@@ -41,8 +43,8 @@ def checked(base: Codec, check: Callable[[Any], None]) -> Codec:
         check(value := base.load(wire))
         return value
 
-    def dump(value: Any, budget: Budget) -> Any:
-        load(wire := base.dump(value, budget))
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
+        load(wire := base.dump(value, size_limit))
         return wire
 
     return Codec(base.label, dump, load)

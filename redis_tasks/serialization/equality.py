@@ -11,25 +11,25 @@ from redis_tasks.serialization.tags import TAGGED, as_builtin, write_clock
 _BUILTINS = {str, int, float, list, tuple, set, frozenset, dict, *TAGGED}
 
 
-def same(sent: Any, arrived: Any) -> bool:
+def strict_equal(sent: Any, arrived: Any) -> bool:
     """Whether `arrived` equals `sent` at every depth, and is of its type or its built-in base."""
     kind = type(sent)
     if kind is not type(arrived):
         if type(arrived) is float and isinstance(sent, int):
             return kind is not bool and bool(sent == arrived)
         builtin = as_builtin(sent, type(arrived)) if type(arrived) in _BUILTINS else None
-        return builtin is not None and same(builtin, arrived)
+        return builtin is not None and strict_equal(builtin, arrived)
     if isinstance(sent, list | tuple):
-        return len(sent) == len(arrived) and all(map(same, sent, arrived))
+        return len(sent) == len(arrived) and all(map(strict_equal, sent, arrived))
     if isinstance(sent, dict):
-        return len(sent) == len(arrived) and all(map(same, sent.items(), arrived.items()))
+        return len(sent) == len(arrived) and all(map(strict_equal, sent.items(), arrived.items()))
     if isinstance(sent, float | Decimal):
         return repr(sent) == repr(arrived)  # NaN is not equal to itself
     if isinstance(sent, datetime | time):
         return write_clock(sent) == write_clock(arrived)
     if isinstance(sent, set | frozenset):
         twins = {item: item for item in arrived}
-        return sent == arrived and all(same(item, twins[item]) for item in sent)
+        return sent == arrived and all(strict_equal(item, twins[item]) for item in sent)
     if isinstance(sent, Enum):
         return sent is arrived
     if dataclasses.is_dataclass(kind):
@@ -40,4 +40,6 @@ def same(sent: Any, arrived: Any) -> bool:
         names = [*kind.model_fields, "__pydantic_extra__", "__pydantic_private__"]
     else:
         return bool(sent == arrived)
-    return all(same(getattr(sent, name, None), getattr(arrived, name, None)) for name in names)
+    return all(
+        strict_equal(getattr(sent, name, None), getattr(arrived, name, None)) for name in names
+    )

@@ -16,8 +16,8 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 MAX_DEPTH = 100
-LONGEST_BARE = 4000  # digits; Python refuses to write or read much longer decimals
-_LARGEST_BARE = 10**LONGEST_BARE
+MAX_BARE = 4000  # digits; Python refuses to write or read much longer decimals
+_LARGEST_BARE = 10**MAX_BARE
 
 Clock = TypeVar("Clock", datetime, time)
 
@@ -31,25 +31,25 @@ TEXT_CLASSES: list[type] = [str]
 ADVICE: list[Callable[[Any], str | None]] = [_advise_on_rows]
 
 
-class Refused(Exception):
+class SerializationError(Exception):
     """A value that can't make the trip. `path` locates it inside the argument."""
 
     path = ""
 
-    def under(self, step: str) -> "Refused":
+    def under(self, step: str) -> "SerializationError":
         self.path = step + self.path
         return self
 
 
-class WrongType(Refused):
+class WrongType(SerializationError):
     """Says less than other refusals about a value that no member of a union takes."""
 
 
-class OverLimit(Refused):
+class OverLimit(SerializationError):
     """No other reading of the value can help."""
 
 
-class Budget:
+class SizeLimit:
     """Stops a walk over a value that is cyclic, or too large to be worth finishing."""
 
     __slots__ = ("depth", "items", "limit", "simplify")
@@ -71,7 +71,7 @@ class Budget:
             raise OverLimit(f"nested deeper than {MAX_DEPTH}, or contains itself")
 
 
-Dump = Callable[[Any, Budget], Any]
+Dump = Callable[[Any, SizeLimit], Any]
 
 
 class Codec(NamedTuple):
@@ -84,15 +84,15 @@ def construct(label: str, build: Callable[..., Any], /, *args: Any, **kwargs: An
     """Call code that isn't ours. Its message is left out, as it may repeat the value."""
     try:
         return build(*args, **kwargs)
-    except Refused:
+    except SerializationError:
         raise
     except RecursionError:
         raise OverLimit("nested too deeply") from None
     except Exception as error:
-        raise Refused(f"expected a valid {label} ({type(error).__name__})") from error
+        raise SerializationError(f"expected a valid {label} ({type(error).__name__})") from error
 
 
-def mismatch(expected: str, value: Any, advice: str = "") -> Refused:
+def mismatch(expected: str, value: Any, advice: str = "") -> SerializationError:
     advice = advice_on(value) or advice
     got = "None" if value is None else type(value).__name__
     return WrongType(f"expected {expected}, got {got}" + (f". {advice}" if advice else ""))
@@ -117,79 +117,79 @@ def as_builtin(value: Any, kind: type) -> Any:
     if not issubclass(type(value), kind) or type(value) is bool:
         return None
     if kind in _WRITERS:
-        builtin = construct(kind.__name__, _READERS[_tag(kind)], _WRITERS[kind](value))
+        builtin = construct(kind.__name__, _VALIDATORS[_tag(kind)], _WRITERS[kind](value))
     else:
         builtin = kind(value)
     return builtin if builtin == value else None
 
 
-def dump_items(items: Collection[Any], dump: Dump, budget: Budget) -> list[Any]:
-    budget.enter(len(items))
+def dump_items(items: Collection[Any], dump: Dump, size_limit: SizeLimit) -> list[Any]:
+    size_limit.enter(len(items))
     dumped: list[Any] = []
     try:
         for item in items:
-            dumped.append(dump(item, budget))
-    except Refused as refused:
+            dumped.append(dump(item, size_limit))
+    except SerializationError as refused:
         raise refused.under(f"[{len(dumped)}]") from None
     finally:
-        budget.depth -= 1
+        size_limit.depth -= 1
     return dumped
 
 
-def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, budget: Budget) -> Any:
-    budget.enter(len(mapping))
+def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, size_limit: SizeLimit) -> Any:
+    size_limit.enter(len(mapping))
     pairs = []
     bare_keys = True
     try:
         for key, value in mapping.items():
-            key = dump_key(key, budget)
+            key = dump_key(key, size_limit)
             bare_keys = bare_keys and type(key) is str and key[:1] != "$"
-            pairs.append((key, dump_value(value, budget)))
-    except Refused as refused:
+            pairs.append((key, dump_value(value, size_limit)))
+    except SerializationError as refused:
         shown = type(key) is str or (type(key) is int and abs(key) < _LARGEST_BARE)
         raise refused.under(f"[{key!r:.40}]" if shown else "[...]") from None
     finally:
-        budget.depth -= 1
+        size_limit.depth -= 1
     return dict(pairs) if bare_keys else {"$dict": [list(pair) for pair in pairs]}
 
 
-def pack(value: Any, budget: Budget) -> Any:
+def pack(value: Any, size_limit: SizeLimit) -> Any:
     kind = type(value)
     if kind is str:
-        budget.spend(len(value))
+        size_limit.spend(len(value))
         return value
     if kind is int:
         if value.bit_length() <= 64:
             return value
-        budget.spend(value.bit_length() // 4)
+        size_limit.spend(value.bit_length() // 4)
         return value if abs(value) < _LARGEST_BARE else {"$int": hex(value)}
     if kind is bool or value is None:
         return value
     if kind is float:
         return value if math.isfinite(value) else {"$float": repr(value)}
     if kind is dict:
-        return dump_mapping(value, pack, pack, budget)
+        return dump_mapping(value, pack, pack, size_limit)
     if kind is list:
-        return dump_items(value, pack, budget)
+        return dump_items(value, pack, size_limit)
     if kind in (tuple, set, frozenset):
-        return tag_collection(kind, dump_items(value, pack, budget))
+        return tag_collection(kind, dump_items(value, pack, size_limit))
     if kind in _WRITERS:
         if kind is bytes:
-            budget.spend(len(value))  # before the work of writing it
+            size_limit.spend(len(value))  # before the work of writing it
         written = _WRITERS[kind](value)
-        budget.spend(10 if kind is bytes else len(written))
+        size_limit.spend(10 if kind is bytes else len(written))
         return {_tag(kind): written}
-    return pack(_stand_in(value, budget), budget)
+    return pack(_stand_in(value, size_limit), size_limit)
 
 
-def _stand_in(value: Any, budget: Budget) -> Any:
+def _stand_in(value: Any, size_limit: SizeLimit) -> Any:
     if not isinstance(value, Enum) and (text := as_text(value)) is not None:
         return text
     for kind in _WRITERS:  # a frozen clock's classes count the real ones as their own
         if issubclass(kind, type(value)) and (builtin := as_builtin(value, kind)) is not None:
             return builtin
-    if budget.simplify and not advice_on(value):
-        return budget.simplify(value)
+    if size_limit.simplify and not advice_on(value):
+        return size_limit.simplify(value)
     base = next((kind for kind in (dict, list, *_WRITERS) if isinstance(value, kind)), None)
     advice = f"Annotate the parameter as {base.__name__ if base else 'its class'}"
     expected = "JSON's types, a date or time, Decimal, UUID or bytes"
@@ -212,7 +212,7 @@ def split_tag(wire: Any) -> tuple[str | None, Any]:
     """The tag and what it holds; for an untagged value, None and the value."""
     if type(wire) is dict and len(wire) == 1:
         ((tag, content),) = wire.items()
-        if tag in _READERS:
+        if tag in _VALIDATORS:
             return tag, content
     return None, wire
 
@@ -226,9 +226,9 @@ def unpack(wire: Any) -> Any:
     if tag is None:
         return {key: unpack(value) for key, value in wire.items()}
     try:
-        return _READERS[tag](unpack(content))
+        return _VALIDATORS[tag](unpack(content))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError):
-        raise Refused(f"holds a malformed {tag}") from None
+        raise SerializationError(f"holds a malformed {tag}") from None
 
 
 def write_clock(value: datetime | time) -> str:
@@ -240,7 +240,9 @@ def write_clock(value: datetime | time) -> str:
         name = ""  # any library's fixed offset arrives as a `datetime.timezone`
     else:
         advice = "Use zoneinfo.ZoneInfo or datetime.timezone"
-        raise Refused(f"expected a standard time zone, got {type(zone).__name__}. {advice}")
+        raise SerializationError(
+            f"expected a standard time zone, got {type(zone).__name__}. {advice}"
+        )
     return value.isoformat() + name + "*" * value.fold
 
 
@@ -259,7 +261,7 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
     UUID: str,
     bytes: lambda value: base64.b64encode(value).decode(),
 }
-_READERS: dict[str, Callable[[Any], Any]] = {
+_VALIDATORS: dict[str, Callable[[Any], Any]] = {
     "$datetime": partial(_read_clock, datetime),
     "$time": partial(_read_clock, time),
     "$date": date.fromisoformat,

@@ -16,12 +16,12 @@ import msgspec
 
 from redis_tasks.serialization.classes import codec_for_class
 from redis_tasks.serialization.constraints import checked, constrained
-from redis_tasks.serialization.equality import same
+from redis_tasks.serialization.equality import strict_equal
 from redis_tasks.serialization.tags import (
     TAGGED,
-    Budget,
     Codec,
-    Refused,
+    SerializationError,
+    SizeLimit,
     as_builtin,
     construct,
     dump_items,
@@ -101,7 +101,7 @@ def _recursive(key: Any, built: Built, build: Callable[[], Codec]) -> Codec:
     if key not in built:
         built[key] = Codec(
             key.__name__,
-            lambda value, budget: built[key].dump(value, budget),
+            lambda value, size_limit: built[key].dump(value, size_limit),
             lambda wire: built[key].load(wire),
         )
         built[key] = build()
@@ -111,15 +111,15 @@ def _recursive(key: Any, built: Built, build: Callable[[], Codec]) -> Codec:
 def _scalar(kind: type) -> Codec:
     label = "None" if kind is NoneType else kind.__name__
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         if type(value) is kind:
-            return pack(value, budget)
+            return pack(value, size_limit)
         if (builtin := as_builtin(value, kind)) is not None:
-            return pack(builtin, budget)
+            return pack(builtin, size_limit)
         if kind is float and (whole := as_builtin(value, int)) is not None:
             if abs(whole) <= sys.float_info.max and float(whole) == whole:
                 return float(whole)
-            raise Refused("expected float, got an int that no float equals")
+            raise SerializationError("expected float, got an int that no float equals")
         raise mismatch(label, value)
 
     def load(wire: Any) -> Any:
@@ -140,10 +140,10 @@ def _collection(origin: type, item: Codec) -> Codec:
     label = f"{origin.__name__}[{item.label}]"
     kinds = [kind for kind in _COLLECTIONS.values() if issubclass(kind, origin)]
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         for kind in kinds:
             if issubclass(type(value), kind):
-                return tag_collection(kind, dump_items(value, item.dump, budget))
+                return tag_collection(kind, dump_items(value, item.dump, size_limit))
         raise mismatch(label, value, "Pass a list" if list in kinds else "")
 
     def load(wire: Any) -> Any:
@@ -159,11 +159,11 @@ def _collection(origin: type, item: Codec) -> Codec:
 def _fixed_tuple(items: list[Codec]) -> Codec:
     label = f"tuple[{', '.join(item.label for item in items)}]"
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         if not isinstance(value, tuple) or len(value) != len(items):
             raise mismatch(label, value)
         pairs = list(zip(items, value, strict=True))
-        return {"$tuple": dump_items(pairs, lambda pair, b: pair[0].dump(pair[1], b), budget)}
+        return {"$tuple": dump_items(pairs, lambda pair, b: pair[0].dump(pair[1], b), size_limit)}
 
     def load(wire: Any) -> Any:
         tag, content = split_tag(wire)
@@ -177,16 +177,16 @@ def _fixed_tuple(items: list[Codec]) -> Codec:
 def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
     label = f"{origin.__name__}[{key.label}, {item.label}]"
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         # A defaultdict is a dict, and equal to one. A QueryDict is neither, in effect.
         if type(value) is dict or (isinstance(value, origin) and dict(value.items()) == value):  # type: ignore[attr-defined]
-            return dump_mapping(value, key.dump, item.dump, budget)
+            return dump_mapping(value, key.dump, item.dump, size_limit)
         raise mismatch(label, value)
 
     def load_key(text: str) -> Any:
         try:
             return key.load(text)
-        except Refused:  # JSON's keys are all strings
+        except SerializationError:  # JSON's keys are all strings
             return key.load(construct(key.label, int, text))
 
     def load(wire: Any) -> Any:
@@ -205,7 +205,7 @@ def _literal(choices: tuple[Any, ...]) -> Codec:
     base = union([codec_for(kind) for kind in dict.fromkeys(map(type, choices))])
 
     def check(value: Any) -> None:
-        if not any(same(value, choice) for choice in choices):
-            raise Refused(f"expected {label}, got another {type(value).__name__}")
+        if not any(strict_equal(value, choice) for choice in choices):
+            raise SerializationError(f"expected {label}, got another {type(value).__name__}")
 
     return checked(base._replace(label=label), check)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from redis_tasks.serialization.equality import same
+from redis_tasks.serialization.equality import strict_equal
 from redis_tasks.serialization.tags import (
-    Budget,
     Codec,
     OverLimit,
-    Refused,
+    SerializationError,
+    SizeLimit,
     WrongType,
     mismatch,
     split_tag,
@@ -30,7 +30,7 @@ def union(members: list[Codec]) -> Codec:
                 yield member, attempt(member, given)
             except OverLimit:
                 raise
-            except Refused as refused:
+            except SerializationError as refused:
                 refusals.append(refused)
         if len(refusals) == len(rivals):
             telling = (r for r in refusals if r.path or not isinstance(r, WrongType))
@@ -50,25 +50,29 @@ def union(members: list[Codec]) -> Codec:
         found = list(readings)  # for `datetime | str`, a string is a string
         return next((value for value in found if type(value) is type(wire)), found[0])
 
-    def dump(value: Any, budget: Budget) -> Any:
+    def dump(value: Any, size_limit: SizeLimit) -> Any:
         if value is None and optional:
             return None
         chosen = []
-        for member, wire in successes(value, lambda member, v: member.dump(v, budget)):
+        for member, wire in successes(value, lambda member, v: member.dump(v, size_limit)):
             if len(rivals) == 1 and wire is not None:
                 return wire
             chosen.append((member, wire, member.load(wire)))
-            if type(chosen[-1][2]) is type(value) and same(chosen[-1][2], value):
+            if type(chosen[-1][2]) is type(value) and strict_equal(chosen[-1][2], value):
                 return unmistakable(*chosen[-1])
         return unmistakable(*chosen[0])
 
     def unmistakable(member: Codec, wire: Any, meant: Any) -> Any:
         # Guessing a record's class at each level of a tree would take exponential time.
         is_record = type(wire) is dict and type(meant) is not dict and not split_tag(wire)[0]
-        if not is_record and same(meant, arrived := load(wire)) and same(arrived, meant):
+        if (
+            not is_record
+            and strict_equal(meant, arrived := load(wire))
+            and strict_equal(arrived, meant)
+        ):
             return wire
         if by_label[member.label] is not member:
-            raise Refused(f"the members of {label} can't be told apart")
+            raise SerializationError(f"the members of {label} can't be told apart")
         return {"$as": [member.label, wire]}
 
     return Codec(label, dump, load)

@@ -11,8 +11,8 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, ove
 
 from redis_tasks.app.application import current
 from redis_tasks.config.options import (
-    SEND_READERS,
-    TASK_READERS,
+    SEND_VALIDATORS,
+    TASK_VALIDATORS,
     Options,
     SendOptions,
     TaskOptions,
@@ -21,7 +21,7 @@ from redis_tasks.config.options import (
 )
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.serialization import signature_of
-from redis_tasks.tasks.enqueue import Call, Plan, encode_plain
+from redis_tasks.tasks.enqueue import Call, SendPlan, encode_plain
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.limits import check_key
 from redis_tasks.tasks.registry import (
@@ -56,7 +56,7 @@ class Task(Generic[P, Returned, R]):
         self.declaration = Declaration(function)
         self._static = False
         self._using: dict[str, Any] = {}
-        self._plan: Plan | None = None
+        self._plan: SendPlan | None = None
         self._signatures: dict[bool, Signature] = {}  # shared with the copies that `using` makes
         self.signature: Signature  # set with the plan
 
@@ -107,7 +107,7 @@ class Task(Generic[P, Returned, R]):
         combine(self.name, {**self.declared, **variant._using})
         return variant
 
-    def plan(self) -> Plan:
+    def plan(self) -> SendPlan:
         """Made on first use: at decoration, the settings and annotated classes may not exist."""
         integration, plan = current(), self._plan
         if self.declaration.is_temporary:
@@ -117,14 +117,14 @@ class Task(Generic[P, Returned, R]):
             if validate not in self._signatures:
                 self._signatures[validate] = Signature(self.name, self.function, validate)
             self.signature = self._signatures[validate]
-            plan = Plan(integration, self.name, self._using, self)
+            plan = SendPlan(integration, self.name, self._using, self)
             check_one_name(self, plan.options)  # TASK_DEFAULTS may have added limits
             self._plan = plan
         return plan
 
 
 def _variant(original: Task[..., Any, Any], /, **options: Any) -> Any:
-    return original.with_options(read_options(original.name, options, SEND_READERS))
+    return original.with_options(read_options(original.name, options, SEND_VALIDATORS))
 
 
 # Making a variant and its plan takes longer than sending a job does.
@@ -165,7 +165,7 @@ def task(function: Any = None, /, **options: Any) -> Any:
     if not static and _receiver(own := own_function(function)) in ("self", "cls", "klass"):
         raise _method_error(own)
     options = options if "name" in map(str.lower, options) else {"name": name} | options
-    declared = read_options(validators.shortened(name, 300), options, TASK_READERS)
+    declared = read_options(validators.shortened(name, 300), options, TASK_VALIDATORS)
     made: Task[..., Any, Any] = Task(function, declared)
     made._static = static
     register(made, _check(made))
@@ -180,13 +180,13 @@ def send(
         name, args = validators.label(name), validators.mapping({} if args is None else args)
     except ValueError as error:
         raise InvalidArguments(f"send({validators.shown(name)}): {error}.") from None
-    return prepare_by_name(name, args, read_options(name, options, SEND_READERS)).delay()
+    return prepare_by_name(name, args, read_options(name, options, SEND_VALIDATORS)).delay()
 
 
 def prepare_by_name(name: str, args: Mapping[str, Any], options: dict[str, Any]) -> Call[Any]:
     if known := registry.get(name):
         return known.with_options(options).prepare_named(args)
-    plan = Plan(current(), name, options)
+    plan = SendPlan(current(), name, options)
     return Call(plan, encode_plain(name, args, plan.room))
 
 

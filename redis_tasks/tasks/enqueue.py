@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from redis_tasks.app.application import Integration
 from redis_tasks.config.options import combine
 from redis_tasks.errors import InvalidArguments
-from redis_tasks.protocol.commands import Parcel, Route, microseconds
+from redis_tasks.protocol.commands import OutgoingJob, Route, microseconds
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
     NO_CONTROL,
     NO_META,
-    Control,
-    Envelope,
+    JobControl,
+    JobMessage,
     Overrides,
     encode,
     now_ms,
@@ -38,7 +38,7 @@ R_co = TypeVar("R_co", covariant=True)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Plan:
+class SendPlan:
     """How jobs of one task are sent under one app's settings: all that needn't be redone."""
 
     def __init__(
@@ -70,23 +70,25 @@ class Plan:
         elif options.expires:
             self._timing["expires"] = microseconds(options.expires)
         ttl = math.ceil(options.result_ttl * 1000) if options.result_ttl else None
-        self._control = Control(options.priority, ttl)
+        self._control = JobControl(options.priority, ttl)
         self.tracked = bool(ttl)
         timed = self._timing or self._expires_at
         self._plain = not (timed or self._hooks or self.limits or options.priority or ttl)
 
-    def parcel(self, args: bytes, now: int, token: str) -> Parcel:
+    def parcel(self, args: bytes, now: int, token: str) -> OutgoingJob:
         queue = self.options.queue
         job_id = f"{queue}.{token}"
         if not self._plain:
             return self.routed(args, now, job_id)
-        job = Envelope(
+        job = JobMessage(
             self.task, Raw(args), job_id, FORMAT_VERSION, now, self._meta, self._overrides
         )
-        return Parcel(queue, job_id, encode(job))
+        return OutgoingJob(queue, job_id, encode(job))
 
-    def routed(self, args: bytes, now: int, job_id: str, after: int = 0, **more: Any) -> Parcel:
-        """A job that first waits for `after` inputs, with `more` in its `Control`."""
+    def routed(
+        self, args: bytes, now: int, job_id: str, after: int = 0, **more: Any
+    ) -> OutgoingJob:
+        """A job that first waits for `after` inputs, with `more` in its `JobControl`."""
         options, control, meta = self.options, self._control, self._meta
         if self.limits:
             more = self.limits.scope(args) | more
@@ -100,7 +102,7 @@ class Plan:
         route = Route.under(control, job_id, after=after, unique=control.unique, **self._timing)
         route.replace = bool(options.debounce)
         due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
-        job = Envelope(
+        job = JobMessage(
             self.task,
             Raw(args),
             job_id,
@@ -111,7 +113,7 @@ class Plan:
             expires=self._expires_at,
             control=None if control == NO_CONTROL else control,
         )
-        return Parcel(options.queue, job_id, encode(job), route)
+        return OutgoingJob(options.queue, job_id, encode(job), route)
 
     def _encode_meta(self, meta: Mapping[str, Any] | None, source: str) -> Raw:
         limit = self.settings.max_payload
@@ -126,7 +128,7 @@ class Plan:
 class Call(Struct, Generic[R_co], frozen=True, eq=False, gc=False):
     """A task with arguments that have been checked and encoded, not yet sent."""
 
-    plan: Plan
+    plan: SendPlan
     args: bytes
 
     def delay(self) -> Job[R_co]:
@@ -158,11 +160,13 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     return [Job(p.id, call.plan.tracked) for p, call in zip(parcels, calls, strict=True)]
 
 
-def _by_transaction(plans: list[Plan]) -> Iterable[list[Plan]]:
+def _by_transaction(plans: list[SendPlan]) -> Iterable[list[SendPlan]]:
     """Runs of plans that wait for the same commit."""
     commits = {p: (p.integration, p.options.database, p.options.on_commit) for p in set(plans)}
     return (list(run) for _, run in groupby(plans, commits.get))
 
 
 def encode_plain(task: str, given: Mapping[str, Any], limit: int) -> bytes:
-    return encode_values(task, given, limit, lambda name, value, budget: pack(value, budget))
+    return encode_values(
+        task, given, limit, lambda name, value, size_limit: pack(value, size_limit)
+    )

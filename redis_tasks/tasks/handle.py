@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from redis_tasks.app.application import current
-from redis_tasks.broker.job_store import Record, Records
+from redis_tasks.broker.job_store import JobRecord, RedisJobStore
 from redis_tasks.config.options import Duration
 from redis_tasks.errors import BrokerUnavailable, JobFailed, NotTracked
 from redis_tasks.protocol.message import queue_of
@@ -21,7 +21,7 @@ from redis_tasks.utils import validators
 R_co = TypeVar("R_co", covariant=True)
 
 _ID = re.compile(r"\w[\w.:/@+-]{0,63}\.[0-9a-f]{20}")
-_LONGEST_SPELL = 5.0  # in case the news of the end is lost
+_MAX_POLL_INTERVAL = 5.0  # in case the news of the end is lost
 
 
 class Status(StrEnum):
@@ -58,9 +58,9 @@ class Job(Generic[R_co]):
     def cancel(self) -> bool:
         """Stop the job, in any state. False if it is known to have ended."""
         integration, queue = current(), queue_of(self.id)
-        if not isinstance(integration.records(queue), Records):
+        if not isinstance(integration.records(queue), RedisJobStore):
             return False  # under EAGER it has run
-        return integration.broker.inventory(queue).cancel(self.id)
+        return integration.broker.inspector(queue).cancel(self.id)
 
     def status(self) -> Status:
         return Status(self._record().status)
@@ -76,7 +76,7 @@ class Job(Generic[R_co]):
         if record.outcome is None:
             with self._waitable().watching(record.id, news.set):
                 while (record := self._watch(record)).outcome is None:
-                    news.wait(self._spell(record, deadline))
+                    news.wait(self._poll_interval(record, deadline))
                     news.clear()
         return self._value(record)
 
@@ -89,17 +89,17 @@ class Job(Generic[R_co]):
         if record.outcome is None:
             with self._waitable().watching(record.id, tell):
                 while (record := await offload(partial(self._watch, record))).outcome is None:
-                    spell = self._spell(record, deadline)
+                    interval = self._poll_interval(record, deadline)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(news.wait(), spell)
+                        await asyncio.wait_for(news.wait(), interval)
                     news.clear()
         return self._value(record)
 
-    def _record(self, watched: bool = False) -> Record:
+    def _record(self, watched: bool = False) -> JobRecord:
         integration = current()
         if self._tracked is False:
             reason = "isn't tracked. Give its task, or using(), a result_ttl"
-        elif record := integration.records(queue_of(self.id)).follow(self.id, watched):
+        elif record := integration.records(queue_of(self.id)).get_status(self.id, watched):
             return record
         elif integration.is_uncommitted(self.id):
             reason = "is sent only when this transaction commits. Ask after the commit"
@@ -110,24 +110,24 @@ class Job(Generic[R_co]):
             )
         raise NotTracked(f"job {self.id} {reason}.")
 
-    def _watch(self, last: Record) -> Record:
+    def _watch(self, last: JobRecord) -> JobRecord:
         """The job outlasts an outage or a failover, so a wait that has begun does too."""
         try:
             return self._record(watched=True)
         except BrokerUnavailable:
             return last
 
-    def _waitable(self) -> Records:
+    def _waitable(self) -> RedisJobStore:
         if current().intercept is not None:
             raise TimeoutError(f"job {self.id} hasn't run, and in a test only drain() runs it")
         return current().broker.records(queue_of(self.id))
 
-    def _spell(self, record: Record, deadline: float) -> float:
+    def _poll_interval(self, record: JobRecord, deadline: float) -> float:
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"job {self.id} is still {record.status}")
-        return min(left, _LONGEST_SPELL)
+        return min(left, _MAX_POLL_INTERVAL)
 
-    def _value(self, record: Record) -> R_co:
+    def _value(self, record: JobRecord) -> R_co:
         if not record.outcome:  # no worker has met it yet
             raise JobFailed("Cancelled", "the job was cancelled")
         value: R_co = read_result(record.outcome)

@@ -11,9 +11,9 @@ import msgspec
 
 from redis_tasks.config.options import Options
 from redis_tasks.errors import ConfigurationError, InvalidArguments
-from redis_tasks.protocol.message import Gate
+from redis_tasks.protocol.message import Limiter
 from redis_tasks.serialization import signature_of
-from redis_tasks.serialization.equality import same
+from redis_tasks.serialization.equality import strict_equal
 from redis_tasks.utils import validators
 
 if TYPE_CHECKING:
@@ -28,20 +28,22 @@ class Limits:
         parameters = signature_of(task.function).parameters.values()
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._spare = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), "")
-        self._gate = None
+        self._limiter = None
         if options.is_limited:
             rate, seconds = options.rate_limit or (None, 0)
-            self._gate = Gate(task.name, options.concurrency, rate, round(seconds * 1000) or None)
+            self._limiter = Limiter(
+                task.name, options.concurrency, rate, round(seconds * 1000) or None
+            )
 
     def scope(self, args: bytes) -> dict[str, Any]:
-        """The fields of `Control` for a job with these arguments."""
-        gate, unique = self._gate, None
+        """The fields of `JobControl` for a job with these arguments."""
+        limiter, unique = self._limiter, None
         if self._options.key:
             unique = self._digest(self._format(self._options.key, args))
-            gate = gate and msgspec.structs.replace(gate, name=f"{gate.name}:{unique}")
+            limiter = limiter and msgspec.structs.replace(limiter, name=f"{limiter.name}:{unique}")
         elif self._options.merges:
             unique = self._digest(self._canonical(args))
-        return {"gate": gate, "unique": unique if self._options.merges else None}
+        return {"limiter": limiter, "unique": unique if self._options.merges else None}
 
     def _format(self, key: str, args: bytes) -> bytes:
         given = self._signature.load(args)
@@ -60,7 +62,7 @@ class Limits:
         if named := self._defaults.keys() & wire.keys():
             given = self._signature.load(args)
             for name in named:
-                if same(self._defaults[name], given[name]):
+                if strict_equal(self._defaults[name], given[name]):
                     del wire[name]
         return _encode_sorted(wire)
 

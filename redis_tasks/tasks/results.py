@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Raw, Struct
 
 from redis_tasks.errors import InvalidArguments, JobFailed
-from redis_tasks.protocol.message import Alarm, Envelope, Error, encode, new_id
-from redis_tasks.serialization import Budget, Codec, Refused, codec_for
+from redis_tasks.protocol.message import Error, FailureCallback, JobMessage, encode, new_id
+from redis_tasks.serialization import Codec, SerializationError, SizeLimit, codec_for
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.signature import Signature, show
 
-Step = Callable[..., Any]
+StepFunction = Callable[..., Any]
 
 _ANY = codec_for(Any)
 
@@ -48,14 +48,14 @@ _decode_outcome = msgspec.json.Decoder(_Outcome).decode
 
 
 def write_result(
-    value: Any, limit: int, subject: str, task: str = "", step: Step | None = None
+    value: Any, limit: int, subject: str, task: str = "", step: StepFunction | None = None
 ) -> bytes:
     """Raises InvalidArguments if the value wouldn't be read back as it is."""
     try:
-        dumped = _codec(task, step).dump(value, Budget(limit))
+        dumped = _codec(task, step).dump(value, SizeLimit(limit))
         written = encode(_Outcome(task, dumped, typed=step is not None))
-        Budget(limit).spend(len(written))
-    except (Refused, UnicodeError, RecursionError) as error:
+        SizeLimit(limit).spend(len(written))
+    except (SerializationError, UnicodeError, RecursionError) as error:
         where = getattr(error, "path", "")[:120]
         raise InvalidArguments(f"{subject}{where} can't be stored: {error}.") from None
     return written
@@ -65,13 +65,13 @@ def write_error(kind: str, message: str) -> bytes:
     return encode(_Outcome(error=(kind, message)))
 
 
-def read_result(written: bytes, step: Step | None = None) -> Any:
+def read_result(written: bytes, step: StepFunction | None = None) -> Any:
     outcome = _decode_outcome(written)
     if outcome.error:
         raise JobFailed(*outcome.error)
     try:
         return _codec(outcome.task, step if outcome.typed else None).load(outcome.value)
-    except (Refused, ValueError, TypeError, LookupError) as error:
+    except (SerializationError, ValueError, TypeError, LookupError) as error:
         reason = (
             f"the result of {outcome.task or 'a step'} doesn't fit its annotation here: {error}"
         )
@@ -82,7 +82,7 @@ def write_step_error(error: Exception) -> bytes:
     return write_error(type(error).__name__, str(error).encode(errors="replace").decode())
 
 
-def read_step(written: bytes, step: Step) -> Any:
+def read_step(written: bytes, step: StepFunction) -> Any:
     """The step's result, or again the error with which it was refused."""
     try:
         return read_result(written, step)
@@ -92,13 +92,13 @@ def read_step(written: bytes, step: Step) -> Any:
         raise
 
 
-def alarm_for(task: str, otherwise: str) -> Alarm:
+def failure_callback_for(task: str, otherwise: str) -> FailureCallback:
     """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
     known = registry.get(task)
-    return Alarm(task, new_id(known.plan().options.queue if known else otherwise))
+    return FailureCallback(task, new_id(known.plan().options.queue if known else otherwise))
 
 
-def write_failure(job: Envelope, task: str, error: Error) -> Raw:
+def write_failure(job: JobMessage, task: str, error: Error) -> Raw:
     """The arguments of the job that reports this failure."""
     return Raw(encode({"failure": _Report(job.id, task, job.args, error.type, error.message)}))
 
@@ -124,7 +124,7 @@ def read_args(task: str, args: Raw) -> dict[str, Any]:
     return show(args)
 
 
-def _codec(task: str, step: Step | None) -> Codec:
+def _codec(task: str, step: StepFunction | None) -> Codec:
     if step is not None:
         try:
             return Signature("", step, True).result

@@ -9,7 +9,7 @@ from typing import Any
 from redis_tasks.app.application import current
 from redis_tasks.config.cron import Cron, Every, parse_zone
 from redis_tasks.errors import ConfigurationError, InvalidArguments
-from redis_tasks.protocol.commands import Parcel, microseconds
+from redis_tasks.protocol.commands import OutgoingJob, microseconds
 from redis_tasks.protocol.message import encode, new_id
 from redis_tasks.tasks.decorator import prepare_by_name
 from redis_tasks.tasks.enqueue import Call
@@ -49,10 +49,10 @@ class Schedule:
             plan.integration.broker.register_queue(plan.options.queue)
         return (self.times.after(last) - now) / 1e6
 
-    def _job(self, now: int) -> Parcel:
+    def _job(self, now: int) -> OutgoingJob:
         plan = self.call.plan
 
-        def build(args: bytes) -> Parcel:
+        def build(args: bytes) -> OutgoingJob:
             # While one tick's job waits, later ones merge into it.
             job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
             return plan.routed(args, now // 1000, job_id, unique=unique)

@@ -9,11 +9,11 @@ from typing import Any, Optional, get_args, get_origin
 import msgspec
 from msgspec.structs import asdict, astuple
 
-from redis_tasks.config.options import SEND_READERS
+from redis_tasks.config.options import SEND_VALIDATORS
 from redis_tasks.errors import InvalidArguments
 from redis_tasks.serialization import (
-    Budget,
-    Refused,
+    SerializationError,
+    SizeLimit,
     codec_for,
     is_json_shaped,
     pack,
@@ -21,8 +21,8 @@ from redis_tasks.serialization import (
     signature_of,
     unpack,
 )
-from redis_tasks.serialization.equality import same
-from redis_tasks.serialization.tags import LONGEST_BARE
+from redis_tasks.serialization.equality import strict_equal
+from redis_tasks.serialization.tags import MAX_BARE
 from redis_tasks.serialization.typed import UNIONS
 from redis_tasks.utils.validators import shortened
 
@@ -31,7 +31,7 @@ Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _BARE = (int, str, bool, type(None))  # JSON takes these as they are
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-_MOST_SHAPES = 64
+_MAX_SHAPES = 64
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -74,7 +74,7 @@ class Signature:
                     if len(given[position]) > limit:
                         raise ValueError
                 encoded = _encode(dict(zip(names, given)))  # noqa: B905
-                if (size := len(encoded)) <= limit and (size < LONGEST_BARE or _no_huge_int(given)):
+                if (size := len(encoded)) <= limit and (size < MAX_BARE or _no_huge_int(given)):
                     return encoded
             except ValueError:  # a huge value or a lone surrogate
                 pass
@@ -86,11 +86,11 @@ class Signature:
     def encode_named(self, given: Mapping[str, Any], limit: int) -> bytes:
         """Check arguments by name, as a worker would: plain JSON may stand for richer types."""
 
-        def dump(name: str, value: Any, budget: Budget) -> Any:
+        def dump(name: str, value: Any, size_limit: SizeLimit) -> Any:
             if name in self._codecs:
-                with suppress(Refused):
-                    return self._codecs[name].dump(value, budget)
-            return pack(value, Budget(limit))
+                with suppress(SerializationError):
+                    return self._codecs[name].dump(value, size_limit)
+            return pack(value, SizeLimit(limit))
 
         loaded = self.load(encode_values(self._name, given, limit, dump))
         return self.encode(*self._arrange(loaded), limit)
@@ -114,7 +114,7 @@ class Signature:
                     return self._load_spare(given)
             for name, wire in given.items():
                 given[name] = self._codecs[name].load(wire)
-        except (Refused, ValueError, TypeError, LookupError, RecursionError) as error:
+        except (SerializationError, ValueError, TypeError, LookupError, RecursionError) as error:
             raise _invalid(self._name, name, error) from None
         return given
 
@@ -126,7 +126,7 @@ class Signature:
             bind = self._signature.bind_partial if self._partial else self._signature.bind
             return bind(*args, **kwargs).arguments
         except TypeError as error:
-            options = kwargs.keys() & SEND_READERS.keys() - self._parameters.keys()
+            options = kwargs.keys() & SEND_VALIDATORS.keys() - self._parameters.keys()
             hint = f" Options go first: using({min(options)}=...).delay(...)." if options else ""
             reason = shortened(str(error), 300)  # it may quote a keyword of any length
             raise InvalidArguments(f"{self._name}(): {reason}.{hint}") from None
@@ -138,7 +138,7 @@ class Signature:
             if parameter.kind is Parameter.VAR_KEYWORD:
                 given[parameter.name] = {**given.get(parameter.name, {}), **spare}
                 return self.load(_encode(given))
-        raise Refused("no such parameter")
+        raise SerializationError("no such parameter")
 
     def _arrange(self, given: dict[str, Any]) -> Arguments:
         for parameter in self._parameters.values():
@@ -160,20 +160,20 @@ class Signature:
             for p in self._parameters.values()
         )
 
-    def _dump(self, name: str, value: Any, budget: Budget) -> Any:
+    def _dump(self, name: str, value: Any, size_limit: SizeLimit) -> Any:
         parameter = self._parameters[name]
         if parameter.kind is Parameter.VAR_POSITIONAL:
             value = list(value)
-        budget.depth = -1 if parameter.kind in _VARIADIC else 0
+        size_limit.depth = -1 if parameter.kind in _VARIADIC else 0
         try:
-            return self._codecs[name].dump(value, budget)
-        except Refused:
-            if value is parameter.default or same(parameter.default, value):
+            return self._codecs[name].dump(value, size_limit)
+        except SerializationError:
+            if value is parameter.default or strict_equal(parameter.default, value):
                 return Parameter.empty  # the worker has the default too
             raise
 
     def _remember(self, shape: tuple[Any, ...], names: tuple[str, ...], bound: Any) -> None:
-        if len(self._bare_shapes) < _MOST_SHAPES and tuple(bound) == names:
+        if len(self._bare_shapes) < _MAX_SHAPES and tuple(bound) == names:
             kinds = zip(names, shape, strict=False)
             if all(self._takes_bare(name, kind) for name, kind in kinds):
                 self._bare_shapes[shape] = names, [i for i, kind in enumerate(shape) if kind is str]
@@ -196,17 +196,17 @@ class Signature:
 
 
 def encode_values(
-    task: str, values: Mapping[str, Any], limit: int, dump: Callable[[str, Any, Budget], Any]
+    task: str, values: Mapping[str, Any], limit: int, dump: Callable[[str, Any, SizeLimit], Any]
 ) -> bytes:
-    budget, dumped, name = Budget(limit), {}, ""
+    size_limit, dumped, name = SizeLimit(limit), {}, ""
     try:
         for name, value in values.items():
-            if (wire := dump(name, value, budget)) is not Parameter.empty:
+            if (wire := dump(name, value, size_limit)) is not Parameter.empty:
                 dumped[name] = wire
         name = ", ".join(dumped)
         encoded = _encode(dumped)
-        Budget(limit).spend(len(encoded))
-    except (Refused, UnicodeError, RecursionError) as error:
+        SizeLimit(limit).spend(len(encoded))
+    except (SerializationError, UnicodeError, RecursionError) as error:
         raise _invalid(task, name, error) from None
     return encoded
 
@@ -244,5 +244,5 @@ def show(encoded: msgspec.Raw | bytes) -> dict[str, Any]:
         given = _decode(encoded)
         tagged = b'"$' in bytes(encoded)
         return {name: unpack(wire) for name, wire in given.items()} if tagged else given
-    except (Refused, ValueError, RecursionError):
+    except (SerializationError, ValueError, RecursionError):
         return {"unreadable": bytes(encoded)[:1000].decode(errors="replace")}

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from redis_tasks.app.application import current
 from redis_tasks.config.options import Named, task_name
 from redis_tasks.errors import ConfigurationError, InvalidArguments
-from redis_tasks.protocol.commands import MOST_JOBS
-from redis_tasks.protocol.message import Alarm, Successor, new_id, now_ms
+from redis_tasks.protocol.commands import MAX_BATCH_JOBS
+from redis_tasks.protocol.message import FailureCallback, Successor, new_id, now_ms
 from redis_tasks.tasks.enqueue import Call
 from redis_tasks.tasks.handle import Job
-from redis_tasks.tasks.results import alarm_for
+from redis_tasks.tasks.results import failure_callback_for
 
-_MOST_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
+_MAX_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class _Step:
     call: Call[Any]
     id: str
     before: "_Stage"
-    alarms: tuple[Alarm, ...]
+    failure_callbacks: tuple[FailureCallback, ...]
     successors: list[Successor] = field(default_factory=list)
 
 
@@ -34,7 +34,7 @@ class _Stage(NamedTuple):
     gathers: bool
 
 
-_Part = tuple["Call[Any] | Workflow", _Stage, tuple[Alarm, ...]]
+_Part = tuple["Call[Any] | Workflow", _Stage, tuple[FailureCallback, ...]]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -88,7 +88,7 @@ class Workflow:
                 successors=tuple(step.successors),
                 inputs=step.before.results,
                 gathers=step.before.gathers,
-                alarms=step.alarms,
+                failure_callbacks=step.failure_callbacks,
             )
             for step in steps
         ]
@@ -144,47 +144,52 @@ def _lay_out(workflow: Workflow) -> list[_Step]:
     stage: Any = None
     while walks:
         try:
-            part, before, alarms = walks[-1].send(stage)
+            part, before, failure_callbacks = walks[-1].send(stage)
         except StopIteration as end:
             walks.pop()
             stage = end.value
             continue
         if isinstance(part, Call):
-            steps.append(_step_after(before, part, alarms))
+            steps.append(_step_after(before, part, failure_callbacks))
             stage = _Stage([steps[-1]], 1, 1, False)
         else:
-            walks.append(_walk(part, before, alarms))
+            walks.append(_walk(part, before, failure_callbacks))
             stage = None
     return steps
 
 
 def _walk(
-    workflow: Workflow, before: _Stage, alarms: tuple[Alarm, ...]
+    workflow: Workflow, before: _Stage, failure_callbacks: tuple[FailureCallback, ...]
 ) -> Generator[_Part, _Stage, _Stage]:
     """Yields each part and is sent its last stage. Returns what a step after it all waits for."""
     if workflow.on_failure:
-        alarms = (*alarms, alarm_for(workflow.on_failure, "default"))
+        failure_callbacks = (
+            *failure_callbacks,
+            failure_callback_for(workflow.on_failure, "default"),
+        )
     if not workflow.side_by_side:
         for part in workflow.parts:
-            before = yield part, before, alarms
+            before = yield part, before, failure_callbacks
         return before
     last, size = [], 0
     for part in workflow.parts:
-        stage = yield part, before, alarms
+        stage = yield part, before, failure_callbacks
         if stage.steps is not before.steps:
             last.append(stage.steps)
             size += stage.size
     return _Stage(last or before.steps, size or before.size, size, True)
 
 
-def _step_after(before: _Stage, call: Call[Any], alarms: tuple[Alarm, ...]) -> _Step:
-    step = _Step(call, new_id(call.plan.options.queue), before, alarms)
+def _step_after(
+    before: _Stage, call: Call[Any], failure_callbacks: tuple[FailureCallback, ...]
+) -> _Step:
+    step = _Step(call, new_id(call.plan.options.queue), before, failure_callbacks)
     _flatten(before.steps)
     for position, earlier in enumerate(before.steps, 1):
         earlier.successors.append(Successor(step.id, position))
-        if len(earlier.successors) > MOST_JOBS:
+        if len(earlier.successors) > MAX_BATCH_JOBS:
             raise InvalidArguments(
-                f"at most {MOST_JOBS} steps can wait for {earlier.call.plan.task}. "
+                f"at most {MAX_BATCH_JOBS} steps can wait for {earlier.call.plan.task}. "
                 "Let that task send the group itself."
             )
     _check_pairs(before)
@@ -203,8 +208,8 @@ def _flatten(nested: list[Any]) -> None:
 
 def _check_pairs(before: _Stage) -> None:
     followers = len(before.steps[0].successors) if before.steps else 0
-    if followers > 1 and followers * len(before.steps) > _MOST_PAIRS:
+    if followers > 1 and followers * len(before.steps) > _MAX_PAIRS:
         raise InvalidArguments(
             f"a group of {len(before.steps)} can't be followed directly by so large a group: "
-            f"that is over {_MOST_PAIRS} pairs of steps. Put a single step between them."
+            f"that is over {_MAX_PAIRS} pairs of steps. Put a single step between them."
         )

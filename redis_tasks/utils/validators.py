@@ -10,14 +10,14 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-Reader = Callable[[Any], T]
+Validator = Callable[[Any], T]
 
 _LONGEST = 100 * 365 * 86400  # keeps every deadline exact in Lua's doubles
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
 _KEY_PART = re.compile(r"\w[\w.:/@+-]{0,63}")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_LONGEST_SHOWN = 120
+_MAX_SHOWN = 120
 
 
 def shown(value: Any) -> str:
@@ -25,7 +25,7 @@ def shown(value: Any) -> str:
     return shortened(repr(value))
 
 
-def shortened(message: str, most: int = _LONGEST_SHOWN) -> str:
+def shortened(message: str, most: int = _MAX_SHOWN) -> str:
     return message if len(message) <= most else f"{message[:most]}..."
 
 
@@ -40,7 +40,7 @@ def wait(value: Any) -> float:
     raise ValueError(f"expected seconds or a timedelta of at most 100 years, got {shown(value)}")
 
 
-def seconds(least: float = 0.001, most: float = float("inf")) -> Reader[float]:
+def seconds(least: float = 0.001, most: float = float("inf")) -> Validator[float]:
     def read(value: Any) -> float:
         clean = wait(value)
         if clean < least or str(value).strip().startswith("-"):
@@ -52,7 +52,7 @@ def seconds(least: float = 0.001, most: float = float("inf")) -> Reader[float]:
     return read
 
 
-def integer(least: int = 0, most: int = 2**53) -> Reader[int]:
+def integer(least: int = 0, most: int = 2**53) -> Validator[int]:
     def read(value: Any) -> int:
         if not re.fullmatch(r"\s*[+-]?\d[\d_]*(\.0?)?\s*", str(value)):  # "1.000" is ambiguous
             raise ValueError(f"expected a whole number, got {shown(value)}")
@@ -98,7 +98,7 @@ def mapping(value: Any) -> dict[str, Any]:
     return dict(value)
 
 
-def several(item: Reader[T]) -> Reader[tuple[T, ...]]:
+def several(item: Validator[T]) -> Validator[tuple[T, ...]]:
     """A list, a single item, or text with commas."""
 
     def read(value: Any) -> tuple[T, ...]:
@@ -110,10 +110,10 @@ def several(item: Reader[T]) -> Reader[tuple[T, ...]]:
     return read
 
 
-def optional(reader: Reader[T]) -> Reader[T | None]:
+def optional(validator: Validator[T]) -> Validator[T | None]:
     def read(value: Any) -> T | None:
         blank = value is None or (isinstance(value, str) and value.strip().lower() in ("", "none"))
-        return None if blank else reader(value)
+        return None if blank else validator(value)
 
     return read
 
@@ -126,21 +126,21 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def read_all(
-    given: Any, readers: Mapping[str, Reader[Any]], advice: Mapping[str, str] = {}
+    given: Any, known: Mapping[str, Validator[Any]], advice: Mapping[str, str] = {}
 ) -> dict[str, Any]:
     """Read a dict whose keys, in any letter case, name `readers`. `advice` is for wrong keys."""
     clean: dict[str, Any] = {}
     for key, value in mapping(given).items():
         name = key.strip().lower()
-        if name not in readers:
-            known = map(str.upper, readers) if key.isupper() else readers
+        if name not in known:
+            names = map(str.upper, known) if key.isupper() else known
             word = key if key.isupper() else name
-            hint = f" {advice[name]}" if name in advice else suggestion(word, known)
+            hint = f" {advice[name]}" if name in advice else suggestion(word, names)
             raise ValueError(f"unknown key {shown(key)}.{hint}")
         if name in clean:
             raise ValueError(f"{shortened(key)} is given twice")
         try:
-            clean[name] = readers[name](value)
+            clean[name] = known[name](value)
         except ValueError as error:
             raise ValueError(f"{shortened(key)}: {error}") from None
     return clean

@@ -11,29 +11,29 @@ from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution.transitions import log
 from redis_tasks.worker.common import logs
 from redis_tasks.worker.common.options import (
-    ASSIGNMENT_VARIABLE,
+    CHILD_CONFIG_VARIABLE,
     RELOADER_VARIABLE,
-    Assignment,
-    Flags,
+    ChildConfig,
+    WorkerOptions,
 )
 from redis_tasks.worker.common.signals import Signals
 
 
-def run_worker(load: Callable[[], Integration], flags: Flags, extra_args: list[str]) -> int:
+def run_worker(load: Callable[[], Integration], flags: WorkerOptions, extra_args: list[str]) -> int:
     """`load` imports the tasks. Returns the exit code."""
     if sys.platform == "win32" or not hasattr(os, "fork"):
         raise ConfigurationError(
             "a worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL 2 or "
             "in a container, or set EAGER to run jobs in the process that sends them."
         )
-    if assigned := os.environ.pop(ASSIGNMENT_VARIABLE, None):
+    if assigned := os.environ.pop(CHILD_CONFIG_VARIABLE, None):
         from redis_tasks.worker.child.loop import Child
 
-        assignment = msgspec.json.decode(assigned, type=Assignment)
+        config = msgspec.json.decode(assigned, type=ChildConfig)
         integration = load()
         integration.intercept = None
-        logs.set_up(assignment.flags.log_level)
-        Child(integration, assignment).run()
+        logs.set_up(config.flags.log_level)
+        Child(integration, config).run()
 
     if reloader := os.environ.pop(RELOADER_VARIABLE, None):
         from redis_tasks.worker.child.loop import die_with

@@ -4,14 +4,14 @@ import itertools
 
 from redis_tasks.broker.connection.replicas import Replicas
 from redis_tasks.execution import transitions
-from redis_tasks.protocol.commands import DONE
+from redis_tasks.protocol.commands import ACK
 from redis_tasks.tasks import limits, results
-from redis_tasks.tasks.enqueue import Plan
+from redis_tasks.tasks.enqueue import SendPlan
 
 
 def drop_orphans():
     """The sweep throws away what a dead worker held. Jobs are lost."""
-    transitions.after_crash = lambda *arguments, **options: DONE
+    transitions.after_crash = lambda *arguments, **options: ACK
 
 
 def drop_acknowledgements():
@@ -19,8 +19,8 @@ def drop_acknowledgements():
     acknowledge, turns = transitions.after_success, itertools.cycle([False] * 9 + [True])
 
     def sometimes(run, *arguments):
-        if next(turns) and not run.past.started:
-            return transitions.hand_back(run, started=True)
+        if next(turns) and not run.history.started:
+            return transitions.requeue(run, started=True)
         return acknowledge(run, *arguments)
 
     transitions.after_success = sometimes
@@ -47,24 +47,24 @@ def _dead(run, error):
 
 def widen_limits():
     """Each gate admits one job more at a time than it should, and twice its rate."""
-    gate = limits.Gate
+    limiter = limits.Limiter
 
     def wider(name, most, rate, window):
-        return gate(name, most and most + 1, rate and rate * 2, window)
+        return limiter(name, most and most + 1, rate and rate * 2, window)
 
-    limits.Gate = wider
+    limits.Limiter = wider
 
 
 def keep_first_arguments():
     """A debounced call merges into the job that waits, and doesn't replace its arguments."""
-    routed = Plan.routed
+    routed = SendPlan.routed
 
     def merging(*arguments, **options):
         parcel = routed(*arguments, **options)
         parcel.route.replace = False
         return parcel
 
-    Plan.routed = merging
+    SendPlan.routed = merging
 
 
 def run_superseded_calls():

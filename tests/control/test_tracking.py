@@ -170,7 +170,7 @@ def test_a_caller_whose_loop_has_closed_does_not_stop_the_news_for_others(shop):
     app = shop("@task(result_ttl=60)\nasync def held(gate: str):\n    await hold(gate)")
     app.worker()
     app.run("""
-        redis_tasks.tasks.handle._LONGEST_SPELL = 600  # so that only the news ends a wait
+        redis_tasks.tasks.handle._MAX_POLL_INTERVAL = 600  # so that only the news ends a wait
         abandoned, loop = held.delay("first"), asyncio.new_event_loop()
         waiting = loop.create_task(abandoned.aresult())
         loop.run_until_complete(asyncio.wait([waiting], timeout=0.5))

@@ -8,7 +8,7 @@ import pytest
 
 import redis_tasks
 from redis_tasks.cli.worker import add_worker_flags
-from redis_tasks.config.options import SEND_READERS, TASK_READERS
+from redis_tasks.config.options import SEND_VALIDATORS, TASK_VALIDATORS
 from redis_tasks.config.settings import Settings
 from tests.support.project import ROOT
 
@@ -24,7 +24,7 @@ def members(kind):
 
 NAMES = {
     "names": redis_tasks.__all__,
-    "options": [*TASK_READERS, *SEND_READERS],
+    "options": [*TASK_VALIDATORS, *SEND_VALIDATORS],
     "settings": [field.name.upper() for field in dataclasses.fields(Settings)],
     "flags": worker_flags(),
     "members": members(redis_tasks.Job) + members(redis_tasks.RunningJob),

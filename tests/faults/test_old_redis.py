@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from redis.exceptions import OutOfMemoryError, ReadOnlyError
 
-from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.config.url import parse_location
 
@@ -20,6 +20,6 @@ WRAPPER = "ERR Error running script (call to f_3edf): @user_script:23: @user_scr
     ],
 )
 def test_a_full_or_demoted_server_is_recognized_inside_a_scripts_error(redis_server, said, kind):
-    link = Link(Topology(parse_location(redis_server.url)), 30)
-    with closing(link), pytest.raises(kind):
-        link.call(b"key", (b"EVAL", b"return redis.error_reply(ARGV[1])", b"0", WRAPPER + said))
+    client = Client(Topology(parse_location(redis_server.url)), 30)
+    with closing(client), pytest.raises(kind):
+        client.call(b"key", (b"EVAL", b"return redis.error_reply(ARGV[1])", b"0", WRAPPER + said))

@@ -9,7 +9,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from redis_tasks.broker.connection.pool import MOST_LINKS
+from redis_tasks.broker.connection.pool import MAX_CLIENTS
 from tests.frameworks.helpers import sent
 from tests.support.ports import HOST
 from tests.support.processes import MissingProgram
@@ -134,8 +134,8 @@ def test_each_request_sends_one_job(serve, redis_server, framework, command, vie
     assert len(set(ids)) == 149
     senders = redis_server.client.keys("{rt:default}:sent:*")
     connections = redis_server.client.info("clients")["connected_clients"]
-    assert 1 < len(senders) <= forks * MOST_LINKS
-    assert connections <= forks * MOST_LINKS + 2  # this test's own, and the one before the fork
+    assert 1 < len(senders) <= forks * MAX_CLIENTS
+    assert connections <= forks * MAX_CLIENTS + 2  # this test's own, and the one before the fork
 
 
 @pytest.mark.parametrize("framework", ["django", "flask"])

@@ -5,7 +5,7 @@ import dataclasses
 
 import msgspec
 
-from redis_tasks.protocol.message import NO_CONTROL, Envelope
+from redis_tasks.protocol.message import NO_CONTROL, JobMessage
 from tests.model import stored
 from tests.model.app import CONCURRENCY, LEASE, QUEUES, RATE, WINDOW
 from tests.model.wire import SECOND
@@ -13,7 +13,7 @@ from tests.model.wire import SECOND
 
 @dataclasses.dataclass
 class Entry:
-    job: Envelope
+    job: JobMessage
     queue: str
     place: str | None  # None once it has left Redis
     not_before: int = 0
@@ -126,17 +126,17 @@ class Book:
             assert self.entries[earlier].ends[-1:] == ["succeeded"], f"{job.id} didn't wait"
         assert job.id not in self.queues[entry.queue]["unique"].values(), "its key isn't free"
         entry.running = True
-        if gate := entry.control.gate:
-            self._check_limits(gate, now)
+        if limiter := entry.control.limiter:
+            self._check_limits(limiter, now)
 
-    def _check_limits(self, gate, now):
-        if gate.most:
-            running = sum(e.running and e.control.gate == gate for e in self.present())
-            assert running <= CONCURRENCY, f"{running} jobs of {gate.name} run at once"
-        if gate.rate:
-            self._starts[gate.name].append(now)
-            recent = sum(start > now - WINDOW * SECOND for start in self._starts[gate.name])
-            assert recent <= RATE, f"{recent} jobs of {gate.name} started in one window"
+    def _check_limits(self, limiter, now):
+        if limiter.concurrency:
+            running = sum(e.running and e.control.limiter == limiter for e in self.present())
+            assert running <= CONCURRENCY, f"{running} jobs of {limiter.name} run at once"
+        if limiter.rate:
+            self._starts[limiter.name].append(now)
+            recent = sum(start > now - WINDOW * SECOND for start in self._starts[limiter.name])
+            assert recent <= RATE, f"{recent} jobs of {limiter.name} started in one window"
 
     def check_claims(self, queue, jobs, wanted):
         """Higher priorities go first, nothing is held back, and a pause holds everything."""
@@ -159,12 +159,12 @@ class Book:
         """Once for each failure of a job, and once for a whole workflow."""
         reports, owed, workflows = collections.Counter(), collections.Counter(), set()
         for name, entry in self.entries.items():
-            if entry.control.is_alarm and entry.job.task != "mourn_workflow":
+            if entry.control.is_failure_callback and entry.job.task != "mourn_workflow":
                 reports[msgspec.json.decode(entry.job.args)["failure"]["job_id"]] += 1
             failures = sum(end != "succeeded" for end in entry.ends)
             if tasks[entry.job.task].declared.get("on_failure"):
                 owed[name] = failures
             if failures:
-                workflows.update(alarm.id for alarm in entry.control.alarms)
+                workflows.update(callback.id for callback in entry.control.failure_callbacks)
         assert reports == owed
         assert workflows == {n for n, e in self.entries.items() if e.job.task == "mourn_workflow"}

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from redis.exceptions import ConnectionError
 
 from redis_tasks import Snooze, admin, enqueue_many
-from redis_tasks.broker import Broker, producer
+from redis_tasks.broker import RedisBroker, producer
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.config.cron import Every
-from redis_tasks.errors import HandBack
-from redis_tasks.execution.attempt import Run
+from redis_tasks.errors import Requeue
+from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol.commands import Route
 from redis_tasks.tasks.schedules import Schedule
 from tests.model import app
@@ -26,7 +26,7 @@ from tests.model.wire import SECOND, Died, Mishap
 from tests.model.world import World
 
 _HOUR, _BEAT = 3600, 7
-_ERRORS = [None, None, None, ValueError, app.Expected, partial(Snooze, 2), HandBack]
+_ERRORS = [None, None, None, ValueError, app.Expected, partial(Snooze, 2), Requeue]
 _SINGLE_VALUES = {"renewed", "gates:turn"}
 
 seeds = st.integers(0, 2**32)
@@ -107,7 +107,7 @@ class Machine(World):
     def relay_the_outbox_again(self, pick):
         before = self._places()
         for parcels in _pick(self.outbox, pick):
-            Broker(self.app.settings).producer.send(parcels)
+            RedisBroker(self.app.settings).producer.send(parcels)
         assert self._places() == before
 
     @rule(mishap=mishaps)
@@ -142,9 +142,9 @@ class Machine(World):
                 self.workers[seat].finish(run, error)
 
     @rule(seat=seats)
-    def hand_back(self, seat):
+    def requeue(self, seat):
         for run in list(self.workers[seat].unstarted):
-            self.workers[seat].hand_back(run)
+            self.workers[seat].requeue(run)
 
     @rule(seat=seats)
     def checkpoint(self, seat):
@@ -160,7 +160,7 @@ class Machine(World):
     @rule(queue=st.sampled_from(QUEUES), accident=accidents)
     def forward(self, queue, accident):
         with contextlib.suppress(Died), self.wire.suffering(accident):
-            Broker(self.app.settings).producer.forward(queue)
+            RedisBroker(self.app.settings).producer.forward(queue)
 
     # Faults
 
@@ -170,7 +170,7 @@ class Machine(World):
         self.workers[seat] = self._new_worker(worker.queue)
         if supervised:
             self.book.heard_from.pop(worker.name, None)
-            self._sweep(worker.queue, worker.name, worker.death(planned), accident)
+            self._sweep(worker.queue, worker.name, worker.child_exit(planned), accident)
 
     @rule(seat=seats, accident=accidents)
     def freeze_for_longer_than_the_lease(self, seat, accident):
@@ -211,7 +211,9 @@ class Machine(World):
     def a_command_arrives_late(self, pick):
         for late in _pick(self.wire.late, pick):
             added = self._jobs_added_by(self.wire.deliver, *late)
-            assert all(entry.control.is_alarm for entry in added)  # from a forwarder that died
+            assert all(
+                entry.control.is_failure_callback for entry in added
+            )  # from a forwarder that died
 
     # Operators
 
@@ -303,9 +305,9 @@ class Machine(World):
         self.workers = []
         self._outlast_the_dead()
         for queue in QUEUES:
-            Consumer(self.link, self.broker.keys(queue), "last", LEASE, Run).exchange(1)
+            Consumer(self.client, self.broker.keys(queue), "last", LEASE, Attempt).exchange(1)
             self.book.heard_from.clear()
-            self._sweep(queue, "last", self._new_worker(queue).death(True), None)
+            self._sweep(queue, "last", self._new_worker(queue).child_exit(True), None)
         self.redis_is_away(31 * 24 * _HOUR)
         for state in self.book.queues.values():
             assert state.keys.keys() - state.expiring <= _SINGLE_VALUES

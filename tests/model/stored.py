@@ -100,20 +100,24 @@ class Stored:
         assert self["dead:jobs"].keys() == self["dead:errors"].keys() == dead
         assert {job for kind in self.named("dead:of:").values() for job in kind} == dead
         assert self["dead:farewells"].keys() <= dead
-        lasting = {job for job in self.named("job:") if f"job:{job}" not in self.expiring}
-        assert lasting == self.named("job:").keys() & everywhere - dead, "a record's TTL is wrong"
+        keep_dedupe_marker = {
+            job for job in self.named("job:") if f"job:{job}" not in self.expiring
+        }
+        assert keep_dedupe_marker == self.named("job:").keys() & everywhere - dead, (
+            "a record's TTL is wrong"
+        )
 
     def _check_gates(self, now):
         slots = {job for held in self.named("gate:held:").values() for job in held}
         out = self.ids_in("ready", "inbox", "processing", "suspect")
         assert slots <= out, "a slot outlived its job"
         for _, job in self.jobs.values():
-            if job.control and job.control.gate and job.id in out - self["cancelled"].keys():
+            if job.control and job.control.limiter and job.id in out - self["cancelled"].keys():
                 assert job.id in slots, f"{job.id} got past its gate"
         for name, limits in self["gates:limits"].items():
-            gate = msgspec.json.decode(limits, type=message.Gate)
+            limiter = msgspec.json.decode(limits, type=message.Limiter)
             held = list(self[f"gate:held:{name}"].values())
-            full = len(held) == gate.most or held.count("0") == gate.rate
+            full = len(held) == limiter.concurrency or held.count("0") == limiter.rate
             assert full or name in self["gates:due"], f"nothing will open gate {name}"
             if not full:
                 starts = map(float, self[f"gate:starts:{name}"].values())

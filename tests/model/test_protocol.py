@@ -28,7 +28,7 @@ FLAWS = {
     "a late exchange is obeyed": ("version ~= tonumber(ARGV[2])", "ARGV[2] == '-1'"),
     "an outage costs the leases": ("now - last > lease * 0.4", "false"),
     "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),
-    "a slot is kept": ("call('ZREM', gate_key('held', leave.gate), leave.id)", ""),
+    "a slot is kept": ("call('ZREM', limiter_key('held', permit.limiter), permit.id)", ""),
     "a rate ignores admitted jobs": ("- call('ZCOUNT', held, ADMITTED, ADMITTED)", ""),
 }
 

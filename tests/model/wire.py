@@ -1,4 +1,4 @@
-"""Stands between every `Link` and Redis. It loses and delays commands, and keeps the time."""
+"""Stands between every `Client` and Redis. It loses and delays commands, and keeps the time."""
 
 import contextlib
 import functools
@@ -9,7 +9,7 @@ import hiredis
 from redis.connection import Connection
 from redis.exceptions import ConnectionError, ResponseError
 
-from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import Script, script
 from tests.model import stored
 from tests.support.ports import HOST
@@ -49,9 +49,11 @@ class Wire:
             host=HOST, port=server.port, protocol=2, socket_timeout=PATIENCE
         )
         self._sweep = self._own(script("sweep")).sha
-        run = Link.run
-        monkeypatch.setattr(Link, "run", lambda link, one, *rest: run(link, self._own(one), *rest))
-        monkeypatch.setattr(Link, "call", lambda _, *command, **how: self._carry(*command, **how))
+        run = Client.run
+        monkeypatch.setattr(
+            Client, "run", lambda client, one, *rest: run(client, self._own(one), *rest)
+        )
+        monkeypatch.setattr(Client, "call", lambda _, *command, **how: self._carry(*command, **how))
 
     def reset(self):
         self._client.flushall()

@@ -11,7 +11,7 @@ from redis.exceptions import ConnectionError
 from redis_tasks.app.application import Integration, activate
 from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.execution.attempt import Run
+from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol import message
 from redis_tasks.protocol.commands import Route
 from redis_tasks.worker.supervisor.recovery import judge
@@ -34,7 +34,7 @@ class World(RuleBasedStateMachine):
         super().__init__()
         self.wire, self.tasks = wire, tasks
         self.app = _Recording({"url": url, "lease": LEASE})
-        self.broker, self.link = self.app.broker, self.app.broker.link()
+        self.broker, self.client = self.app.broker, self.app.broker.client()
         activate(self.app)
         wire.reset()
         message.urandom = random.Random(0).randbytes  # a replay gets the same ids
@@ -47,7 +47,7 @@ class World(RuleBasedStateMachine):
     @invariant()
     def status_counts_each_job_once(self):
         for queue in QUEUES:
-            counts, state = self.broker.inventory(queue).counts(), self.book.queues[queue]
+            counts, state = self.broker.inspector(queue).counts(), self.book.queues[queue]
             total = counts.ready + counts.scheduled + counts.running + counts.dead
             unlisted = {
                 f"inbox:{name}" for name in state["departed"].keys() - state["leases"].keys()
@@ -90,7 +90,7 @@ class World(RuleBasedStateMachine):
     def _renew(self, queue, workers):
         names, asked_at = [w.name for w in workers if w.queue == queue], self.wire.now
         keys, settings = self.broker.keys(queue), self.app.settings
-        renewal = leases.renew(self.link, keys, settings, dict.fromkeys(names, b"{}"))
+        renewal = leases.renew(self.client, keys, settings, dict.fromkeys(names, b"{}"))
         self.book.heard_from.update(dict.fromkeys(names, asked_at))
         state = self.book.queues[queue]
         assert not state.named("inbox:").keys() & {*names, *state["departed"]}
@@ -100,8 +100,10 @@ class World(RuleBasedStateMachine):
         for name in self._renew(queue, workers).expired:
             self._sweep(queue, name, None, accident)
 
-    def _sweep(self, queue, name, death, accident):
-        sweeper = Consumer(self.link, self.broker.keys(queue), name, LEASE, Run)
-        progress = partial(leases.saved_progress, self.link, self.broker.keys(queue))
+    def _sweep(self, queue, name, child_exit, accident):
+        sweeper = Consumer(self.client, self.broker.keys(queue), name, LEASE, Attempt)
+        progress = partial(leases.saved_progress, self.client, self.broker.keys(queue))
         with contextlib.suppress(ConnectionError, Died), self.wire.suffering(accident):
-            sweeper.sweep(partial(judge, queue, death, progress), even_if_leased=death is not None)
+            sweeper.sweep(
+                partial(judge, queue, child_exit, progress), even_if_leased=child_exit is not None
+            )

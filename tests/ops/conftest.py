@@ -43,7 +43,7 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def verb(connect, capsys):
     def run(*words):
-        cli.add_verbs(parser := ArgumentParser())
+        cli.add_subcommands(parser := ArgumentParser())
         capsys.readouterr()
         code = cli.execute(current, vars(parser.parse_args(words)))
         return Outcome(code, *capsys.readouterr())

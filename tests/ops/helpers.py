@@ -8,7 +8,7 @@ from redis_tasks import enqueue_many
 from redis_tasks.app.application import current
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import Host, Run
+from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.protocol.message import now_ms, random_token
 from redis_tasks.tasks.decorator import prepare_by_name
 
@@ -22,16 +22,16 @@ def send_many(count, task="shop.work", first=0, **options):
 def hold(count, queue="default", error=None):
     """Claim the next jobs, as a worker would; and with `error`, fail them."""
     broker, name = current().broker, random_token()
-    with closing(broker.link()) as link:
-        consumer = Consumer(link, broker.keys(queue), name, 600, Run)
+    with closing(broker.client()) as client:
+        consumer = Consumer(client, broker.keys(queue), name, 600, Attempt)
         while count:
             claimed = consumer.exchange(count).claimed
             assert claimed, "the queue ran dry"
             count -= len(claimed)
             for run in claimed if error else ():
-                run.queue, run.host = queue, Host(current(), queue, name)
-                if transitions.recognize(run):
-                    run.verdict = transitions.after_error(run, error, now_ms())
+                run.queue, run.host = queue, AttemptContext(current(), queue, name)
+                if transitions.decode_one(run):
+                    run.settlement = transitions.after_error(run, error, now_ms())
         consumer.exchange(0)
 
 

@@ -9,11 +9,11 @@ import pytest
 from redis_tasks import ConfigurationError, admin, task
 from redis_tasks.app.application import current
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.execution.attempt import Run
-from redis_tasks.protocol.commands import Notes
-from redis_tasks.protocol.message import Envelope, now_ms, random_token
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.protocol.commands import Piggyback
+from redis_tasks.protocol.message import JobMessage, now_ms, random_token
 from redis_tasks.worker.child.pool import Work
-from redis_tasks.worker.child.stats import Tallies
+from redis_tasks.worker.child.stats import StatsBuffer
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("redis")
@@ -21,18 +21,18 @@ pytestmark = pytest.mark.usefixtures("redis")
 
 def ran(name, seconds, waited=0, failed=False):
     run = Work(b"")
-    run.task, run.job = task(name=name)(print), Envelope(name, at=1000)
+    run.task, run.job = task(name=name)(print), JobMessage(name, at=1000)
     run.elapsed, run.claimed_at = seconds, 1000 + round(waited * 1000)
     run.succeeded, run.failed = not failed, failed
     return run
 
 
 def record(runs, queue="default", ago=0):
-    tallies, broker = Tallies(), current().broker
-    tallies.add(runs, 0)
-    notes = Notes(tallies=tallies.take(now_ms() - ago * 1000))
-    with closing(broker.link()) as link:
-        Consumer(link, broker.keys(queue), random_token(), 10, Run).exchange(0, notes=notes)
+    stats, broker = StatsBuffer(), current().broker
+    stats.add(runs, 0)
+    notes = Piggyback(stats=stats.take(now_ms() - ago * 1000))
+    with closing(broker.client()) as client:
+        Consumer(client, broker.keys(queue), random_token(), 10, Attempt).exchange(0, notes=notes)
 
 
 def totals(span, **filters):

@@ -8,13 +8,13 @@ import pytest
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.config.url import parse_location
 from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import Run
-from redis_tasks.protocol.message import Envelope, Past
-from redis_tasks.worker.common.options import Flags
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.protocol.message import AttemptHistory, JobMessage
+from redis_tasks.worker.common.options import WorkerOptions
 
 
 def test_a_workers_flags():
-    flags = Flags()
+    flags = WorkerOptions()
     assert (flags.processes, flags.threads, flags.coroutines, flags.grace) == (1, 8, 100, 25)
     assert flags.http is flags.max_jobs is flags.max_memory is None
 
@@ -23,7 +23,7 @@ def test_a_workers_flags():
     ("attempt", "least", "most"), [(1, 2, 2.5), (4, 16, 20), (12, 3600, 3600), (5000, 3600, 3600)]
 )
 def test_backoff_doubles_with_jitter_up_to_an_hour(attempt, least, most):
-    run = Run(b"", job=Envelope("shop.work", past=Past(attempt)))
+    run = Attempt(b"", job=JobMessage("shop.work", history=AttemptHistory(attempt)))
     waits = {transitions._backoff(run) for _ in range(50)}
     assert least <= min(waits) <= max(waits) <= most
     assert len(waits) > 1 or least == most

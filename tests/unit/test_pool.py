@@ -15,26 +15,28 @@ from tests.support.waiting import PATIENCE, wait_until
 
 
 def test_a_thread_that_keeps_sending_does_not_starve_one_that_waits(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_LINKS", 1)
-    lender = pool.Pool(topology_for(read_settings({"URL": NO_REDIS_URL}, None).url), 4 * PATIENCE)
+    monkeypatch.setattr(pool, "MAX_CLIENTS", 1)
+    lender = pool.ClientPool(
+        topology_for(read_settings({"URL": NO_REDIS_URL}, None).url), 4 * PATIENCE
+    )
     order, holding = [], threading.Event()
 
     def wait_for_a_turn():
         holding.wait(PATIENCE)
-        lender.attempt(lambda slot: order.append("waiter"))
+        lender.attempt(lambda client: order.append("waiter"))
 
     with ThreadPoolExecutor() as threads:
         waiter = threads.submit(wait_for_a_turn)
-        lender.attempt(lambda slot: holding.set() or wait_until(lambda: lender._waiting))
-        lender.attempt(lambda slot: order.append("busy"))
+        lender.attempt(lambda client: holding.set() or wait_until(lambda: lender._waiting))
+        lender.attempt(lambda client: order.append("busy"))
         waiter.result()
     assert order == ["waiter", "busy"]
 
 
 def test_a_timeout_just_as_a_connection_is_taken_does_not_lose_it(monkeypatch):
-    monkeypatch.setattr(pool, "MOST_LINKS", 1)
-    lender = pool.Pool(topology_for(read_settings({"URL": NO_REDIS_URL}, None).url), 0.1)
-    lender.attempt(lambda slot: None)
+    monkeypatch.setattr(pool, "MAX_CLIENTS", 1)
+    lender = pool.ClientPool(topology_for(read_settings({"URL": NO_REDIS_URL}, None).url), 0.1)
+    lender.attempt(lambda client: None)
 
     def interrupt_after_pop(frame, event, function):
         if event == "c_return" and function.__name__ == "pop":
@@ -43,7 +45,7 @@ def test_a_timeout_just_as_a_connection_is_taken_does_not_lose_it(monkeypatch):
     sys.setprofile(interrupt_after_pop)
     try:
         with pytest.raises(JobTimeout):
-            lender.attempt(lambda slot: None)
+            lender.attempt(lambda client: None)
     finally:
         sys.setprofile(None)
-    assert lender.attempt(lambda slot: "lent") == "lent"
+    assert lender.attempt(lambda client: "lent") == "lent"

@@ -8,7 +8,7 @@ from django_integration import checks
 from django_integration.adapter import integration
 from django_integration.db import lifecycle
 from redis_tasks.app.application import Integration
-from redis_tasks.cli import add_verbs, execute
+from redis_tasks.cli import add_subcommands, execute
 
 
 class Command(BaseCommand):
@@ -16,9 +16,9 @@ class Command(BaseCommand):
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
-        for verb in add_verbs(parser).values():
+        for subcommand in add_subcommands(parser).values():
             for flag in ("--settings", "--pythonpath"):  # Django has read them; let them come last
-                verb.add_argument(flag, default=SUPPRESS, help=SUPPRESS)
+                subcommand.add_argument(flag, default=SUPPRESS, help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
         load = _load_worker if options.setdefault("verb", "worker") == "worker" else _load

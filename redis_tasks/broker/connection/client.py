@@ -37,7 +37,7 @@ class NotSent(ConnectionError):
     """No connection could be made, so the command certainly didn't run. See `__cause__`."""
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same command may well succeed a moment later."""
     if not isinstance(error, ResponseError):
         return isinstance(error, RedisError)
@@ -59,7 +59,7 @@ def backoff(failures: int, longest: float) -> float:
     return min(longest, 0.02 * 2.0 ** min(failures, 16)) * random.uniform(0.5, 1)
 
 
-class Link:
+class Client:
     def __init__(self, topology: Topology, timeout: float) -> None:
         self._topology = topology
         self._timeout = timeout
@@ -105,7 +105,7 @@ class Link:
             except ResponseError as error:
                 raise _unwrapped(error) from None
         except BaseException as error:
-            if is_passing(error) or not isinstance(error, ResponseError):
+            if is_transient(error) or not isinstance(error, ResponseError):
                 self._lost.add(key)
                 self.close()
                 if isinstance(error, RedisError) and not isinstance(error, ResponseError):

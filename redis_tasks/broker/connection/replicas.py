@@ -6,7 +6,7 @@ import time
 
 from redis.exceptions import ResponseError
 
-from redis_tasks.broker.connection.client import Link, is_passing
+from redis_tasks.broker.connection.client import Client, is_transient
 from redis_tasks.broker.connection.pool import Unconfirmed
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.config.settings import EveryReplica
@@ -26,33 +26,33 @@ class Replicas:
         self._counts: dict[Address, tuple[int, float]] = {}  # how many to wait for, and until when
         self._denied: dict[Address, float] = {}  # when each server last denied WAIT
 
-    def confirm(self, link: Link, key: bytes) -> None:
+    def confirm(self, client: Client, key: bytes) -> None:
         """Wait for the write that `link` has just made, or raise so that it is made again."""
-        address = link.address(key)
+        address = client.address(key)
         if address in self._denied and time.monotonic() < self._denied[address] + _ASK_AGAIN_AFTER:
             return
         count, recount_at = self._counts.get(address, (0, 0.0))
         if time.monotonic() >= recount_at:
-            count = self._recount(link, key, address)
-        if count and not self._wait(link, key, address, count):
+            count = self._recount(client, key, address)
+        if count and not self._wait(client, key, address, count):
             self._topology.refresh()
-            self._recount(link, key, address)
+            self._recount(client, key, address)
             raise Unconfirmed("no replica confirmed the job")
 
-    def _wait(self, link: Link, key: bytes, address: Address, count: int) -> bool:
+    def _wait(self, client: Client, key: bytes, address: Address, count: int) -> bool:
         """Returns False if too few replicas confirmed. A denial passes, since the job is stored."""
         try:
-            return bool(link.call(key, (b"WAIT", count, _WAIT_MS), follow_up=True) >= count)
+            return bool(client.call(key, (b"WAIT", count, _WAIT_MS), follow_up=True) >= count)
         except ResponseError as error:
-            if is_passing(error) or "replica instances" in str(error):  # it has just been demoted
+            if is_transient(error) or "replica instances" in str(error):  # it has just been demoted
                 raise Unconfirmed(str(error)) from error
             if address not in self._denied:
                 log.warning("Redis at %s:%s denies WAIT: a failover may lose jobs", *address)
             self._denied[address] = time.monotonic()
             return True
 
-    def _recount(self, link: Link, key: bytes, address: Address) -> int:
-        lags = _lags(link, key)
+    def _recount(self, client: Client, key: bytes, address: Address) -> int:
+        lags = _lags(client, key)
         wanted = self._wanted[address] = self._count_wanted(key, address, len(lags or ()))
         count = min(self._live(key, lags, wanted), wanted)
         if count < wanted and self._topology.failing_over(key, address):
@@ -81,21 +81,21 @@ class Replicas:
         return online if listed is None else min(online, max(prompt, listed))
 
 
-def _lags(link: Link, key: bytes) -> list[int] | None:
+def _lags(client: Client, key: bytes) -> list[int] | None:
     """The seconds since each online replica last answered, or None where INFO is denied."""
     try:
-        report = link.call(key, (b"INFO", b"replication"), follow_up=True)
+        report = client.call(key, (b"INFO", b"replication"), follow_up=True)
     except ResponseError:
         return None
     return [int(lag) for lag in re.findall(rb"state=online.*?lag=(\d+)", report)]
 
 
-def may_wait(link: Link, key: bytes) -> bool:
+def may_wait(client: Client, key: bytes) -> bool:
     """Whether the server that holds `key` lets this user confirm sends."""
     try:
-        link.call(key, (b"WAIT", 0, 1))
+        client.call(key, (b"WAIT", 0, 1))
     except ResponseError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         return False
     return True

@@ -32,7 +32,7 @@ from redis_tasks.errors import ConfigurationError
 T = TypeVar("T")
 
 _LOOKUP_TIMEOUT = 0.5
-_MOST_SILENCES = 2  # in one lookup
+_MAX_SILENCES = 2  # in one lookup
 _AVOID_SILENT_FOR = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
@@ -102,7 +102,7 @@ class _Directory(Topology):
         errors: list[RedisError] = []
         avoided = {a: until for a in addresses if (until := self._silent_until.get(a, 0)) > now}
         for address in sorted(addresses, key=lambda address: avoided.get(address, 0)):
-            if silences == _MOST_SILENCES or (answered and address in avoided):
+            if silences == _MAX_SILENCES or (answered and address in avoided):
                 break
             try:
                 answer = question(address)
@@ -253,8 +253,8 @@ class _Cluster(_Directory):
         return len(nodes) - 1 if (nodes := self._nodes(key)) else None
 
     def _nodes(self, key: bytes) -> list[Address]:
-        slot = key_slot(key)
-        return next((nodes for slots, nodes in self._shards.items() if slot in slots), [])
+        client = key_slot(key)
+        return next((nodes for slots, nodes in self._shards.items() if client in slots), [])
 
     def _read_shards(self, node: Address) -> dict[range, list[Address]]:
         asked = node[0]  # stands in for a host that isn't named

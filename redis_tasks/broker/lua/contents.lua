@@ -3,7 +3,7 @@
 -- 0 if it has dead jobs or is paused}.
 -- needs: waiting
 
-local work = waiting() + call('EXISTS', base .. 'parked', list_at(DOOMED), outgoing, outgoing_shared)
+local work = waiting() + call('EXISTS', base .. 'parked', list_at(CANCELLED_PRIORITY), outgoing, outgoing_shared)
 for _, consumer in ipairs(call('ZRANGE', base .. 'leases', 0, -1)) do
   work = work + held_by(consumer)
 end

@@ -17,11 +17,11 @@ local claimed, count, bytes = {}, 0, 0
 -- Returns whether the list ran dry.
 local function claim_from(list)
   local step = 1
-  while count < want and bytes < MOST_BYTES do
+  while count < want and bytes < MAX_BATCH_BYTES do
     local asked = math.min(step, want - count)
     local bodies = call('LRANGE', list, -asked, -1)
     local first, left = count + 1, #bodies
-    while left > 0 and bytes < MOST_BYTES do
+    while left > 0 and bytes < MAX_BATCH_BYTES do
       local body = bodies[left]
       left = left - 1
       if body ~= WAKE then
@@ -38,7 +38,7 @@ local function claim_from(list)
     if #bodies < asked and left == 0 then
       return true
     end
-    step = bytes <= 1000 * count and 125 or math.min(16, math.ceil((MOST_BYTES - bytes) * count / bytes))
+    step = bytes <= 1000 * count and 125 or math.min(16, math.ceil((MAX_BATCH_BYTES - bytes) * count / bytes))
   end
   return false
 end
@@ -74,19 +74,19 @@ end
 run_even_when_full()
 forgive_outage(lease)
 renew(consumer, lease)
-local corrected = correction()
-if corrected then
-  return corrected
+local out_of_sync = resync()
+if out_of_sync then
+  return out_of_sync
 end
 
 settle(8)
-local answer = ARGV[6] ~= '' and take_notes(cjson.decode(ARGV[6]))
+local answer = ARGV[6] ~= '' and apply_piggyback(cjson.decode(ARGV[6]))
 local due = promote()
 local paused, dry = call('EXISTS', base .. 'paused'), false
 if want > 0 and source == SUSPECTS then
   dry = paused == 1 or claim_from(base .. 'suspect')
 elseif want > 0 then
-  dry = claim_by_priority(paused == 1 and DOOMED or -DOOMED)
+  dry = claim_by_priority(paused == 1 and CANCELLED_PRIORITY or -CANCELLED_PRIORITY)
 end
 if not dry or paused == 1 or source == SUSPECTS then -- else the claim has emptied every list
   empty_inbox(consumer)
@@ -95,7 +95,7 @@ if not dry or paused == 1 or source == SUSPECTS then -- else the claim has empti
   end
 end
 local marks = call('ZCARD', cancelled)
-local next_marks = marks > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MOST_JOBS)
+local next_marks = marks > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MAX_BATCH_JOBS)
 return {
   1, version, now, claimed, dry and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
   paused, marks, next_marks, answer, call('EXISTS', outgoing, outgoing_shared),

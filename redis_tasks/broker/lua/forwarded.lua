@@ -10,7 +10,7 @@ for i = 2, #ARGV do
   end
 end
 local page, bytes = {}, 0
-while #page < 200 and bytes < MOST_BYTES / 8 do
+while #page < 200 and bytes < MAX_BATCH_BYTES / 8 do
   local message = call('LINDEX', list, #page)
   if not message then
     break

@@ -9,19 +9,19 @@ local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
 
 -- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
-local function free_lost_places()
-  if call('EXISTS', gate_limits) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
+local function free_lost_permits()
+  if call('EXISTS', limits_by_name) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
     return
   end
-  for _, name in ipairs(call('HRANDFIELD', gate_limits, 5)) do
-    local held = gate_key('held', { name = name })
-    for _, id in ipairs(call('ZRANGE', held, 0, MOST_JOBS)) do
+  for _, name in ipairs(call('HRANDFIELD', limits_by_name, 5)) do
+    local held = limiter_key('held', { name = name })
+    for _, id in ipairs(call('ZRANGE', held, 0, MAX_BATCH_JOBS)) do
       if not is_gone(id) then
         break
       end
       call('ZREM', held, id)
     end
-    open_gate(name)
+    open_limiter(name)
   end
 end
 
@@ -65,7 +65,7 @@ for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
   call('ZREM', unconfirmed, id)
 end
 
-free_lost_places()
+free_lost_permits()
 if call('EXISTS', uniques) == 0 then
   call('UNLINK', unique_due) -- a worker that knows only format 1 frees a key and leaves this
 end
@@ -80,7 +80,7 @@ if lapsed > 0 then
   call('ZREMRANGEBYRANK', base .. 'once', 0, math.min(lapsed, 10000) - 1)
 end
 if dead_ttl > 0 then
-  for _, id in ipairs(up_to(dead, now - dead_ttl, MOST_JOBS)) do
+  for _, id in ipairs(up_to(dead, now - dead_ttl, MAX_BATCH_JOBS)) do
     discard(id)
   end
 end

@@ -9,9 +9,9 @@ run_even_when_full()
 if ARGV[3] ~= '1' and (tonumber(call('ZSCORE', leases, consumer)) or 0) > now then
   return nil
 end
-local corrected = correction()
-if corrected then
-  return corrected
+local out_of_sync = resync()
+if out_of_sync then
+  return out_of_sync
 end
 
 call('ZADD', base .. 'departed', now, consumer)

@@ -13,10 +13,10 @@ from typing import Any
 from redis_tasks.app.application import Integration
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import queries
-from redis_tasks.execution.attempt import Run, active_run
-from redis_tasks.worker.child.offload_pool import Executor
-from redis_tasks.worker.child.pool import QUICK, Crew, Slot, Work
-from redis_tasks.worker.common.slot_table import Board
+from redis_tasks.execution.attempt import Attempt, current_attempt
+from redis_tasks.worker.child.offload_pool import OffloadPool
+from redis_tasks.worker.child.pool import QUICK, Slot, Work, WorkerPool
+from redis_tasks.worker.common.slot_table import SlotTable
 
 _CALLBACK = asyncio.Handle._run.__code__
 _LOOK_UP_EVERY = 0.05  # a thread sees an interrupt only between two waits
@@ -36,16 +36,16 @@ class CoroutineSlot(Slot):
             queries.cancel(run)
 
 
-class Coroutines(Crew):
+class AsyncPool(WorkerPool):
     def __init__(
-        self, integration: Integration, board: Board, wake: Callable[[], None], rows: range
+        self, integration: Integration, table: SlotTable, wake: Callable[[], None], rows: range
     ) -> None:
-        super().__init__(integration, board, wake)
-        self.slots = [CoroutineSlot(board, row) for row in rows]
+        super().__init__(integration, table, wake)
+        self.slots = [CoroutineSlot(table, row) for row in rows]
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._turn, name="loop", daemon=True)
-        self.executor = Executor(integration, len(rows))
+        self.executor = OffloadPool(integration, len(rows))
         self._starting = threading.Lock()
         self._blocked = False
         self._pinged = False
@@ -92,12 +92,12 @@ class Coroutines(Crew):
             self._loop.call_soon_threadsafe(setattr, self, "_pinged", False)
         return True
 
-    def running_job(self) -> Run | None:
+    def running_job(self) -> Attempt | None:
         """The job whose code the loop is executing now, also in a task that the job has spawned."""
         frame = sys._current_frames().get(self._thread.ident or 0)
         while frame and frame.f_code is not _CALLBACK:
             frame = frame.f_back
-        return frame.f_locals["self"]._context.get(active_run) if frame else None
+        return frame.f_locals["self"]._context.get(current_attempt) if frame else None
 
     def take_back(self) -> None:
         super().take_back()
@@ -139,12 +139,12 @@ class Coroutines(Crew):
         except Empty:
             self._unused.append(slot)
             return self._start_some()
-        started, board = monotonic(), self._board
+        started, table = monotonic(), self._table
         if not self.closed and started <= run.start_by:
             job, error, run.slot, run.on_loop = run.job, None, slot, True
             deadline = started + run.time_limit
-            board.write_row(
-                board.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()
+            table.write_row(
+                table.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()
             )
             slot.run = run
             try:
@@ -154,7 +154,7 @@ class Coroutines(Crew):
                 if run.interrupt and isinstance(caught, asyncio.CancelledError):
                     error = run.interrupt().with_traceback(caught.__traceback__)
             slot.run = None
-            board.times[slot.started_at] = 0.0
+            table.times[slot.started_at] = 0.0
             run.elapsed = monotonic() - started
             run.outcome = self._judge(run, error)
         self._unused.append(slot)

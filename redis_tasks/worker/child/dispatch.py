@@ -3,28 +3,30 @@
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.execution import transitions
 from redis_tasks.worker.child.pool import Work
-from redis_tasks.worker.child.subscription import Lane
+from redis_tasks.worker.child.subscription import Subscription
 from redis_tasks.worker.common.slot_table import NEVER
 
 
-def recognize(lane: Lane, reply: Exchange[Work]) -> list[Work]:
+def decode_one(subscription: Subscription, reply: Exchange[Work]) -> list[Work]:
     """The claims that are jobs at all."""
-    queue, now = lane.queue, reply.now // 1000
+    queue, now = subscription.queue, reply.now // 1000
     for run in reply.claimed:
-        run.queue, run.host, run.claimed_at = queue, lane, now
-    runs = transitions.recognize_all(reply.claimed)
+        run.queue, run.host, run.claimed_at = queue, subscription, now
+    runs = transitions.decode_and_resolve(reply.claimed)
     if len(runs) < len(reply.claimed):
-        lane.owed = lane.stocked = True
+        subscription.owed = subscription.stocked = True
     return runs
 
 
-def refuse(lane: Lane, runs: list[Work]) -> None:
+def refuse(subscription: Subscription, runs: list[Work]) -> None:
     for run in runs:
-        run.verdict = transitions.safely(transitions.hand_back, run)
-    lane.owed = lane.stocked = True
+        run.settlement = transitions.safely(transitions.requeue, run)
+    subscription.owed = subscription.stocked = True
 
 
-def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list[Work], list[Work]]:
+def admit(
+    subscription: Subscription, runs: list[Work], now: int, start_by: float
+) -> tuple[list[Work], list[Work]]:
     """The plain jobs and the `async def` ones that may start. The rest get their verdicts."""
     plain: list[Work] = []
     asynchronous: list[Work] = []
@@ -34,20 +36,20 @@ def admit(lane: Lane, runs: list[Work], now: int, start_by: float) -> tuple[list
         if run.options is not options:
             options = run.options
             limited, time_limit = options.is_limited, options.timeout or NEVER
-            lane.note_claim(limited)
+            subscription.note_claim(limited)
         if not task or job.expires or not job.id or run.cancelled or run.superseded or limited:
             if not job.id:  # it comes back at once with one, and must not be overtaken
-                refuse(lane, runs[runs.index(run) :])
+                refuse(subscription, runs[runs.index(run) :])
                 break
             if run.cancelled:
-                run.verdict = transitions.safely(transitions.cancelled, run)
+                run.settlement = transitions.safely(transitions.cancelled, run)
             else:
-                run.verdict = transitions.safely(transitions.before_start, run, now)
-            if run.verdict or not task:
-                lane.owed = lane.stocked = True
+                run.settlement = transitions.safely(transitions.before_start, run, now)
+            if run.settlement or not task:
+                subscription.owed = subscription.stocked = True
                 continue
-            if (gate := run.control.gate) and gate.rate:
-                lane.rated.append(run)
+            if (limiter := run.control.limiter) and limiter.rate:
+                subscription.rated.append(run)
         run.start_by = start_by
         run.time_limit = (run.timeout or NEVER) if job.overrides else time_limit
         (asynchronous if task.is_async else plain).append(run)

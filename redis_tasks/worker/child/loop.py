@@ -14,17 +14,17 @@ from contextlib import suppress
 from typing import NoReturn
 
 from redis_tasks.app.application import Integration
-from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.attempt import current_attempt
 from redis_tasks.execution.transitions import log
 from redis_tasks.tasks.registry import registry
 from redis_tasks.worker.child import watchdog
-from redis_tasks.worker.child.fetcher import Feeder
+from redis_tasks.worker.child.fetcher import Fetcher
 from redis_tasks.worker.child.reports import send_report
 from redis_tasks.worker.child.thread_pool import NUDGE
 from redis_tasks.worker.common import ipc, startup
-from redis_tasks.worker.common.logs import Trouble
-from redis_tasks.worker.common.options import Assignment
-from redis_tasks.worker.common.slot_table import Board
+from redis_tasks.worker.common.logs import ErrorThrottle
+from redis_tasks.worker.common.options import ChildConfig
+from redis_tasks.worker.common.slot_table import SlotTable
 from redis_tasks.worker.common.terminal import Debugging
 from redis_tasks.worker.supervisor import services
 
@@ -33,24 +33,22 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT)
 
 
 class Child:
-    def __init__(self, integration: Integration, assignment: Assignment) -> None:
-        self._assignment, self._flags = assignment, assignment.flags
-        for fd in (assignment.board_fd, assignment.channel_fd):
+    def __init__(self, integration: Integration, config: ChildConfig) -> None:
+        self._config, self._flags = config, config.flags
+        for fd in (config.table_fd, config.channel_fd):
             os.set_inheritable(fd, False)
-        self._channel = ipc.Channel(socket.socket(fileno=assignment.channel_fd))
-        board = Board(assignment.board_fd, self._flags.threads + self._flags.coroutines)
-        self._feeder = Feeder(
-            integration, assignment, board, self._retire_if_worn_out, self._retire
-        )
-        slots = [slot for crew in self._feeder.crews for slot in crew.slots]
-        self._watchdog = watchdog.Watchdog(board, slots, self._feeder.coroutines, self._retire)
+        self._channel = ipc.Channel(socket.socket(fileno=config.channel_fd))
+        table = SlotTable(config.table_fd, self._flags.threads + self._flags.coroutines)
+        self._fetcher = Fetcher(integration, config, table, self._retire_if_worn_out, self._retire)
+        slots = [slot for pool in self._fetcher.pools for slot in pool.slots]
+        self._watchdog = watchdog.Watchdog(table, slots, self._fetcher.coroutines, self._retire)
         self._debugging = Debugging() if self._flags.threads == 1 else None
         self._hooks = integration.hooks
         services.follow_failovers(integration.broker)
-        board.stamp(time.monotonic(), 0)
+        table.stamp(time.monotonic(), 0)
 
     def run(self) -> NoReturn:
-        die_with(self._assignment.supervisor)
+        die_with(self._config.supervisor)
         self._handle_signals()
         for task in list(registry.values()):
             task.plan()  # so that no job pays for it
@@ -58,7 +56,7 @@ class Child:
             hook()
         startup.refuse_green_threads()
         gc.freeze()
-        threads = self._feeder.threads
+        threads = self._fetcher.threads
         self._channel.say(ipc.READY)
         self._obey(0)  # it may have been stopped while it started
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
@@ -76,7 +74,7 @@ class Child:
         """Handlers, not SIG_IGN, which a job's subprocesses would inherit."""
 
         def after_fork() -> None:
-            if run := active_run.get():
+            if run := current_attempt.get():
                 run.forked = True
             for number in _STOP_SIGNALS:
                 signal.signal(number, signal.SIG_DFL)
@@ -84,7 +82,7 @@ class Child:
         def stop(number: int, frame: object) -> None:
             if number == signal.SIGINT and self._debugging and self._debugging.is_on_main_thread():
                 raise KeyboardInterrupt
-            self._feeder.stop()
+            self._fetcher.stop()
 
         for number in _STOP_SIGNALS:
             signal.signal(number, stop)
@@ -92,7 +90,7 @@ class Child:
         os.register_at_fork(after_in_child=after_fork)
 
     def _feed(self) -> NoReturn:
-        self._feeder.run()
+        self._fetcher.run()
         if self._flags.http:
             self._report()
         for hook in reversed(self._hooks["on_stop"]):
@@ -108,11 +106,11 @@ class Child:
         os._exit(0)
 
     def _report(self) -> float:
-        return send_report(self._channel, self._feeder.lanes)
+        return send_report(self._channel, self._fetcher.subscriptions)
 
     def _watch(self) -> None:
         """Listens to the supervisor, and interrupts the jobs that must end."""
-        trouble = Trouble("the watchdog")
+        errors = ErrorThrottle("the watchdog")
         while True:
             try:
                 self._watchdog.check()
@@ -122,7 +120,7 @@ class Child:
                 if library := startup.green_thread_library():
                     self._retire(f"a job let {library} patch it, which only a web process may do")
             except Exception as error:
-                trouble.report(error, expected=False)
+                errors.report(error, expected=False)
                 time.sleep(watchdog.TICK)
 
     def _obey(self, wait: float) -> None:
@@ -133,9 +131,9 @@ class Child:
             os.killpg(0, signal.SIGKILL)  # nobody is renewing our leases any more
         for word, *rest in messages or ():
             if word == ipc.SERVE:
-                self._feeder.serve(rest)
+                self._fetcher.serve(rest)
             else:
-                self._feeder.stop()
+                self._fetcher.stop()
                 self._watchdog.aborting |= word == ipc.ABORT
 
     def _retire_if_worn_out(self, begun: int) -> None:
@@ -146,10 +144,10 @@ class Child:
 
     def _retire(self, reason: str) -> None:
         """Finish the running jobs and exit, while the supervisor starts a replacement."""
-        if not self._feeder.stopping:
+        if not self._fetcher.stopping:
             log.info("replacing this process after %s", reason)
             self._channel.say(ipc.RETIRING)
-            self._feeder.stop()
+            self._fetcher.stop()
 
 
 def _peak_megabytes() -> int:

@@ -5,18 +5,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from redis_tasks.app.application import Integration
-from redis_tasks.execution.attempt import Run, active_run
+from redis_tasks.execution.attempt import Attempt, current_attempt
 
-_MOST_ABANDONED = 32
+_MAX_ABANDONED = 32
 
 
-class Executor(ThreadPoolExecutor):
+class OffloadPool(ThreadPoolExecutor):
     """Has a thread for each job, so that calls which hang can't hold up those of other jobs."""
 
     def __init__(self, integration: Integration, jobs: int) -> None:
-        super().__init__(jobs + _MOST_ABANDONED, "to_thread")
+        super().__init__(jobs + _MAX_ABANDONED, "to_thread")
         self._integration = integration
-        self._callers: dict[Future[Any], Run | None] = {}
+        self._callers: dict[Future[Any], Attempt | None] = {}
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         def call() -> Any:
@@ -26,11 +26,11 @@ class Executor(ThreadPoolExecutor):
                 self._integration.end_thread()  # the thread's next call may be another job's
 
         future = super().submit(call)
-        self._callers[future] = active_run.get()
+        self._callers[future] = current_attempt.get()
         future.add_done_callback(self._callers.pop)
         return future
 
     def is_clogged(self) -> bool:
         """Whether calls that interrupted jobs have left behind take up all the spare threads."""
         callers = list(self._callers.values())
-        return sum(bool(run and run.interrupt) for run in callers) >= _MOST_ABANDONED
+        return sum(bool(run and run.interrupt) for run in callers) >= _MAX_ABANDONED

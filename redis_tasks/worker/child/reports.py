@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from redis_tasks.worker.child.stats import Measures
-from redis_tasks.worker.child.subscription import Lane
+from redis_tasks.worker.child.subscription import Subscription
 from redis_tasks.worker.common import ipc
 
 _EVERY = 0.5
@@ -18,13 +18,15 @@ class Report(Struct):
     measured: list[tuple[str, Measures]]  # by queue, since the last report
 
 
-def send_report(to: ipc.Channel, lanes: list[Lane]) -> float:
+def send_report(to: ipc.Channel, subscriptions: list[Subscription]) -> float:
     """Returns the seconds until the next."""
-    report = Report([lane.queue for lane in lanes if lane.failing], [])
+    report = Report(
+        [subscription.queue for subscription in subscriptions if subscription.failing], []
+    )
     with _one_at_a_time:  # the last one, before the exit, must wait for one that is under way
-        for lane in lanes:
-            while lane.tallies.taken:
-                report.measured.append((lane.queue, lane.tallies.taken.popleft()))
+        for subscription in subscriptions:
+            while subscription.stats.taken:
+                report.measured.append((subscription.queue, subscription.stats.taken.popleft()))
         to.say(ipc.REPORT, msgspec.json.encode(report).hex())
     return _EVERY
 

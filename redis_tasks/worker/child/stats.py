@@ -3,8 +3,8 @@
 from collections import defaultdict, deque
 from typing import Any
 
-from redis_tasks.broker.stats import BUSY, FAILED, RUN, SUCCEEDED, WAIT, bucket, to_tallies
-from redis_tasks.protocol.commands import Tally
+from redis_tasks.broker.stats import BUSY, FAILED, RUN, SUCCEEDED, WAIT, bucket, to_deltas
+from redis_tasks.protocol.commands import StatsDelta
 from redis_tasks.worker.child.pool import QUICK, Work
 from redis_tasks.worker.common.slot_table import NEVER
 
@@ -14,7 +14,7 @@ _GATHER_FOR = 1.0
 _STRIDE = 64  # timing a job costs a fifth of what a no-op job does, so one stands for this many
 
 
-class Tallies:
+class StatsBuffer:
     def __init__(self) -> None:
         self.due = NEVER
         self.taken: deque[Measures] = deque(maxlen=8)  # for `--http`, which reads them in time
@@ -35,13 +35,13 @@ class Tallies:
         if self._by_task and self.due == NEVER:
             self.due = now + _GATHER_FOR
 
-    def take(self, redis_time: int) -> list[Tally]:
+    def take(self, redis_time: int) -> list[StatsDelta]:
         """If the exchange that carries them fails, they are lost rather than counted twice."""
         by_name = dict(self._by_task)
         self._by_task.clear()
         self.due = NEVER
         self.taken.append(by_name)
-        return list(to_tallies(by_name, redis_time // 1000))
+        return list(to_deltas(by_name, redis_time // 1000))
 
     def _note(self, run: Work, weight: int) -> None:
         measures = self._by_task[run.task.name if run.task else run.job.task]

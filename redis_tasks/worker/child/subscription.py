@@ -10,16 +10,16 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from redis_tasks.app.application import Integration
-from redis_tasks.broker.connection.client import Link, backoff
+from redis_tasks.broker.connection.client import Client, backoff
 from redis_tasks.broker.consumer import Consumer, Exchange, wait_for_job
-from redis_tasks.execution.attempt import Host, Run
-from redis_tasks.protocol.commands import Notes, Passage, Source
-from redis_tasks.worker.child.async_pool import Coroutines
-from redis_tasks.worker.child.pool import Crew, Work
-from redis_tasks.worker.child.stats import Tallies
+from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.protocol.commands import Permit, Piggyback, Source
+from redis_tasks.worker.child.async_pool import AsyncPool
+from redis_tasks.worker.child.pool import Work, WorkerPool
+from redis_tasks.worker.child.stats import StatsBuffer
 from redis_tasks.worker.child.watcher import Poller
 from redis_tasks.worker.common.forwarder import Forwarder
-from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.worker.common.logs import ErrorThrottle
 from redis_tasks.worker.common.slot_table import NEVER
 
 _POLL = 0.05  # between waits that come back at once
@@ -29,15 +29,15 @@ _SURELY_STARTED = 0.05  # after this long in its slot, a job's own code has begu
 _TURN = 0.25  # after claiming only limited jobs for this long, it puts the others first for as long
 
 
-class Lane(Host):
+class Subscription(AttemptContext):
     def __init__(
         self,
         integration: Integration,
-        link: Link,
+        client: Client,
         queue: str,
         name: str,
-        crew: Crew,
-        coroutines: Coroutines,
+        pool: WorkerPool,
+        coroutines: AsyncPool,
         wake: Callable[[], None],
         poller: Poller | None,
     ) -> None:
@@ -46,9 +46,9 @@ class Lane(Host):
         self._coroutines, self._poller = coroutines, poller
         self._broker = broker = integration.broker
         self._keys, self._wake = broker.keys(queue), wake
-        self.consumer = Consumer(link, self._keys, name, broker.settings.lease, Work)
+        self.consumer = Consumer(client, self._keys, name, broker.settings.lease, Work)
         self.forwarder = Forwarder(broker, queue)
-        self.crew = crew  # the one that its last job went to, and so probably its next
+        self.pool = pool  # the one that its last job went to, and so probably its next
         self.stocked = True  # whether it may have a job; if not, the waiter is watching
         self.owed = False  # whether there is something to tell Redis
         self.broken = False
@@ -56,9 +56,9 @@ class Lane(Host):
         self.visit_at = NEVER  # when it needs an exchange in any case
         self.try_other_crew_at = 0.0
         self.rated: list[Work] = []  # under a rate limit, which hasn't heard that they started
-        self.tallies = Tallies()
+        self.stats = StatsBuffer()
         self._longest_pause = min(1.0, broker.settings.lease / 10)
-        self._trouble = Trouble(f"queue {queue}")
+        self._errors = ErrorThrottle(f"queue {queue}")
         self._clock_offset = 0.0
         self._check_at = NEVER  # when to ask again whether its jobs have been cancelled
         self._waiting = False
@@ -70,18 +70,18 @@ class Lane(Host):
     @property
     def failing(self) -> bool:
         """Only a claim shows that a trouble is over, and a full crew makes none."""
-        return self.broken or bool(self._trouble.count and self.crew.free > 0)
+        return self.broken or bool(self._errors.count and self.pool.free > 0)
 
     def redis_time(self) -> int:
         """In milliseconds."""
         return int((time.monotonic() + self._clock_offset) * 1000)
 
-    def restart_timeout(self, run: Run) -> None:
+    def restart_timeout(self, run: Attempt) -> None:
         if isinstance(run, Work) and run.slot:
             run.given_back, run.rivals = 0.0, 0
             run.slot.move_deadline(run, time.monotonic() + run.time_limit)
 
-    def seconds_running(self, run: Run) -> float:
+    def seconds_running(self, run: Attempt) -> float:
         return time.monotonic() - run.slot.started if isinstance(run, Work) and run.slot else 0.0
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
@@ -93,7 +93,7 @@ class Lane(Host):
         self._only_limited_since = since
 
     def exchange(
-        self, want: int, suspects: bool = False, notes: Notes | None = None
+        self, want: int, suspects: bool = False, notes: Piggyback | None = None
     ) -> Exchange[Work] | None:
         """None if it failed. The lane is then `broken` until Redis answers again."""
         self.owed, self.stocked = False, self.stocked and not want
@@ -103,7 +103,7 @@ class Lane(Host):
             reply = self.consumer.exchange(want, source, notes or self._notes())
         except Exception as error:
             self.owed = self.stocked = self.broken = True
-            self._trouble.report(error, expected=isinstance(error, RedisError))
+            self._errors.report(error, expected=isinstance(error, RedisError))
             if self._poller:
                 self._poller.add(self._poll)
             else:
@@ -112,13 +112,13 @@ class Lane(Host):
         now = time.monotonic()
         self._clock_offset = reply.now / 1e6 - now
         if reply.settled:
-            self.tallies.add(reply.settled, now)
-        if not reply.in_step:
+            self.stats.add(reply.settled, now)
+        if not reply.in_sync:
             self.owed = self.stocked = True
             return reply
         self._heed(reply, now)
         if want:
-            self._trouble.clear()
+            self._errors.clear()
             if reply.more:
                 self.stocked = True
             elif not (suspects or self.paused or self._waiting):
@@ -129,9 +129,9 @@ class Lane(Host):
                     self._requests.put(epoch)
         return reply
 
-    def send_last_tallies(self) -> None:
-        if self.tallies.due != NEVER and not self.broken:
-            self.tallies.due = 0.0
+    def send_last_stats(self) -> None:
+        if self.stats.due != NEVER and not self.broken:
+            self.stats.due = 0.0
             self.exchange(0)
 
     def _source(self) -> Source:
@@ -140,21 +140,21 @@ class Lane(Host):
             self._only_limited_since, self._unlimited_first_until = NEVER, now + _TURN
         return Source.UNLIMITED_FIRST if now < self._unlimited_first_until else Source.READY
 
-    def _notes(self) -> Notes | None:
+    def _notes(self) -> Piggyback | None:
         now = time.monotonic()
-        if now < self._check_at and now < self.tallies.due and not self.rated:
+        if now < self._check_at and now < self.stats.due and not self.rated:
             return None
-        notes, rated, self.rated = Notes(), self.rated, []
-        if now >= self.tallies.due:
-            notes.tallies = self.tallies.take(self.redis_time())
+        notes, rated, self.rated = Piggyback(), self.rated, []
+        if now >= self.stats.due:
+            notes.stats = self.stats.take(self.redis_time())
         if now >= self._check_at:
             self._check_at = now + _CANCEL_POLL
-            notes.check = [run.job.id for run in self.consumer.held if not run.verdict]
+            notes.check = [run.job.id for run in self.consumer.held if not run.settlement]
         for run in rated:
-            slot, gate = run.slot, run.control.gate
-            if gate and slot and slot.run is run and now > slot.started + _SURELY_STARTED:
-                notes.started.append(Passage(run.job.id, gate))
-            elif not (run.verdict or run.lost):
+            slot, limiter = run.slot, run.control.limiter
+            if limiter and slot and slot.run is run and now > slot.started + _SURELY_STARTED:
+                notes.started.append(Permit(run.job.id, limiter))
+            elif not (run.settlement or run.lost):
                 self.rated.append(run)
         return notes
 
@@ -165,9 +165,12 @@ class Lane(Host):
             for run in self.consumer.held:
                 if run.job.id in reply.cancelled:
                     run.cancelled, run.start_by = True, 0.0
-        marks = self.consumer.marks
+        cancellations = self.consumer.cancellations
         if not (
-            marks.any and marks.may_include([r.job.id for r in self.consumer.held if not r.verdict])
+            cancellations.any
+            and cancellations.may_include(
+                [r.job.id for r in self.consumer.held if not r.settlement]
+            )
         ):
             self._check_at = NEVER
         elif self._check_at == NEVER:
@@ -179,11 +182,11 @@ class Lane(Host):
             pause = _SURELY_STARTED if self.rated else _CANCEL_POLL
         if reply.next_due is not None:
             pause = min(pause, max(reply.next_due, 0.005))
-        self.visit_at = min(now + pause, self.tallies.due)
+        self.visit_at = min(now + pause, self.stats.due)
 
-    def _poll(self, link: Link) -> bool:
+    def _poll(self, client: Client) -> bool:
         """Does the work of the waiter and of the probe. Returns whether the lane needs a visit."""
-        if not (link.call(self._keys.base, (b"EXISTS", self._keys.ready)) or self.broken):
+        if not (client.call(self._keys.base, (b"EXISTS", self._keys.ready)) or self.broken):
             return False
         self._waiting = self.broken = False
         self.owed = self.stocked = True
@@ -191,23 +194,23 @@ class Lane(Host):
 
     def _probe(self) -> None:
         """Backs off away from the feeder, which has other queues to serve."""
-        link, failures, spent = self._broker.link(), self._trouble.count, 0.0
+        client, failures, spent = self._broker.client(), self._errors.count, 0.0
         while True:
             time.sleep(max(0.0, backoff(failures - 1, self._longest_pause) - spent))
             started = time.monotonic()
             try:
-                link.call(self._keys.base, (b"EXISTS", self._keys.ready))
+                client.call(self._keys.base, (b"EXISTS", self._keys.ready))
                 break
             except Exception as error:
-                self._trouble.report(error, expected=isinstance(error, RedisError))
+                self._errors.report(error, expected=isinstance(error, RedisError))
                 failures, spent = failures + 1, time.monotonic() - started
-        link.close()
+        client.close()
         self.broken = False
         self._wake()
 
     def _wait_on_request(self) -> None:
         block = self._broker.settings.block
-        wait = partial(wait_for_job, self._broker.link(), self._keys, self.name, block)
+        wait = partial(wait_for_job, self._broker.client(), self._keys, self.name, block)
         while True:
             epoch = self._requests.get()
             while True:

@@ -12,16 +12,16 @@ from redis_tasks.app.application import Integration
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import queries
 from redis_tasks.execution.transitions import log, one_line
-from redis_tasks.worker.child.pool import PREFETCH_WORK, QUICK, Crew, Slot, Work
-from redis_tasks.worker.common.slot_table import Board
+from redis_tasks.worker.child.pool import PREFETCH_WORK, QUICK, Slot, Work, WorkerPool
+from redis_tasks.worker.common.slot_table import SlotTable
 
 NUDGE = signal.SIGURG  # ends a system call on the main thread; otherwise ignored
-_MOST_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
+_MAX_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
 
 
 class ThreadSlot(Slot):
-    def __init__(self, board: Board, row: int) -> None:
-        super().__init__(board, row)
+    def __init__(self, table: SlotTable, row: int) -> None:
+        super().__init__(table, row)
         self.thread = 0
         self._lock = threading.Lock()
 
@@ -46,19 +46,19 @@ class ThreadSlot(Slot):
         (lambda: None)()  # Python delivers it on entering a function
 
 
-class Threads(Crew):
+class ThreadPool(WorkerPool):
     def __init__(
         self,
         integration: Integration,
-        board: Board,
+        table: SlotTable,
         wake: Callable[[], None],
-        step_in: Callable[[], None],
+        fetch_inline: Callable[[], None],
         retire: Callable[[str], None],
         count: int,
     ) -> None:
-        super().__init__(integration, board, wake)
-        self._step_in, self._retire = step_in, retire
-        self.slots = [ThreadSlot(board, row) for row in range(count)]
+        super().__init__(integration, table, wake)
+        self._fetch_inline, self._retire = fetch_inline, retire
+        self.slots = [ThreadSlot(table, row) for row in range(count)]
         self._work, self._jobs = 0.0, 0.0  # recent totals, fading
 
     def collect(self) -> list[Work]:
@@ -71,11 +71,11 @@ class Threads(Crew):
                 self._work = self._work / 2 + min(sum(lengths), 4 * QUICK * len(runs))
                 self._jobs = self._jobs / 2 + len(runs)
             fitting = PREFETCH_WORK * self._jobs / (self._work + 1e-9)
-            self.prefetch = min(int(fitting), _MOST_PREFETCH)
+            self.prefetch = min(int(fitting), _MAX_PREFETCH)
         return runs
 
-    def is_hoarding(self, now: float) -> bool:
-        return super().is_hoarding(now) and self.free < 0
+    def prefetch_is_stale(self, now: float) -> bool:
+        return super().prefetch_is_stale(now) and self.free < 0
 
     def start(self, slot: ThreadSlot) -> None:
         name = f"job:{self.slots.index(slot)}"
@@ -91,7 +91,7 @@ class Threads(Crew):
             self._wake,
             self._integration.run,
         )
-        write_row, memory, times = self._board.write_row, self._board.memory, self._board.times
+        write_row, memory, times = self._table.write_row, self._table.memory, self._table.times
         offset, started_at, invoke = slot.offset, slot.started_at, self._invoke
         acknowledgements: SimpleQueue[None] = SimpleQueue()
         while True:
@@ -126,7 +126,7 @@ class Threads(Crew):
             if elapsed > QUICK:
                 run.acknowledged = lambda: acknowledgements.put(None)
                 finish(run)
-                self._step_in()
+                self._fetch_inline()
                 acknowledgements.get()
             else:
                 finish(run)

@@ -4,26 +4,30 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from redis_tasks.errors import Cancelled, HandBack, JobTimeout
-from redis_tasks.worker.child.async_pool import Coroutines
+from redis_tasks.errors import Cancelled, JobTimeout, Requeue
+from redis_tasks.worker.child.async_pool import AsyncPool
 from redis_tasks.worker.child.pool import Slot, Work
-from redis_tasks.worker.common.slot_table import NEVER, Board, State
+from redis_tasks.worker.common.slot_table import NEVER, SlotState, SlotTable
 
 TICK = 0.05
 _STALL = 0.25  # a check that is this late shows that the process couldn't run
 _LONG_STALL = 2.0  # by then the supervisor has named the thread that holds the GIL, if one does
-_LONGEST_BLOCK = 5.0
+_MAX_BLOCK = 5.0
 
 Running = dict[Work, Slot]
 
 
 class Watchdog:
     def __init__(
-        self, board: Board, slots: list[Slot], coroutines: Coroutines, retire: Callable[[str], None]
+        self,
+        table: SlotTable,
+        slots: list[Slot],
+        coroutines: AsyncPool,
+        retire: Callable[[str], None],
     ) -> None:
         self._retire, self._blocked_for = retire, 0.0
         self.aborting = False
-        self._board, self._slots, self._coroutines = board, slots, coroutines
+        self._table, self._slots, self._coroutines = table, slots, coroutines
         self._checked = NEVER
         self.has_checked = threading.Event()
 
@@ -40,23 +44,23 @@ class Watchdog:
         for run, slot in running.items():
             if run.cancelled:
                 slot.move_deadline(run, now)
-                slot.mark(run, State.CANCELLED)
+                slot.mark(run, SlotState.CANCELLED)
                 slot.interrupt(run, Cancelled)
             elif now > slot.deadline > 0:
-                slot.mark(run, State.IN_DOUBT if run.rivals else State.TIMED_OUT)
+                slot.mark(run, SlotState.IN_DOUBT if run.rivals else SlotState.TIMED_OUT)
                 slot.interrupt(run, JobTimeout)
             elif self.aborting:
-                slot.interrupt(run, HandBack)
+                slot.interrupt(run, Requeue)
             else:
-                slot.mark(run, State.HELD_UP if run in held_up else State.RUNNING)
+                slot.mark(run, SlotState.HELD_UP if run in held_up else SlotState.RUNNING)
         if self._coroutines.executor.is_clogged():
             self._retire("interrupted jobs left too many calls of `to_thread` running")
-        self._board.set_pulse(now, threading.get_native_id())
+        self._table.set_pulse(now, threading.get_native_id())
         self.has_checked.set()
 
     def _after_stall(self, running: Running, since: float) -> None:
         """A thread has held the GIL, or the process was stopped."""
-        if holder := self._board.gil_holder:
+        if holder := self._table.gil_holder:
             on_holder = {run: slot for run, slot in running.items() if slot.native_id == holder}
             self._give_back({r: s for r, s in running.items() if r not in on_holder}, since)
             if len(on_holder) > 1:
@@ -81,7 +85,7 @@ class Watchdog:
         # The blocker is no running job's, so no timeout will end it.
         self._give_back(on_loop, since)
         self._blocked_for += self._checked - since
-        if self._blocked_for < _LONGEST_BLOCK:
+        if self._blocked_for < _MAX_BLOCK:
             return {}
         self._retire("a task that an earlier job left behind blocked the event loop")
         return on_loop

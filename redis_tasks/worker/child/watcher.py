@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
-from redis_tasks.broker.connection.client import Link
+from redis_tasks.broker.connection.client import Client
 
 _EVERY = 0.5
 
-Poll = Callable[[Link], bool]
+Poll = Callable[[Client], bool]
 
 
 class Poller:
-    def __init__(self, link: Link, wake: Callable[[], None]) -> None:
-        self._link, self._wake = link, wake
+    def __init__(self, client: Client, wake: Callable[[], None]) -> None:
+        self._client, self._wake = client, wake
         self._polls: set[Poll] = set()
         threading.Thread(target=self._run, name="poller", daemon=True).start()
 
@@ -30,7 +30,7 @@ class Poller:
             for poll in list(self._polls):
                 self._polls.discard(poll)  # first, since the feeder may add it again at any moment
                 with suppress(RedisError):  # the supervisor reports an outage
-                    if poll(self._link):
+                    if poll(self._client):
                         self._wake()
                         continue
                 self._polls.add(poll)

@@ -3,16 +3,16 @@
 import threading
 import time
 
-from redis_tasks.broker import Broker
+from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.client import backoff
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.worker.common.logs import ErrorThrottle
 
 
 class Forwarder:
-    def __init__(self, broker: Broker, queue: str) -> None:
+    def __init__(self, broker: RedisBroker, queue: str) -> None:
         self._broker, self._queue = broker, queue
-        self._trouble = Trouble(f"next steps of queue {queue}")
+        self._errors = ErrorThrottle(f"next steps of queue {queue}")
         self._lock = threading.Lock()
         self._wanted = False
         self._thread: threading.Thread | None = None
@@ -38,8 +38,8 @@ class Forwarder:
                 self._wanted = False
             try:
                 self._broker.producer.forward(self._queue)
-                self._trouble.clear()
+                self._errors.clear()
             except Exception as error:
-                self._trouble.report(error, expected=isinstance(error, BrokerUnavailable))
+                self._errors.report(error, expected=isinstance(error, BrokerUnavailable))
                 self._wanted = True
-                time.sleep(backoff(self._trouble.count, 2.0))
+                time.sleep(backoff(self._errors.count, 2.0))

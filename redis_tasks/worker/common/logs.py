@@ -61,7 +61,7 @@ def successes(runs: Sequence[Work]) -> None:
             note(logging.INFO, run, f"done in {int(run.elapsed * 1000)} ms")
 
 
-class Trouble:
+class ErrorThrottle:
     """Logs an error that keeps coming back less and less often, and its end."""
 
     def __init__(self, subject: str) -> None:

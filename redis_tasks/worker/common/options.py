@@ -3,10 +3,10 @@
 from msgspec import Struct
 
 # So many queues get threads and connections of their own. The rest share, and are polled.
-MOST_WATCHED_QUEUES = 50
+MAX_WATCHED_QUEUES = 50
 
 
-class Flags(Struct, frozen=True):
+class WorkerOptions(Struct, frozen=True):
     queues: tuple[str, ...] = ()  # none: every queue that a task names or that has been sent to
     strict: bool = False
     processes: int = 1
@@ -21,17 +21,17 @@ class Flags(Struct, frozen=True):
     log_level: str | None = None
 
 
-class Assignment(Struct, frozen=True):
+class ChildConfig(Struct, frozen=True):
     """What a supervisor tells a child at birth, in this environment variable."""
 
-    flags: Flags
+    flags: WorkerOptions
     consumer: str
     queues: list[str]
     group_size: int | None  # if it runs suspect jobs, how many at once; see suspects.py
     supervisor: int
-    board_fd: int
+    table_fd: int
     channel_fd: int
 
 
-ASSIGNMENT_VARIABLE = "REDIS_TASKS_CHILD"
+CHILD_CONFIG_VARIABLE = "REDIS_TASKS_CHILD"
 RELOADER_VARIABLE = "REDIS_TASKS_RELOADER"  # its pid, for the worker that it starts

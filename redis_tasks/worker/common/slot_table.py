@@ -18,7 +18,7 @@ _STARTED, _DEADLINE = 0, 1
 NEVER = float("inf")
 
 
-class State(IntEnum):
+class SlotState(IntEnum):
     RUNNING = 0
     CANCELLED = 1
     TIMED_OUT = 2
@@ -26,7 +26,7 @@ class State(IntEnum):
     IN_DOUBT = 4  # it is overdue, but another job may have stalled it
 
 
-class Row(NamedTuple):
+class SlotRecord(NamedTuple):
     started: float
     deadline: float
     job: bytes
@@ -38,7 +38,7 @@ class Row(NamedTuple):
         return job_id.encode()[:95] == self.job
 
 
-class Board:
+class SlotTable:
     def __init__(self, fd: int, rows: int) -> None:
         self._rows_end = self.offset(rows)
         size = self._rows_end + 8 * rows
@@ -56,7 +56,7 @@ class Board:
     def state_offset(self, row: int) -> int:
         return self.offset(row + 1) - 1
 
-    def set_state(self, row: Row, state: State) -> None:
+    def set_state(self, row: SlotRecord, state: SlotState) -> None:
         self.memory[self.state_offset(row.number)] = state
 
     def stamp(self, now: float, unacknowledged: int) -> None:
@@ -82,11 +82,11 @@ class Board:
     def gil_holder(self, thread: int) -> None:
         self._numbers[_GIL_HOLDER] = thread
 
-    def running(self) -> list[Row]:
+    def running(self) -> list[SlotRecord]:
         """A row that is being rewritten is left out: its job has only just started."""
         first, second = (_ROW.iter_unpack(self.memory[_ROWS_AT : self._rows_end]) for _ in range(2))
         return [
-            Row._make((*row, number))
+            SlotRecord._make((*row, number))
             for number, (row, again) in enumerate(zip(first, second, strict=True))
             if row[_STARTED] and row[_DEADLINE] and row == again
         ]

@@ -9,13 +9,13 @@ from contextlib import closing
 
 from redis.exceptions import AuthenticationError, InvalidResponse, RedisError, ResponseError
 
-from redis_tasks.broker import Broker, leases, queues
-from redis_tasks.broker.connection.client import Link, NotSent, backoff, is_passing, is_redirect
+from redis_tasks.broker import RedisBroker, leases, queues
+from redis_tasks.broker.connection.client import Client, NotSent, backoff, is_redirect, is_transient
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.config.settings import Settings
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError
 from redis_tasks.execution.transitions import log
-from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.worker.common.logs import ErrorThrottle
 
 # An unknown host name may be a typing mistake, or that of a container which hasn't started yet.
 _UNKNOWN_HOST_PATIENCE = 20.0
@@ -44,15 +44,15 @@ def green_thread_library() -> str | None:
 
 
 def wait_for_server(
-    broker: Broker, named: list[str], discover: Callable[[], object] | None
+    broker: RedisBroker, named: list[str], discover: Callable[[], object] | None
 ) -> None:
     """Wait until Redis answers. Raises, with one clear line, if waiting wouldn't help."""
     url, started = broker.settings.url, time.monotonic()
-    trouble = Trouble(f"waiting for Redis at {url}")
-    with closing(broker.link()) as link:
+    errors = ErrorThrottle(f"waiting for Redis at {url}")
+    with closing(broker.client()) as client:
         while True:
             try:
-                _try_server(broker, link, named)
+                _try_server(broker, client, named)
                 if discover:
                     discover()
                 return
@@ -63,8 +63,8 @@ def wait_for_server(
                     ) from None
                 if not _may_pass(error, time.monotonic() - started):
                     raise BrokerUnavailable(f"can't use Redis at {url}: {error}") from None
-                trouble.report(error, expected=True)
-                time.sleep(backoff(trouble.count + 2, 0.5))
+                errors.report(error, expected=True)
+                time.sleep(backoff(errors.count + 2, 0.5))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -81,18 +81,18 @@ def _may_pass(error: RedisError, waited: float) -> bool:
             return isinstance(cause, ssl.SSLEOFError | ssl.SSLZeroReturnError)
         if isinstance(cause, InvalidResponse | ConfigurationError):
             return False
-    return is_passing((error.__cause__ or error) if isinstance(error, NotSent) else error)
+    return is_transient((error.__cause__ or error) if isinstance(error, NotSent) else error)
 
 
-def _try_server(broker: Broker, link: Link, named: list[str]) -> None:
+def _try_server(broker: RedisBroker, client: Client, named: list[str]) -> None:
     settings = broker.settings
-    facts = [leases.server_facts(link, broker.keys(queue).base) for queue in named]
+    facts = [leases.server_facts(client, broker.keys(queue).base) for queue in named]
     for server in facts:
         _check_facts(server, settings)
     for queue in named:
-        queues.register(link, settings.prefix, queue)
+        queues.register(client, settings.prefix, queue)
     try:
-        link.run(script("admin/backlog"), broker.keys(named[0]))
+        client.run(script("admin/backlog"), broker.keys(named[0]))
     except ResponseError as error:
         if is_redirect(error) and settings.url.kind != "cluster":  # INFO was denied
             _check_facts({"cluster_enabled": "1"}, settings)

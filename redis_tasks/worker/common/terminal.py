@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from redis_tasks.execution.attempt import active_run
+from redis_tasks.execution.attempt import current_attempt
 from redis_tasks.worker.child.pool import Work
 from redis_tasks.worker.common.slot_table import NEVER
 
@@ -28,7 +28,7 @@ class Debugging:
 
     def is_on_main_thread(self) -> bool:
         """Whether the caller, which is a signal handler, has interrupted the job at the prompt."""
-        return self._run is not None and active_run.get() is self._run
+        return self._run is not None and current_attempt.get() is self._run
 
     def return_if_done(self) -> None:
         if (run := self._run) and not (run.slot and run.slot.run is run):
@@ -38,7 +38,7 @@ class Debugging:
             _pass_on(os.getpgrp(), os.getpgid(os.getppid()))
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "pdb.Pdb" and isinstance(run := active_run.get(), Work) and run.slot:
+        if event == "pdb.Pdb" and isinstance(run := current_attempt.get(), Work) and run.slot:
             with suppress(OSError), _open_terminal() as terminal:
                 ours, workers = os.getpgrp(), os.getpgid(os.getppid())
                 # Otherwise the worker is in the background, or another child is at a prompt.

@@ -14,14 +14,14 @@ import msgspec
 from redis_tasks.execution.quarantine import ALONE, EXCLUSIVE, Crash
 from redis_tasks.protocol.message import random_token
 from redis_tasks.worker.common import ipc, terminal
-from redis_tasks.worker.common.options import ASSIGNMENT_VARIABLE, Assignment, Flags
-from redis_tasks.worker.common.slot_table import NEVER, Board
+from redis_tasks.worker.common.options import CHILD_CONFIG_VARIABLE, ChildConfig, WorkerOptions
+from redis_tasks.worker.common.slot_table import NEVER, SlotTable
 from redis_tasks.worker.supervisor.gil import GilProbe
-from redis_tasks.worker.supervisor.recovery import Death
+from redis_tasks.worker.supervisor.recovery import ChildExit
 
 CLEAN_UP_TIME = 5.0  # for a job that has been interrupted
 _HAND_BACK_TIME = 0.25
-_MOST_AT_BIRTH = 200  # queues; an environment variable can't hold many more names
+_MAX_AT_BIRTH = 200  # queues; an environment variable can't hold many more names
 
 
 class Command(NamedTuple):
@@ -32,9 +32,9 @@ class Command(NamedTuple):
     directory: str
 
 
-class Process:
+class ChildProcess:
     def __init__(
-        self, command: Command, flags: Flags, queues: list[str], group_size: int | None
+        self, command: Command, flags: WorkerOptions, queues: list[str], group_size: int | None
     ) -> None:
         self.group_size = group_size  # None unless it runs suspects
         self.isolated = group_size in (ALONE, EXCLUSIVE)
@@ -54,14 +54,14 @@ class Process:
         ours.setblocking(False)
         self.channel: ipc.Channel | None = ipc.Channel(ours)
         with theirs, _anonymous_file() as shared:
-            self.board = Board(shared.fileno(), flags.threads + flags.coroutines)
+            self.table = SlotTable(shared.fileno(), flags.threads + flags.coroutines)
             fds = shared.fileno(), theirs.fileno()
-            first, rest = queues[:_MOST_AT_BIRTH], queues[_MOST_AT_BIRTH:]
-            assignment = Assignment(flags, self.consumer, first, group_size, os.getpid(), *fds)
+            first, rest = queues[:_MAX_AT_BIRTH], queues[_MAX_AT_BIRTH:]
+            config = ChildConfig(flags, self.consumer, first, group_size, os.getpid(), *fds)
             self._popen = subprocess.Popen(
                 command.words,
                 cwd=command.directory,
-                env=command.env | {ASSIGNMENT_VARIABLE: msgspec.json.encode(assignment).decode()},
+                env=command.env | {CHILD_CONFIG_VARIABLE: msgspec.json.encode(config).decode()},
                 stdin=subprocess.DEVNULL,
                 pass_fds=fds,
                 process_group=0,
@@ -107,14 +107,14 @@ class Process:
         self.killed = True
         self._kill_group()
 
-    def death(self) -> Death | None:
+    def child_exit(self) -> ChildExit | None:
         """How it ended, once it has."""
         if (code := self._popen.poll()) is None:
             return None
         self.listen()
         if self.channel:
             self.channel.socket.close()
-        running = self.board.running()
+        running = self.table.running()
         terminal.take_back_from(self.pid)
         if code or running:
             self._kill_group()  # its jobs will run again, so their subprocesses must not go on
@@ -122,9 +122,9 @@ class Process:
         if code < 0:
             cause = f"was killed by {next((s.name for s in signal.Signals if s == -code), -code)}"
         planned = self.killed or (code == 0 and not running)
-        unacknowledged = self.board.header()[1]
+        unacknowledged = self.table.header()[1]
         crash = Crash(cause, len(running), self.isolated, from_within=code != -signal.SIGKILL)
-        return Death(self.consumer, crash, planned, running, unacknowledged, time.monotonic())
+        return ChildExit(self.consumer, crash, planned, running, unacknowledged, time.monotonic())
 
     def _kill_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):

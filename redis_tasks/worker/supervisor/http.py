@@ -10,32 +10,34 @@ from typing import Any, NamedTuple
 
 from prometheus_client.exposition import choose_encoder
 
-from redis_tasks.broker import Broker
+from redis_tasks.broker import RedisBroker
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution.transitions import log, one_line
 from redis_tasks.worker.child.reports import read_report
 from redis_tasks.worker.common.logs import announce
-from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, Process
-from redis_tasks.worker.supervisor.heartbeat import Keeper
+from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
+from redis_tasks.worker.supervisor.heartbeat import Heartbeat
 from redis_tasks.worker.supervisor.metrics import Metrics
 
 _TEXT = "text/plain; charset=utf-8"
 _SILENCE = 5.0  # longer than any one call to Redis may take
 
 
-class Vitals(NamedTuple):
+class HealthState(NamedTuple):
     """The supervisor's state, as another thread may read it."""
 
     started: bool
     stopping: bool
     crashing: bool  # its children die as soon as they are started
-    children: list[Process]
-    keepers: Mapping[str, Keeper]
+    children: list[ChildProcess]
+    heartbeats: Mapping[str, Heartbeat]
 
 
-class Monitor:
-    def __init__(self, broker: Broker, address: tuple[str, int], vitals: Callable[[], Vitals]):
-        self._vitals, self._metrics = vitals, Metrics(broker)
+class HttpServer:
+    def __init__(
+        self, broker: RedisBroker, address: tuple[str, int], health: Callable[[], HealthState]
+    ):
+        self._health, self._metrics = health, Metrics(broker)
         host, port = address
         try:
             server = _Server(address, self)
@@ -45,7 +47,7 @@ class Monitor:
         host, port = f"[{host}]" if ":" in host else host, server.server_address[1]
         announce(f"/health and /metrics are at http://{host}:{port}")
 
-    def absorb(self, child: Process) -> None:
+    def absorb(self, child: ChildProcess) -> None:
         while child.reports:
             report = read_report(child.reports.pop(0))
             child.failing = report.failing
@@ -53,46 +55,50 @@ class Monitor:
                 self._metrics.add(queue, measures)
 
     def answer(self, path: str, accept: str) -> tuple[int, str, bytes]:
-        vitals = self._vitals()
-        troubles = list(dict.fromkeys(_troubles(vitals)))
+        health = self._health()
+        problems = list(dict.fromkeys(_problems(health)))
         if path == "/health":
-            text = "".join(f"{one_line(line)}\n" for line in troubles or ["ok"])
-            return 503 if troubles else 200, _TEXT, text.encode()
+            text = "".join(f"{one_line(line)}\n" for line in problems or ["ok"])
+            return 503 if problems else 200, _TEXT, text.encode()
         if path == "/metrics":
             encode, content_type = choose_encoder(accept)
             # Asking a silent Redis about each queue in turn would outlast the scrape.
-            queues = [queue for queue, keeper in vitals.keepers.items() if not keeper.trouble.count]
+            queues = [
+                queue
+                for queue, heartbeat in health.heartbeats.items()
+                if not heartbeat.errors.count
+            ]
             return (
                 200,
                 content_type,
-                encode(self._metrics.now(queues, vitals.children, not troubles)),
+                encode(self._metrics.now(queues, health.children, not problems)),
             )
         return 404, _TEXT, b"try /health or /metrics\n"
 
 
-def _troubles(vitals: Vitals) -> Iterator[str]:
-    ready, now = [child for child in vitals.children if child.ready], time.monotonic()
-    if vitals.stopping or not vitals.started:
-        yield "stopping" if vitals.stopping else "starting"
-    elif vitals.crashing and not ready:
+def _problems(health: HealthState) -> Iterator[str]:
+    ready, now = [child for child in health.children if child.ready], time.monotonic()
+    if health.stopping or not health.started:
+        yield "stopping" if health.stopping else "starting"
+    elif health.crashing and not ready:
         yield "its processes keep dying"
-    failing = [queue for queue, keeper in vitals.keepers.items() if keeper.trouble.count]
+    failing = [queue for queue, heartbeat in health.heartbeats.items() if heartbeat.errors.count]
     for queue in failing + [queue for child in ready for queue in child.failing]:
         yield f"can't fetch from queue {queue}"
     for child in ready:
-        running = child.board.running()
+        running = child.table.running()
         for row in running:
             if now > row.deadline + CLEAN_UP_TIME:
                 task = row.task.decode(errors="replace")
                 yield f"process {child.pid} is stuck: {task} ignored its deadline"
-        if not running and now > max(child.board.header()[0], child.last_busy) + _SILENCE:
+        if not running and now > max(child.table.header()[0], child.last_busy) + _SILENCE:
             yield f"process {child.pid} is stuck: it shows no life"
 
 
 class _Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, address: tuple[str, int], monitor: Monitor) -> None:
+    def __init__(self, address: tuple[str, int], monitor: HttpServer) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         self.monitor = monitor
         super().__init__(address, _Handler)

@@ -19,41 +19,41 @@ from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.schedules import all_schedules
 from redis_tasks.worker.common import ipc, startup
 from redis_tasks.worker.common.logs import announce
-from redis_tasks.worker.common.options import MOST_WATCHED_QUEUES, Flags
+from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES, WorkerOptions
 from redis_tasks.worker.common.signals import Signals
 from redis_tasks.worker.common.slot_table import NEVER
 from redis_tasks.worker.supervisor import services
-from redis_tasks.worker.supervisor.children import Command, Process
-from redis_tasks.worker.supervisor.heartbeat import Keeper, KeeperThread
+from redis_tasks.worker.supervisor.children import ChildProcess, Command
+from redis_tasks.worker.supervisor.heartbeat import Heartbeat, HeartbeatThread
 from redis_tasks.worker.supervisor.scheduler import Scheduler
-from redis_tasks.worker.supervisor.stuck import Inspector
+from redis_tasks.worker.supervisor.stuck import StuckJobMonitor
 
 if TYPE_CHECKING:
-    from redis_tasks.worker.supervisor.http import Monitor
+    from redis_tasks.worker.supervisor.http import HttpServer
 
 _TICK = 0.25
 _SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
 _LONG_SUSPECT = 3.0  # the next one doesn't wait for it, but gets a process too
-_LONGEST_EXCLUSION = 300.0  # how long the other suspects wait for one that must be the only one
-_FAREWELL = 0.3  # how long Redis gets to hear of a departure when no job depends on it
+_MAX_EXCLUSION = 300.0  # how long the other suspects wait for one that must be the only one
+_DEPARTURE_TIMEOUT = 0.3  # how long Redis gets to hear of a departure when no job depends on it
 
 
 class Supervisor:
     def __init__(
         self,
         integration: Integration,
-        flags: Flags,
+        flags: WorkerOptions,
         signals: Signals,
         command: Command,
     ) -> None:
         self._integration, self._broker = integration, integration.broker
         self._flags, self._signals, self._command = flags, signals, command
         self._id, self._since = random_token(), now_ms()
-        self._children: list[Process] = []  # replaced, never changed: other threads read it
+        self._children: list[ChildProcess] = []  # replaced, never changed: other threads read it
         self._consumers: set[str] = set()
-        self._keepers: dict[str, Keeper] = {}
-        self._keeper_threads: list[KeeperThread] = []
-        self._inspector = Inspector(flags, self._broker.settings.lease)
+        self._heartbeats: dict[str, Heartbeat] = {}
+        self._heartbeat_threads: list[HeartbeatThread] = []
+        self._inspector = StuckJobMonitor(flags, self._broker.settings.lease)
         named = {task.plan().options.queue for task in registry.values()}
         self._schedules = all_schedules()
         named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
@@ -71,18 +71,20 @@ class Supervisor:
         if self._start():
             while self._tick():
                 pass
-            self._see_off()
+            self._await_recovery()
         announce("worker stopped")
         return self._exit_code
 
-    def _start_monitor(self, address: tuple[str, int]) -> "Monitor":
-        from redis_tasks.worker.supervisor.http import Monitor, Vitals
+    def _start_monitor(self, address: tuple[str, int]) -> "HttpServer":
+        from redis_tasks.worker.supervisor.http import HealthState, HttpServer
 
-        def vitals() -> Vitals:
+        def health() -> HealthState:
             stopping, crashing = self._deadline != NEVER, self._early_deaths > 0
-            return Vitals(self._announced, stopping, crashing, self._children, dict(self._keepers))
+            return HealthState(
+                self._announced, stopping, crashing, self._children, dict(self._heartbeats)
+            )
 
-        return Monitor(self._broker, address, vitals)
+        return HttpServer(self._broker, address, health)
 
     def _start(self) -> bool:
         checked: Future[None] = Future()
@@ -129,11 +131,11 @@ class Supervisor:
         return True
 
     def _inspect(self, now: float) -> None:
-        keepers = self._keepers.values()
-        cancelled = {job for keeper in keepers for job in keeper.cancelled}
+        heartbeats = self._heartbeats.values()
+        cancelled = {job for heartbeat in heartbeats for job in heartbeat.cancelled}
         stalled = self._inspector.inspect(self._children, now, self._awake_since, cancelled)
-        for keeper in keepers:
-            keeper.stalled = stalled
+        for heartbeat in heartbeats:
+            heartbeat.stalled = stalled
 
     def _stop(self, now: float) -> None:
         grace = 0.0 if self._signals.stop_now else self._flags.grace
@@ -141,38 +143,38 @@ class Supervisor:
             self._deadline = now + grace
             for child in self._children:
                 child.stop(grace)
-            if running := sum(len(child.board.running()) for child in self._children):
+            if running := sum(len(child.table.running()) for child in self._children):
                 log.info("stopping: %s, with %g s to finish", _count(running, "running job"), grace)
 
     def _reap(self) -> None:
         for child in self._children:
             child.listen()
-            death = child.death()
+            child_exit = child.child_exit()
             if self._monitor:
                 self._monitor.absorb(child)
-            if not death:
+            if not child_exit:
                 continue
             self._children = [other for other in self._children if other is not child]
-            for keeper in self._keepers.values():
-                keeper.deaths.append(death)
-                keeper.hurry()
-                keeper.suspects = keeper.suspects if child.group_size is None else 0
+            for heartbeat in self._heartbeats.values():
+                heartbeat.exits.append(child_exit)
+                heartbeat.hurry()
+                heartbeat.suspects = heartbeat.suspects if child.group_size is None else 0
             stopping = self._deadline != NEVER or self._signals.stop
-            if stopping and death.unacknowledged:
+            if stopping and child_exit.unacknowledged:
                 log.error(
                     "%s finished jobs weren't acknowledged, and will run again",
-                    death.unacknowledged,
+                    child_exit.unacknowledged,
                 )
                 self._exit_code = 1
-            if child.ready and death.planned:
+            if child.ready and child_exit.planned:
                 continue
             if not stopping:
-                log.error("process %s %s", child.pid, death.crash.cause)
-                self._note_crash(child, death.time)
+                log.error("process %s %s", child.pid, child_exit.crash.cause)
+                self._note_crash(child, child_exit.time)
         if os.getpid() == 1:
             self._reap_orphans()
 
-    def _note_crash(self, child: Process, now: float) -> None:
+    def _note_crash(self, child: ChildProcess, now: float) -> None:
         if not (self._announced or child.ready):
             self._exit_code = 1  # the app doesn't load, and the child has said why
         elif child.group_size is None or not child.ready:
@@ -193,11 +195,11 @@ class Supervisor:
             self._queues = [*self._queues, *new]
             for child in self._children:
                 child.say(ipc.SERVE, *new)
-        for queue in self._queues[len(self._keepers) :]:
-            if len(self._keeper_threads) < MOST_WATCHED_QUEUES:
-                self._keeper_threads.append(KeeperThread(self._broker, self._signals.wake))
-            thread = self._keeper_threads[len(self._keepers) % MOST_WATCHED_QUEUES]
-            self._keepers[queue] = Keeper(self._broker, queue, self._describe, thread)
+        for queue in self._queues[len(self._heartbeats) :]:
+            if len(self._heartbeat_threads) < MAX_WATCHED_QUEUES:
+                self._heartbeat_threads.append(HeartbeatThread(self._broker, self._signals.wake))
+            thread = self._heartbeat_threads[len(self._heartbeats) % MAX_WATCHED_QUEUES]
+            self._heartbeats[queue] = Heartbeat(self._broker, queue, self._describe, thread)
 
     def _replenish(self, now: float) -> None:
         if now < self._spawn_at:
@@ -205,7 +207,7 @@ class Supervisor:
         ordinary = sum(c.group_size is None and not c.retiring for c in self._children)
         for size in [None] * (self._flags.processes - ordinary) + self._groups_to_start(now):
             try:
-                child = Process(self._command, self._flags, self._queues, size)
+                child = ChildProcess(self._command, self._flags, self._queues, size)
             except OSError as error:
                 if not self._announced:
                     raise ConfigurationError(f"can't start a process: {error}") from None
@@ -214,21 +216,25 @@ class Supervisor:
                 return
             self._children = [*self._children, child]
             self._consumers = self._consumers | {child.consumer} if self._flags.burst else set()
-            for keeper in self._keepers.values():
-                keeper.hurry()
+            for heartbeat in self._heartbeats.values():
+                heartbeat.hurry()
 
     def _groups_to_start(self, now: float) -> list[int]:
         """The group size of each process that the waiting suspects need now."""
-        if not (keepers := [keeper for keeper in self._keepers.values() if keeper.suspects]):
+        if not (
+            heartbeats := [
+                heartbeat for heartbeat in self._heartbeats.values() if heartbeat.suspects
+            ]
+        ):
             return []
-        size = min(keeper.group_size for keeper in keepers)
+        size = min(heartbeat.group_size for heartbeat in heartbeats)
         others = [child for child in self._children if child.group_size is not None]
-        recent = [child for child in others if not _has_run(_LONGEST_EXCLUSION, child, now)]
+        recent = [child for child in others if not _has_run(_MAX_EXCLUSION, child, now)]
         if recent and EXCLUSIVE in (size, *(child.group_size for child in recent)):
             return []
         if not all(child.retiring or _has_run(_LONG_SUSPECT, child, now) for child in others):
             return []
-        at_once = 2 if ALONE < size < sum(keeper.suspects for keeper in keepers) else 1
+        at_once = 2 if ALONE < size < sum(heartbeat.suspects for heartbeat in heartbeats) else 1
         room = max(self._flags.threads, at_once) - sum(not child.retiring for child in others)
         return [size] * min(at_once, room)
 
@@ -237,8 +243,8 @@ class Supervisor:
             return
         self._announced = True
         flags, tasks = self._flags, _count(len(set(registry.values())), "task")
-        names = ", ".join(self._queues[:MOST_WATCHED_QUEUES])
-        if more := len(self._queues[MOST_WATCHED_QUEUES:]):
+        names = ", ".join(self._queues[:MAX_WATCHED_QUEUES])
+        if more := len(self._queues[MAX_WATCHED_QUEUES:]):
             names += f" and {more} more"
         announce(
             f"worker ready: queues {names}; {flags.processes} x {flags.threads} "
@@ -281,7 +287,7 @@ class Supervisor:
                     "task": row.task.decode(errors="replace"),
                     "seconds": round(now - row.started, 1),
                 }
-                for row in child.board.running()
+                for row in child.table.running()
             ]
             described[child.consumer] = encode(
                 {
@@ -298,13 +304,15 @@ class Supervisor:
             )
         return described
 
-    def _see_off(self) -> None:
+    def _await_recovery(self) -> None:
         """Wait until the keepers have handed back whatever the children left."""
         started = time.monotonic()
         patience = self._broker.settings.socket_timeout + 1
-        while deaths := [death for k in self._keepers.values() for death in list(k.deaths)]:
-            holding = any(death.running or death.unacknowledged for death in deaths)
-            left = started + (patience if holding else _FAREWELL) - time.monotonic()
+        while exits := [
+            child_exit for k in self._heartbeats.values() for child_exit in list(k.exits)
+        ]:
+            holding = any(child_exit.running or child_exit.unacknowledged for child_exit in exits)
+            left = started + (patience if holding else _DEPARTURE_TIMEOUT) - time.monotonic()
             if left <= 0:
                 if holding:
                     log.error("couldn't hand jobs back; they run again when the lease runs out")
@@ -313,8 +321,8 @@ class Supervisor:
             self._signals.sleep(left)
 
 
-def _has_run(seconds: float, child: Process, now: float) -> bool:
-    return any(now - row.started > seconds for row in child.board.running())
+def _has_run(seconds: float, child: ChildProcess, now: float) -> bool:
+    return any(now - row.started > seconds for row in child.table.running())
 
 
 def _count(number: int, noun: str) -> str:

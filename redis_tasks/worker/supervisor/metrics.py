@@ -10,11 +10,11 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from redis_tasks.admin.overview import summarize
-from redis_tasks.broker import Broker
+from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.stats import BUSY, OUTCOMES, RUN, WAIT, bucket, histogram, middle
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.worker.child.stats import Measures
-from redis_tasks.worker.supervisor.children import Process
+from redis_tasks.worker.supervisor.children import ChildProcess
 
 _BOUNDS = [4.0**power for power in range(-5, 7)]  # 1 ms to an hour; each is the edge of a bucket
 _STATES = ("ready", "scheduled", "running", "dead")
@@ -33,7 +33,7 @@ class Snapshot(NamedTuple):
 
 
 class Metrics:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: RedisBroker) -> None:
         self._broker = broker
         self._totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._lock = threading.Lock()
@@ -43,9 +43,9 @@ class Metrics:
             for task, measures in by_task.items():
                 self._totals[queue, task].update(measures)
 
-    def now(self, queues: list[str], children: list[Process], healthy: bool) -> Snapshot:
+    def now(self, queues: list[str], children: list[ChildProcess], healthy: bool) -> Snapshot:
         ready = [child for child in children if child.ready]
-        running = sum(len(child.board.running()) for child in ready)
+        running = sum(len(child.table.running()) for child in ready)
         own = [
             GaugeMetricFamily("redis_tasks_worker_healthy", "1 if /health is 200.", int(healthy)),
             GaugeMetricFamily("redis_tasks_worker_processes", "Those that take jobs.", len(ready)),
@@ -80,7 +80,7 @@ class Metrics:
         }
         for queue in queues:
             with suppress(BrokerUnavailable):  # no value, since a zero would scale the workers down
-                counts = summarize(self._broker.inventory(queue).counts())
+                counts = summarize(self._broker.inspector(queue).counts())
                 for state in _STATES:
                     jobs.add_metric([queue, state], counts[state])
                 for field, family in others.items():

@@ -5,16 +5,16 @@ import time
 from redis_tasks.broker.connection.client import backoff
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.tasks.schedules import Schedule
-from redis_tasks.worker.common.logs import Trouble
+from redis_tasks.worker.common.logs import ErrorThrottle
 
-_LONGEST_PAUSE = 60.0  # Redis's clock may be set, or its data lost
+_MAX_PAUSE = 60.0  # Redis's clock may be set, or its data lost
 
 
 class Scheduler:
     def __init__(self, schedules: list[Schedule]) -> None:
         self._schedules = schedules
         self._due = {schedule.name: 0.0 for schedule in schedules}
-        self._troubles = {name: Trouble(f"schedule {name}") for name in self._due}
+        self._problems = {name: ErrorThrottle(f"schedule {name}") for name in self._due}
 
     def __call__(self) -> float:
         for schedule in self._schedules:
@@ -23,11 +23,11 @@ class Scheduler:
         return max(0.0, min(self._due.values()) - time.monotonic())
 
     def _advance(self, schedule: Schedule) -> float:
-        trouble = self._troubles[schedule.name]
+        errors = self._problems[schedule.name]
         try:
             pause = schedule.advance()
         except Exception as error:
-            trouble.report(error, expected=isinstance(error, BrokerUnavailable))
-            return backoff(trouble.count + 2, 5)
-        trouble.clear()
-        return min(pause, _LONGEST_PAUSE)
+            errors.report(error, expected=isinstance(error, BrokerUnavailable))
+            return backoff(errors.count + 2, 5)
+        errors.clear()
+        return min(pause, _MAX_PAUSE)

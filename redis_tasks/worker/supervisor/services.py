@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
-from redis_tasks.broker import Broker, leases, queues
+from redis_tasks.broker import RedisBroker, leases, queues
 from redis_tasks.broker.connection.client import backoff
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.worker.common.logs import Trouble
-from redis_tasks.worker.common.options import MOST_WATCHED_QUEUES
+from redis_tasks.worker.common.logs import ErrorThrottle
+from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES
 
 _FORGET_EVERY = 3600.0
 _DISCOVER_EVERY = 2.5
@@ -26,14 +26,14 @@ def repeat(name: str, duty: Callable[[], float]) -> threading.Event:
     begun = threading.Event()
 
     def loop() -> None:
-        trouble = Trouble(name)
+        errors = ErrorThrottle(name)
         while True:
             try:
                 pause = duty()
-                trouble.clear()
+                errors.clear()
             except Exception as error:
-                trouble.report(error, expected=isinstance(error, RedisError | BrokerUnavailable))
-                pause = backoff(trouble.count + 2, 5)
+                errors.report(error, expected=isinstance(error, RedisError | BrokerUnavailable))
+                pause = backoff(errors.count + 2, 5)
             begun.set()
             time.sleep(pause)
 
@@ -41,7 +41,7 @@ def repeat(name: str, duty: Callable[[], float]) -> threading.Event:
     return begun
 
 
-def follow_failovers(broker: Broker) -> None:
+def follow_failovers(broker: RedisBroker) -> None:
     """A primary that Sentinel has replaced goes on serving for seconds, and tells no client."""
 
     def look() -> float:
@@ -55,15 +55,17 @@ def follow_failovers(broker: Broker) -> None:
 class Discovery:
     """Finds the queues that have been sent to, and forgets those that have long been unused."""
 
-    def __init__(self, broker: Broker, named: list[str], found: Callable[[set[str]], None]) -> None:
-        self._broker, self._link, self._found = broker, broker.link(), found
+    def __init__(
+        self, broker: RedisBroker, named: list[str], found: Callable[[set[str]], None]
+    ) -> None:
+        self._broker, self._client, self._found = broker, broker.client(), found
         self._named, self._served = named, set(named)
         self._forget_at = 0.0
 
     def __call__(self) -> float:
         prefix = self._broker.settings.prefix
-        new = queues.known(self._link, prefix) - self._served
-        if len(self._served) + len(new) > MOST_WATCHED_QUEUES:  # an empty one isn't worth its cost
+        new = queues.known(self._client, prefix) - self._served
+        if len(self._served) + len(new) > MAX_WATCHED_QUEUES:  # an empty one isn't worth its cost
             new = set(filter(self._has_work, new))
         if new:
             self._served = self._served | new
@@ -71,12 +73,12 @@ class Discovery:
         if time.monotonic() >= self._forget_at:
             self._forget_at = time.monotonic() + _FORGET_EVERY
             with suppress(RedisError):
-                queues.forget_unused(self._link, prefix, spare=self._named)
+                queues.forget_unused(self._client, prefix, spare=self._named)
         return _DISCOVER_EVERY
 
     def _has_work(self, queue: str) -> bool:
         try:
-            return queues.contents(self._link, self._broker.keys(queue)).has_work
+            return queues.contents(self._client, self._broker.keys(queue)).has_work
         except RedisError:  # its shard may be down
             return False
 
@@ -86,12 +88,12 @@ class Burst:
 
     def __init__(
         self,
-        broker: Broker,
+        broker: RedisBroker,
         queues: Callable[[], list[str]],
         ours: Callable[[], set[str]],
         finished: Callable[[], None],
     ) -> None:
-        self._broker, self._link = broker, broker.link()
+        self._broker, self._client = broker, broker.client()
         self._queues, self._ours, self._finished = queues, ours, finished
         self._first_deadlines: dict[tuple[str, str], int] = {}
         self._last_quiet: object = None
@@ -99,7 +101,7 @@ class Burst:
     def __call__(self) -> float:
         quiet, versions = True, {}
         for queue in self._queues():
-            backlog, ours = leases.backlog(self._link, self._broker.keys(queue)), self._ours()
+            backlog, ours = leases.backlog(self._client, self._broker.keys(queue)), self._ours()
             quiet &= not backlog.waiting
             for consumer, deadline in backlog.holding.items():
                 # Another worker has shown that it is alive once its lease has moved.

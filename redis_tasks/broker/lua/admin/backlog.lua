@@ -10,7 +10,7 @@ for i = 1, #leased, 2 do
   local version = call('HGET', base .. 'versions', name) or ''
   consumers[#consumers + 1] = { name, tonumber(leased[i + 1]), held_by(name), version }
 end
-local left = call('LLEN', list_at(DOOMED)) + call('EXISTS', outgoing, outgoing_shared)
+local left = call('LLEN', list_at(CANCELLED_PRIORITY)) + call('EXISTS', outgoing, outgoing_shared)
 if call('EXISTS', base .. 'paused') == 0 then
   left = left + waiting() + call('ZCOUNT', base .. 'scheduled', '-inf', now)
 end

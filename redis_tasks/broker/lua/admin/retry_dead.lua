@@ -3,12 +3,12 @@
 -- needs: place, dead
 
 run_even_when_full()
-local revived = 0
+local retried = 0
 for i = 1, #ARGV, 3 do
   if call('ZSCORE', dead, ARGV[i]) then
     place(cjson.decode(ARGV[i + 1]), ARGV[i + 2])
-    exhume(ARGV[i])
-    revived = revived + 1
+    remove_dead(ARGV[i])
+    retried = retried + 1
   end
 end
-return revived
+return retried

@@ -5,9 +5,9 @@ local once = base .. 'once'
 local ONCE_FOR = 30 * 86400 * SECOND -- unless release.lua shortens it
 
 -- A step of a workflow waits for `after` inputs. `blocked` counts those that are missing.
-local function block(route, body)
+local function await_inputs(route, body)
   if call('ZSCORE', cancelled, route.id) then
-    return doom(route, body)
+    return enqueue_cancelled(route, body)
   end
   call('ZADD', blocked, route.after, route.id)
   if route.early then
@@ -19,11 +19,11 @@ local function block(route, body)
   body = with_expiry(route, body)
   route.after, route.expires = nil, nil
   route.due = route.due and digits(route.due) -- cjson would round a number
-  park(route, body)
+  store_deferred(route, body)
 end
 
 -- Gives a step one input: a result, or with `source` a reference to that job's shared result.
-local function feed(id, index, result, source)
+local function deliver_input(id, index, result, source)
   if not call('ZSCORE', blocked, id) or not add_input(id, index, result, source) then
     return
   end
@@ -32,7 +32,7 @@ local function feed(id, index, result, source)
     call('HSET', parked, id, with_field(call('HGET', parked, id), 'v', 2))
   end
   if tonumber(call('ZINCRBY', blocked, -1, id)) <= 0 then
-    unpark(id, function(route, body)
+    take_deferred(id, function(route, body)
       route.due = tonumber(route.due)
       return place(route, with_field(body, 'at', math.max(route.due or 0, now + (route.delay or 0)) / 1000))
     end)
@@ -80,10 +80,10 @@ local function accept(route, body)
     return nil
   elseif route.readers then
     for _, reader in ipairs(route.readers) do
-      feed(reader[1], reader[2], body, id)
+      deliver_input(reader[1], reader[2], body, id)
     end
   elseif route.input then
-    feed(id, route.input, body)
+    deliver_input(id, route.input, body)
   elseif route.cancel then
     if call('ZSCORE', blocked, id) then -- or an earlier message has, and a new mark would linger
       cancel(id)
@@ -91,7 +91,7 @@ local function accept(route, body)
   elseif route.confirm then
     call('ZREM', unconfirmed, id)
   elseif route.after then
-    block(route, body)
+    await_inputs(route, body)
   else
     merged = route.unique and merge(route, body)
     if not merged then

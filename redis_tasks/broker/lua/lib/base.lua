@@ -7,7 +7,7 @@ local call = redis.call
 local outgoing, outgoing_shared = base .. 'outgoing', base .. 'outgoing:shared'
 
 local WAKE = '{"wake":true}'
-local MOST_JOBS, MOST_BYTES = 500, 8 * 1024 * 1024
+local MAX_BATCH_JOBS, MAX_BATCH_BYTES = 500, 8 * 1024 * 1024
 local SECOND = 1000000
 
 local clock = call('TIME')

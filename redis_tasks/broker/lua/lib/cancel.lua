@@ -15,13 +15,13 @@ local function cancel(id)
   if status == 'queued' then
     record_end(id, 'cancelled', '')
   end
-  unpark(id, function(route, body)
-    doom(route, body)
+  take_deferred(id, function(route, body)
+    enqueue_cancelled(route, body)
     call('ZREM', scheduled, id)
     call('ZREM', blocked, id)
     call('ZREM', unconfirmed, id)
-    if route.gate and call('ZREM', gate_key('line', route.gate), id) == 1 then
-      open_gate(route.gate.name)
+    if route.gate and call('ZREM', limiter_key('line', route.gate), id) == 1 then
+      open_limiter(route.gate.name)
     end
   end)
   return true

@@ -4,7 +4,7 @@
 local dead = base .. 'dead'
 
 -- Removes a dead job. Returns whether there was one.
-local function exhume(id)
+local function remove_dead(id)
   local kind = call('HGET', dead .. ':kind', id)
   if kind then
     call('ZREM', dead .. ':of:' .. kind, id)
@@ -24,22 +24,22 @@ local function discard(id)
     call('RPUSH', outgoing, message)
   end
   drop_state(id)
-  return exhume(id)
+  return remove_dead(id)
 end
 
-local buried = 0
+local dead_count = 0
 
-local function bury(grave, body)
-  local id = grave.id
-  exhume(id)
-  buried = buried + 1 -- keeps them in order
-  call('ZADD', dead, now + buried, id)
-  call('ZADD', dead .. ':of:' .. grave.kind, now + buried, id)
-  call('SADD', dead .. ':kinds', grave.kind)
-  call('HSET', dead .. ':kind', id, grave.kind)
-  call('HSET', dead .. ':errors', id, grave.error)
-  if grave.farewells then
-    call('HSET', dead .. ':farewells', id, cjson.encode(grave.farewells))
+local function dead_letter(letter, body)
+  local id = letter.id
+  remove_dead(id)
+  dead_count = dead_count + 1 -- keeps them in order
+  call('ZADD', dead, now + dead_count, id)
+  call('ZADD', dead .. ':of:' .. letter.kind, now + dead_count, id)
+  call('SADD', dead .. ':kinds', letter.kind)
+  call('HSET', dead .. ':kind', id, letter.kind)
+  call('HSET', dead .. ':errors', id, letter.error)
+  if letter.on_discard then
+    call('HSET', dead .. ':farewells', id, cjson.encode(letter.on_discard))
   end
   call('HSET', dead .. ':jobs', id, body)
 end

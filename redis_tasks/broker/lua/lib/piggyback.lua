@@ -4,21 +4,21 @@
 -- Returns the ids in `check` that have been cancelled; and, of the jobs in `begin`, those that a
 -- later call has superseded, those that must wait for an earlier call to start, and {id, ttl} for
 -- those into which a tracked call was merged.
-local function take_notes(notes)
+local function apply_piggyback(piggyback)
   local stopped, superseded, early, tracked = {}, {}, {}, {}
-  if notes.check then
-    for _, id in ipairs(notes.check) do
+  if piggyback.check then
+    for _, id in ipairs(piggyback.check) do
       if call('ZSCORE', cancelled, id) then
         stopped[#stopped + 1], stopped[id] = id, true
       end
     end
   end
-  for _, job in ipairs(notes.begin or {}) do
+  for _, job in ipairs(piggyback.begin or {}) do
     free_unique(job.id, job.unique)
     local debounced = job.debounced and not stopped[job.id]
     if debounced and is_superseded(job.id, job.unique) then
       superseded[#superseded + 1] = job.id
-    elseif debounced and notes.racing and not take_turn(job.id, job.unique) then
+    elseif debounced and piggyback.racing and not take_turn(job.id, job.unique) then
       early[#early + 1] = job.id
     elseif not stopped[job.id] then
       if debounced then
@@ -31,12 +31,12 @@ local function take_notes(notes)
       end
     end
   end
-  for _, job in ipairs(notes.started or {}) do
-    count_start(job.id, job.gate)
-    open_gate(job.gate.name)
+  for _, job in ipairs(piggyback.started or {}) do
+    count_start(job.id, job.limiter)
+    open_limiter(job.limiter.name)
   end
-  for _, tally in ipairs(notes.tallies or {}) do
-    add_tally(tally)
+  for _, delta in ipairs(piggyback.stats or {}) do
+    add_stats(delta)
   end
   return { { unpack(stopped) }, superseded, early, tracked }
 end

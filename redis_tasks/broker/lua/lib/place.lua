@@ -13,14 +13,14 @@ local function with_expiry(route, body)
   return route.expires and with_field(body, 'expires', (now + route.expires) / 1000) or body
 end
 
-local function doom(_, body)
-  enqueue({ priority = DOOMED }, body)
+local function enqueue_cancelled(_, body)
+  enqueue({ priority = CANCELLED_PRIORITY }, body)
 end
 
 -- The job's time has come. Returns whether it is parked.
-local function release(route, body)
+local function enqueue_due(route, body)
   if route.gate then
-    return enter_gate(route, body)
+    return enter_limiter(route, body)
   end
   enqueue(route, body)
   return false
@@ -31,7 +31,7 @@ local placed = 0
 -- Returns whether the job is parked.
 local function place(route, body)
   if route.id and call('ZSCORE', cancelled, route.id) then
-    return doom(route, body)
+    return enqueue_cancelled(route, body)
   end
   if route.track then
     record_waiting(route.id)
@@ -52,10 +52,10 @@ local function place(route, body)
     note_call(route.id, route.unique, math.max(due or now, now))
   end
   if not due or due <= now then
-    return release(route, body)
+    return enqueue_due(route, body)
   end
   local first = earliest(scheduled)
-  park({ id = route.id, priority = route.priority, gate = route.gate }, body)
+  store_deferred({ id = route.id, priority = route.priority, gate = route.gate }, body)
   call('ZADD', scheduled, due, route.id)
   if due < now + HORIZON and (not first or due < first) then
     wake()
@@ -64,7 +64,7 @@ local function place(route, body)
 end
 
 local function next_due()
-  return math.min(earliest(scheduled) or math.huge, earliest(gates_due) or math.huge)
+  return math.min(earliest(scheduled) or math.huge, earliest(limiters_due) or math.huge)
 end
 
 -- Moves on whatever was waiting for this moment. Returns when the next thing is due.
@@ -74,18 +74,18 @@ local function promote()
     return first
   end
   local bytes, any_unique = 0, call('EXISTS', unique_due) == 1
-  for _, id in ipairs(up_to(scheduled, now, MOST_JOBS)) do
-    if bytes < MOST_BYTES then
-      bytes = bytes + unpark(id, release)
+  for _, id in ipairs(up_to(scheduled, now, MAX_BATCH_JOBS)) do
+    if bytes < MAX_BATCH_BYTES then
+      bytes = bytes + take_deferred(id, enqueue_due)
       if any_unique and call('HEXISTS', unique_due, id) == 1 then
         call('HSET', unique_due, id, digits(now)) -- it may be late, and so behind newer jobs
       end
       call('ZREM', scheduled, id)
     end
   end
-  for _, name in ipairs(up_to(gates_due, now, 100)) do
-    call('ZREM', gates_due, name)
-    open_gate(name)
+  for _, name in ipairs(up_to(limiters_due, now, 100)) do
+    call('ZREM', limiters_due, name)
+    open_limiter(name)
   end
   return next_due()
 end

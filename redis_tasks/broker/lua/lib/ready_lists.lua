@@ -2,7 +2,7 @@
 -- needs: base
 
 local priorities = base .. 'priorities'
-local DOOMED = 1000 -- the priority of cancelled jobs, which a worker has only to end
+local CANCELLED_PRIORITY = 1000 -- the priority of cancelled jobs, which a worker has only to end
 local AHEAD = 0.5 -- added to the priority of a job that has waited at a gate
 local AHEAD_SCORE = 500 -- of those levels in `priorities`, where readers of format 1 then pass over them
 local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far

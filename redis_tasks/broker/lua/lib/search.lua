@@ -1,7 +1,7 @@
 -- Looks for a job in the lists, since an operator may have deleted one, and the job with it.
 -- needs: ready_lists, lease
 
-local MOST_SEARCHED, MOST_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
+local MAX_SEARCHED, MAX_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
 
 -- A script reads each list once, however many jobs it looks for. So it notes here the ids of the
 -- jobs that it adds itself.
@@ -31,7 +31,7 @@ end
 -- The jobs at the front of a list as one text, and when the first job behind them became due.
 local function read_front(list)
   local bodies, bytes, body = {}, 0, call('LINDEX', list, -1)
-  while body and #bodies < MOST_SEARCHED and bytes < MOST_SEARCHED_BYTES do
+  while body and #bodies < MAX_SEARCHED and bytes < MAX_SEARCHED_BYTES do
     bodies[#bodies + 1], bytes = body, bytes + #body
     body = call('LINDEX', list, -#bodies - 1)
   end
@@ -41,7 +41,7 @@ end
 -- Only the front of a long list is searched. The job can't be further back if the jobs there
 -- became due after it did.
 local function may_hold(list, id, due)
-  hundredths[list] = hundredths[list] or due_time(call('LINDEX', list, -MOST_SEARCHED - 1))
+  hundredths[list] = hundredths[list] or due_time(call('LINDEX', list, -MAX_SEARCHED - 1))
   if hundredths[list] <= due then
     return true
   end

@@ -11,27 +11,27 @@ local version = tonumber(call('HGET', versions, consumer)) or 0
 local HOLE = WAKE
 
 -- The reply for a caller that is out of step, or nil. It shows the list as it is.
-local function correction()
+local function resync()
   if version ~= tonumber(ARGV[2]) then
     call('LREM', processing, 0, HOLE) -- left by a script that failed halfway
     return { 0, version, now, call('LRANGE', processing, 0, -1) }
   end
 end
 
-local function apply(step, body)
-  if step.leave then
-    leave_gate(step.leave)
+local function apply(ops, body)
+  if ops.permit then
+    release_permit(ops.permit)
   end
-  if step.place then
-    place(step.place, body)
-  elseif step.bury then
-    bury(step.bury, body)
+  if ops.place then
+    place(ops.place, body)
+  elseif ops.dead_letter then
+    dead_letter(ops.dead_letter, body)
   end
-  if step.ending then
-    finish(step.ending, step.bury)
+  if ops.completion then
+    complete(ops.completion, ops.dead_letter)
   end
-  if step.leave then
-    open_gate(step.leave.gate.name)
+  if ops.permit then
+    open_limiter(ops.permit.limiter.name)
   end
 end
 
@@ -51,11 +51,11 @@ local function settle(at)
   end
   for i = at + 3 + holes, #ARGV, 3 do
     local body = ARGV[i + 2]
-    local step = cjson.decode(ARGV[i + 1])
-    if body == '' and (step.place or step.bury) then
+    local ops = cjson.decode(ARGV[i + 1])
+    if body == '' and (ops.place or ops.dead_letter) then
       body = call('LINDEX', processing, ARGV[i])
     end
-    apply(step, body)
+    apply(ops, body)
     call('LSET', processing, ARGV[i], HOLE)
   end
   if #ARGV > at + 2 then

@@ -1,17 +1,17 @@
 -- Adds a worker's counts to the statistics (see statistics.py).
 -- needs: base
 
-local MOST_TASKS = 200 -- in one hash
+local MAX_TASKS = 200 -- in one hash
 
-local function add_tally(tally)
-  local key, task = base .. tally.key, tally.task
-  if task ~= '' and call('HEXISTS', key, 'busy ' .. task) == 0 and call('HINCRBY', key, 'tasks', 1) > MOST_TASKS then
+local function add_stats(delta)
+  local key, task = base .. delta.key, delta.task
+  if task ~= '' and call('HEXISTS', key, 'busy ' .. task) == 0 and call('HINCRBY', key, 'tasks', 1) > MAX_TASKS then
     task = '(other)'
   end
-  for measure, amount in pairs(tally.counts) do
+  for measure, amount in pairs(delta.counts) do
     call('HINCRBY', key, task == '' and measure or measure .. ' ' .. task, digits(amount))
   end
   if task == '' then -- each hash gets one such tally, before the others
-    call('EXPIRE', key, digits(tally.ttl))
+    call('EXPIRE', key, digits(delta.ttl))
   end
 end

@@ -35,11 +35,11 @@ local function still_waits(id)
   if not route then
     return not is_gone(id, tonumber(call('HGET', unique_due, id)))
   end
-  local gate = cjson.decode(route).gate
-  if gate and call('ZSCORE', gate_key('line', gate), id) then
+  local limiter = cjson.decode(route).gate
+  if limiter and call('ZSCORE', limiter_key('line', limiter), id) then
     return true
   end
-  unpark(id, function() end)
+  take_deferred(id, function() end)
   return false
 end
 

@@ -4,7 +4,7 @@
 -- It reads none: a large string holds Redis up several times longer if it enters Lua.
 local function waiting()
   local lists, count, heads = { ready, base .. 'suspect' }, 0, {}
-  for _, priority in ipairs(up_to(priorities, DOOMED - 1, 402)) do
+  for _, priority in ipairs(up_to(priorities, CANCELLED_PRIORITY - 1, 402)) do
     lists[#lists + 1] = list_at(tonumber(priority))
   end
   for _, list in ipairs(lists) do
