@@ -10,7 +10,7 @@ from django.conf import settings
 from django.core import checks
 from django.core.management import get_commands
 
-from django_integration.adapter import integration
+from django_integration.adapter import app
 from redis_tasks.config.url import Address
 from redis_tasks.errors import ConfigurationError
 
@@ -27,11 +27,11 @@ def register() -> None:
 
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
-        integration.hooks  # noqa: B018  reads the settings, and loads the middleware
-        if integration.settings.imports or integration.settings.schedule:
+        app.hooks  # noqa: B018  reads the settings, and loads the middleware
+        if app.settings.imports or app.settings.schedule:
             from redis_tasks.tasks.schedules import all_schedules
 
-            integration.import_tasks()
+            app.import_tasks()
             all_schedules()
     except ConfigurationError as error:
         return [checks.Error(str(error), id="redis_tasks.E001")]
@@ -42,7 +42,7 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
 
 def check_caches(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
-        ours = set() if integration.settings.eager else set(_places_of_jobs())
+        ours = set() if app.settings.eager else set(_places_of_jobs())
     except ConfigurationError:  # check_settings reports it
         return []
     return [
@@ -72,7 +72,7 @@ def check_runworker(**kwargs: Any) -> list[checks.CheckMessage]:
 
 def check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
     try:
-        eager = integration.settings.eager
+        eager = app.settings.eager
     except ConfigurationError:
         return []
     problem = "EAGER is on: jobs run in the process that sends them, and a crash loses them."
@@ -81,14 +81,14 @@ def check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
 
 def refuse_shared_cache() -> None:
     """For a worker, which skips the checks at large to start quickly and to fail in one line."""
-    integration.settings  # noqa: B018
+    app.settings  # noqa: B018
     for error in check_caches():
         if not error.is_silenced():
             raise ConfigurationError(f"{error.msg} {error.hint} ({error.id})")
 
 
 def _places_of_jobs() -> Iterator[_Place]:
-    location = integration.settings.url
+    location = app.settings.url
     database = int(location.options.get("db", 0))
     if server := location.options.get("path") or location.service:
         yield server, database

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class OutboxJob(models.Model):
-    """A job sent inside a transaction, until Redis has it. `outbox.py` reads and writes these."""
+    """A job sent inside a transaction, until Redis has it. db/outbox_table.py has the SQL."""
 
     id = models.BigAutoField(primary_key=True)  # the order of sending
     job_id = models.CharField(max_length=255)

@@ -7,12 +7,12 @@ from argparse import ArgumentParser
 import click
 from flask import Flask
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 
 _PASS_THROUGH = {"ignore_unknown_options": True, "allow_extra_args": True, "help_option_names": []}
 
 
-def add_commands(app: Flask, integration: Integration) -> None:
+def add_commands(app: Flask, tasks_app: App) -> None:
     def run(context: click.Context, /) -> None:
         from redis_tasks import cli  # a web process has no use for it
 
@@ -22,7 +22,7 @@ def add_commands(app: Flask, integration: Integration) -> None:
             parser.set_defaults(subcommand="worker")
         else:
             cli.add_subcommands(parser)
-        context.exit(cli.execute(lambda: integration, vars(parser.parse_args(context.args))))
+        context.exit(cli.execute(lambda: tasks_app, vars(parser.parse_args(context.args))))
 
     summaries = {"worker": "Run background jobs.", "tasks": "Inspect and repair background jobs."}
     for name, summary in summaries.items():

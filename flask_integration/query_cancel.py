@@ -9,7 +9,6 @@ from typing import Any
 
 from sqlalchemy import event
 from sqlalchemy.engine import Engine
-from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.pool import Pool
 
 from redis_tasks.execution.attempt import current_attempt
@@ -27,13 +26,6 @@ def watch() -> None:
     event.listen(Pool, "checkin", _on_return)
     event.listen(Pool, "close", _release)
     event.listen(Pool, "detach", _release)
-
-
-def raise_interrupt_from(error: Exception) -> None:
-    """A cancelled query breaks its session, so the job's own clean-up may fail after it."""
-    run = current_attempt.get()
-    if isinstance(error, SQLAlchemyError) and run is not None and run.interrupt:
-        raise run.interrupt from error
 
 
 def _on_use(connection: Any, *_: object) -> Guard | None:

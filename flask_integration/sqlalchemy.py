@@ -1,6 +1,5 @@
 """Holds jobs until Flask-SQLAlchemy's session commits. Imported only if the app uses that."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +13,7 @@ from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.message import decode
-
-log = logging.getLogger("redis_tasks")
+from redis_tasks.utils.log import log
 
 _KEY = "redis_tasks"
 _FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(\w*)", re.DOTALL)
@@ -26,7 +24,7 @@ _WRITES = re.compile(r"\b(insert\s+into|update\s+\S+.*?\sset|delete\s+from|merge
 class _Held:
     savepoint: SessionTransaction | None
     action: Callable[[Any], None]
-    parcels: list[OutgoingJob]
+    jobs: list[OutgoingJob]
 
 
 @dataclass
@@ -56,11 +54,11 @@ def watch() -> None:
 def hold(
     scoped: scoped_session[Session],
     action: Callable[[Any], None],
-    parcels: Sequence[OutgoingJob] = (),
+    jobs: Sequence[OutgoingJob] = (),
     *,
     always: bool = False,
 ) -> bool:
-    """Call `action(parcels)` after the commit, if the session has anything to commit."""
+    """Call `action(jobs)` after the commit, if the session has anything to commit."""
     if not (always or scoped.registry.has()):
         return False
     watch()
@@ -71,15 +69,17 @@ def hold(
         session.begin()  # or a rollback would pass unseen
     held, savepoint = _work(session).held, session.get_nested_transaction()
     if held and held[-1].savepoint is savepoint and held[-1].action == action:
-        held[-1].parcels += parcels  # one round trip for them all
+        held[-1].jobs += jobs  # one round trip for them all
     else:
-        held.append(_Held(savepoint, action, list(parcels)))
+        held.append(_Held(savepoint, action, list(jobs)))
     return True
 
 
-def is_held(scoped: scoped_session[Session], job_id: str) -> bool:
-    work = scoped.info.get(_KEY) if scoped.registry.has() else None
-    return work is not None and any(job_id == p.id for held in work.held for p in held.parcels)
+def find_held(scoped: scoped_session[Session], job_id: str) -> OutgoingJob | None:
+    """Return the job if it waits for the session's commit."""
+    work: _Work | None = scoped.info.get(_KEY) if scoped.registry.has() else None
+    jobs = (job for held in (work.held if work else ()) for job in held.jobs)
+    return next((job for job in jobs if job.id == job_id), None)
 
 
 def _has_writes(session: Session) -> bool:
@@ -138,29 +138,29 @@ def _on_end(session: Session, transaction: SessionTransaction) -> None:
         if committed:
             _carry_out(work.held)
         elif not work.rolled_back:
-            _warn_of_drop([parcel for held in work.held for parcel in held.parcels])
+            _warn_of_drop([job for held in work.held for job in held.jobs])
 
 
 def _carry_out(waiting: list[_Held]) -> None:
     for position, held in enumerate(waiting):
         try:
-            held.action(held.parcels)
+            held.action(held.jobs)
         except BrokerUnavailable as error:
-            unsent = _describe([parcel for rest in waiting[position:] for parcel in rest.parcels])
+            unsent = _describe([job for rest in waiting[position:] for job in rest.jobs])
             raise BrokerUnavailable(
                 f"the session has committed, but sending its {unsent} failed. {error}"
             ) from error
 
 
-def _describe(parcels: list[OutgoingJob]) -> str:
-    tasks = sorted({decode(parcel.body).task for parcel in parcels})
-    return f"{len(parcels)} job(s) of {', '.join(tasks)}"
+def _describe(jobs: list[OutgoingJob]) -> str:
+    tasks = sorted({decode(job.body).task for job in jobs})
+    return f"{len(jobs)} job(s) of {', '.join(tasks)}"
 
 
-def _warn_of_drop(parcels: list[OutgoingJob]) -> None:
-    if parcels:
+def _warn_of_drop(jobs: list[OutgoingJob]) -> None:
+    if jobs:
         log.warning(
             "%s were not sent: they waited for a commit, and the session was closed "
             "without one. Commit it, or send using(on_commit=False).",
-            _describe(parcels),
+            _describe(jobs),
         )

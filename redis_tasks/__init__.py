@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from redis_tasks import bootstrap  # noqa: F401  importing it sets the transport factory
 from redis_tasks.app.application import configure
 from redis_tasks.errors import (
     BrokerUnavailable,

@@ -1,39 +1,28 @@
-"""For the tests of an app: jobs wait in a fake Redis until the test runs them."""
+"""Helpers for the tests of an app: jobs wait in a fake Redis until the test runs them."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from importlib import import_module
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-from redis.connection import Connection
-
-from redis_tasks.app.application import Deliver, Integration, current, substitute
+from redis_tasks.app.application import App, current_app, set_transport_factory
 from redis_tasks.broker import RedisBroker
-from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.broker.connection.fake import FakeServer, FakeTopology
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.inspector import QueueInspector, StoredJob
-from redis_tasks.config.url import Address, Location
-from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution import transitions
 from redis_tasks.execution.attempt import Attempt, AttemptContext, current_attempt
 from redis_tasks.execution.inline import MAX_WAITS, decode_one, endless, run_here
-from redis_tasks.protocol import message
 from redis_tasks.protocol.commands import OutgoingJob
-from redis_tasks.tasks import results
+from redis_tasks.protocol.message import random_token
+from redis_tasks.protocol.transport import MergedIds, Transport
+from redis_tasks.tasks.results import read_args
 from redis_tasks.tasks.signature import show
-
-try:
-    import fakeredis
-
-    import_module("lupa")  # without it, fakeredis would only say that it knows no EVALSHA
-except ModuleNotFoundError as missing:
-    raise ConfigurationError("the test helpers need this package's `testing` extra") from missing
 
 _LEASE = 86_400.0
 
@@ -43,17 +32,8 @@ class WaitingJob(NamedTuple):
     args: dict[str, Any]
     queue: str
     id: str
-    eta: datetime | None  # None unless it is delayed
+    eta: datetime | None  # None unless the job is delayed
     meta: dict[str, Any]
-
-
-class _FakeTopology(Topology):
-    def __init__(self, location: Location, server: fakeredis.FakeServer) -> None:
-        super().__init__(location)
-        self._server = server
-
-    def connection(self, address: Address, timeout: float) -> Connection:
-        return fakeredis.FakeRedisConnection(server=self._server, protocol=2)
 
 
 class TaskQueue:
@@ -67,32 +47,33 @@ class TaskQueue:
 
     @property
     def jobs(self) -> list[WaitingJob]:
-        """What waits, for a worker or for its time, in the order in which it was sent."""
-        with self._fake.standing_in():
+        """The jobs that wait for a worker or for their time, in the order of sending."""
+        with self._fake.installed():
             found = [_describe(job) for each in self._fake.inspectors() for job in each.waiting()]
         return sorted(found, key=lambda job: self._fake.order.get(job.id, math.inf))
 
     def drain(self, scheduled: bool = False) -> None:
         """Run jobs until none is ready, and raise the first failure.
 
-        With `scheduled`, skip every wait as well, and raise only a failure that isn't retried.
+        With `scheduled`, also skip every wait, and raise only a failure that won't be retried.
         """
         waits = self._fake.waits = Counter()
-        with self._fake.standing_in():  # also after the block, when the real Redis is back
+        with self._fake.installed():  # a test may call this after its `capture()` block has ended
             while True:
-                runs = [run for host in self._fake.hosts() if (run := _run_one(host, scheduled))]
-                for run in runs:
-                    waits[run.job.id] += not (run.failed or run.succeeded)
-                    if waits[run.job.id] > MAX_WAITS:
-                        raise endless(run)
-                if not (runs or (scheduled and self._hasten())):
+                ran = [a for queue in self._fake.queues() if (a := _run_one(*queue, scheduled))]
+                for attempt in ran:
+                    waits[attempt.job.id] += not (attempt.failed or attempt.succeeded)
+                    if waits[attempt.job.id] > MAX_WAITS:
+                        raise endless(attempt)
+                if not (ran or (scheduled and self._skip_next_wait())):
                     return
 
     async def adrain(self, scheduled: bool = False) -> None:
-        await current().offload(partial(self.drain, scheduled))
+        """Like `drain`, for an `async def` test."""
+        await current_app().framework.offload(partial(self.drain, scheduled))
 
-    def _hasten(self) -> bool:
-        """End the wait that would end first. False if nothing waits."""
+    def _skip_next_wait(self) -> bool:
+        """End the wait that would end first. Return False if no job is waiting."""
         queues = self._fake.inspectors()
         if sum(queue.forget_starts() for queue in queues if not queue.counts().paused):
             return True
@@ -104,59 +85,80 @@ class TaskQueue:
 
 
 class _FakeRedis:
-    """The `StandIn`. Like a real Redis, it is shared by all the apps with one prefix."""
+    """One in-memory server. As with a real one, all the apps with one prefix share their queues."""
 
     def __init__(self) -> None:
-        self.order: dict[str, int] = {}
-        self.waits: Counter[str] = Counter()  # how many a job has had, with those that sent it
-        self._server = fakeredis.FakeServer()
-        self._senders: dict[str, Integration] = {}
+        self.order: dict[str, int] = {}  # each job's position among the sends
+        self.waits: Counter[str] = Counter()  # a job's delays, and those of the jobs that led to it
+        self._server = FakeServer()
+        self._senders: dict[str, App] = {}  # by prefix
 
     @contextmanager
-    def standing_in(self) -> Iterator[None]:
-        previous = substitute(self)
+    def installed(self) -> Iterator[None]:
+        previous = set_transport_factory(self._connect)
         try:
             yield
         finally:
-            substitute(previous)
+            set_transport_factory(previous)
 
-    def broker_for(self, integration: Integration) -> RedisBroker:
-        settings = replace(integration.settings, wait_replicas=0)
-        return RedisBroker(settings, _FakeTopology(settings.url, self._server))
-
-    def intercept_for(self, integration: Integration) -> Deliver:
-        return partial(self._take, integration)
-
-    def hosts(self) -> list[AttemptContext]:
-        return [
-            AttemptContext(integration, queue, message.random_token())
-            for integration in self._senders.values()
-            for queue in sorted(integration.broker.known_queues())
-        ]
+    def queues(self) -> list[tuple[App, str]]:
+        apps = self._senders.values()
+        return [(app, queue) for app in apps for queue in sorted(app.broker.known_queues())]
 
     def inspectors(self) -> list[QueueInspector]:
-        return [host.integration.broker.inspector(host.queue) for host in self.hosts()]
+        return [app.broker.inspector(queue) for app, queue in self.queues()]
 
-    def _take(self, integration: Integration, parcels: Sequence[OutgoingJob]) -> None:
-        self._senders[integration.settings.prefix] = integration
-        integration.broker.producer.send(parcels)
+    def _connect(self, app: App) -> tuple[RedisBroker, Transport]:
+        settings = replace(app.settings, wait_replicas=0)
+        broker = RedisBroker(settings, FakeTopology(settings.url, self._server))
+        return broker, FakeTransport(broker, partial(self._note_sent, app))
+
+    def _note_sent(self, app: App, jobs: Sequence[OutgoingJob], merged: MergedIds) -> None:
+        self._senders[app.settings.prefix] = app
         sender = current_attempt.get()
-        for parcel in parcels:
-            self.order.setdefault(parcel.id, len(self.order))
+        for job in jobs:
+            job_id = merged.get(job.id, job.id)
+            self.order.setdefault(job_id, len(self.order))
             if sender:
-                delayed = bool(parcel.route and (parcel.route.delay or parcel.route.due))
-                self.waits[parcel.id] = self.waits[sender.job.id] + delayed
+                delayed = bool(job.route and (job.route.delay or job.route.due))
+                self.waits[job_id] = self.waits[sender.job.id] + delayed
+
+
+class FakeTransport:
+    """Sends to a broker on the fake Redis, where nothing runs until the test calls `drain`."""
+
+    is_durable = False
+    runs_jobs = False
+
+    def __init__(
+        self, broker: RedisBroker, on_sent: Callable[[Sequence[OutgoingJob], MergedIds], None]
+    ) -> None:
+        self._broker, self._on_sent = broker, on_sent
+        self.expire_markers, self.cancel, self.store = (
+            broker.expire_markers,
+            broker.cancel,
+            broker.store,
+        )
+
+    def send(self, jobs: Sequence[OutgoingJob]) -> MergedIds:
+        merged = self._broker.send(jobs)
+        self._on_sent(jobs, merged)
+        return merged
+
+    def watch(self, job_id: str, ended: Callable[[], object]) -> NoReturn:
+        raise TimeoutError(f"job {job_id} hasn't run, and in a test only drain() runs it")
 
 
 def _describe(stored: StoredJob) -> WaitingJob:
-    job, cursor = stored.job, stored.cursor
-    eta = datetime.fromtimestamp(job.at / 1000, UTC) if cursor.job_set.timed else None
-    args = results.read_args(job.task, job.args)
-    return WaitingJob(job.task, args, stored.queue, job.id, eta, show(job.meta))
+    job = stored.job
+    eta = datetime.fromtimestamp(job.at / 1000, UTC) if stored.cursor.job_set.timed else None
+    return WaitingJob(
+        job.task, read_args(job.task, job.args), stored.queue, job.id, eta, show(job.meta)
+    )
 
 
-def _run_one(host: AttemptContext, retrying: bool) -> Attempt | None:
-    broker = host.integration.broker
+def _run_one(app: App, queue: str, retrying: bool) -> Attempt | None:
+    broker, host = app.broker, AttemptContext(app, queue, random_token())
     with closing(broker.client()) as client:
         consumer = Consumer(client, broker.keys(host.queue), host.name, _LEASE, Attempt)
         if not (reply := consumer.exchange(1)).claimed:
@@ -165,7 +167,7 @@ def _run_one(host: AttemptContext, retrying: bool) -> Attempt | None:
         run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
         if decode_one(run):
             if notes := transitions.opening_notes([run], consumer.cancellations):
-                transitions.take_answer([run], reply := consumer.exchange(0, notes=notes))
+                transitions.take_answer([run], reply := consumer.exchange(0, piggyback=notes))
             if reply.cancelled:
                 run.settlement = transitions.cancelled(run)
             else:
@@ -181,6 +183,6 @@ def _run_one(host: AttemptContext, retrying: bool) -> Attempt | None:
 
 @contextmanager
 def capture() -> Iterator[TaskQueue]:
-    """Within the block, every job of this process goes to the queue that this yields."""
-    with (fake := _FakeRedis()).standing_in():
+    """Within the block, send every job of this process to the queue that is yielded."""
+    with (fake := _FakeRedis()).installed():
         yield TaskQueue(fake)

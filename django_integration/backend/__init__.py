@@ -17,14 +17,14 @@ from django.tasks.exceptions import InvalidTaskBackend, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
-from django_integration.adapter import integration
 from django_integration.backend import definitions, results
 from django_integration.backend.results import AnyResult, AnyTask, DjangoTaskMeta
 from redis_tasks import NotTracked, get_job
-from redis_tasks.broker.job_store import JobStore
+from redis_tasks.app.application import current_app
 from redis_tasks.config.options import SEND_VALIDATORS
 from redis_tasks.protocol import message
 from redis_tasks.utils import validators
+from redis_tasks.utils.clock import now_ms
 
 RESULT_TTL = 86_400.0
 
@@ -57,9 +57,9 @@ class RedisBackend(BaseTaskBackend):
 
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AnyResult:
         self.validate_task(task)
-        ours = definitions.ours_for(task)
+        app, ours = current_app(), definitions.ours_for(task)
         meta = DjangoTaskMeta(self.alias, timezone.now(), task.run_after)
-        ttl = {**integration.settings.task_defaults, **self._given, **ours.declared}
+        ttl = {**app.settings.task_defaults, **self._given, **ours.spec.declared}
         options = {
             "queue": task.queue_name,
             "priority": int(task.priority),
@@ -69,32 +69,35 @@ class RedisBackend(BaseTaskBackend):
         }
         args, kwargs = results.as_json([args, kwargs])
         call = ours.with_options(options).prepare(*args, **kwargs)
-        parcel = call.plan.parcel(call.args, message.now_ms(), message.random_token())
-        if parcel.route:
-            parcel.route.keep = call.plan.tracked
-        result = results.describe(task, message.decode(parcel.body))
+        job = call.plan.build(call.args, now_ms(), message.random_token())
+        if call.plan.tracked:
+            job = job.rerouted(keep=True)  # `get_result` needs the task and its arguments
+        result = results.describe(task, message.decode(job.body))
         announce = partial(task_enqueued.send, type(self), task_result=result)
-        if eager := isinstance(integration.intercept, JobStore):
-            announce()  # sending runs it
-        integration.send((parcel,), call.plan.options)
-        if not eager:
+        if app.transport.runs_jobs:
+            announce()  # this signal must come before `task_started`
+            app.send((job,), call.plan.options)
+            if call.plan.tracked:
+                result.refresh()
+        else:
+            app.send((job,), call.plan.options)
             announce()
-        elif call.plan.tracked:
-            result.refresh()
         return result
 
     async def aenqueue(
         self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> AnyResult:
-        return await integration.offload(partial(self.enqueue, task, args, kwargs))
+        return await current_app().framework.offload(partial(self.enqueue, task, args, kwargs))
 
     def get_result(self, result_id: str) -> AnyResult:
         try:
             job_id = get_job(result_id).id
         except NotTracked:
             raise TaskResultDoesNotExist(result_id) from None
-        record = integration.records(message.queue_of(job_id)).fields(f"job:{job_id}")
-        if not (body := record.get("job") or integration.uncommitted(job_id)):
+        app = current_app()
+        record = app.transport.store(message.queue_of(job_id)).fields(f"job:{job_id}")
+        pending = app.transactions.pending(job_id)
+        if not (body := record.get("job") or (pending and pending.body)):
             raise TaskResultDoesNotExist(result_id)
         job = message.decode(body)
         if not (task := definitions.find(job.task)):
@@ -102,7 +105,7 @@ class RedisBackend(BaseTaskBackend):
         return results.from_record(task, job, record)
 
     async def aget_result(self, result_id: str) -> AnyResult:
-        return await integration.offload(partial(self.get_result, result_id))
+        return await current_app().framework.offload(partial(self.get_result, result_id))
 
 
 def adopt_tasks_of_other_backends() -> None:

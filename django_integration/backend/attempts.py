@@ -10,10 +10,10 @@ from django.tasks import TaskContext, TaskResultStatus, task_backends
 from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
 
-from django_integration.adapter import integration
 from django_integration.backend import results
 from django_integration.backend.results import AnyResult, AnyTask, History
 from redis_tasks import Snooze
+from redis_tasks.app.application import current_app
 from redis_tasks.errors import Requeue
 from redis_tasks.execution import transitions
 from redis_tasks.execution.attempt import current_attempt
@@ -36,7 +36,7 @@ def runner(task: AnyTask) -> Callable[..., Any]:
         return value
 
     async def arun(*args: Any, **kwargs: Any) -> Any:
-        attempt, offload = DjangoAttempt(task), integration.offload
+        attempt, offload = DjangoAttempt(task), current_app().framework.offload
         context = await offload(attempt.begin)
         try:
             value = attempt.checked(await task.func(*context, *args, **kwargs))
@@ -78,7 +78,7 @@ class DjangoAttempt:
         """Refuses now what would be refused after `task_finished` had told of a success."""
         value, name = results.as_json(value), self._task.module_path
         if self._record:
-            write_result(value, integration.settings.max_payload, f"the result of {name}")
+            write_result(value, current_app().settings.max_payload, f"the result of {name}")
         return value
 
     def succeed(self, value: Any) -> None:

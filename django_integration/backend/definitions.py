@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from django.tasks import Task as DjangoTask
 from django.tasks.exceptions import InvalidTask
 
-from django_integration.adapter import integration
 from django_integration.backend.attempts import runner
 from django_integration.backend.results import AnyTask
 from redis_tasks import Task, task
+from redis_tasks.app.application import current_app
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 
@@ -77,7 +77,7 @@ def ours_for(theirs: AnyTask) -> Task[..., Any, Any]:
 
 def find(name: str) -> "AnyTask | None":
     if name not in registry:
-        integration.import_tasks()
+        current_app().import_tasks()
     pair = _pairs.get(registry[name].name) if name in registry else None
     return pair.theirs if pair else None
 

@@ -10,7 +10,6 @@ from django.db import Error
 
 from django_integration.db.connections import Database
 from redis_tasks.errors import Interrupt
-from redis_tasks.execution.attempt import current_attempt
 
 _LOOK_EVERY = 0.05
 
@@ -94,9 +93,3 @@ def release(database: Database) -> None:
     for wrapper in database.execute_wrappers:
         if isinstance(wrapper, _Guarded):
             wrapper.release()
-
-
-def raise_interrupt_from(error: Error) -> None:
-    """A cancelled query breaks its transaction, so the job's own clean-up may fail after it."""
-    if (run := current_attempt.get()) is not None and run.interrupt:
-        raise run.interrupt from error

@@ -1,84 +1,102 @@
-"""Which transaction a send follows, and how to act once it has committed."""
+"""Finds the transaction that a send must follow, and sends from Django's `on_commit` hook."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from django.db import DEFAULT_DB_ALIAS, connections, transaction
 
-from django_integration.db import testcase
 from django_integration.db.connections import Database, in_transaction
+from redis_tasks.app.transactions import Transactions
+from redis_tasks.config.options import Options
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.commands import OutgoingJob
 
 
-@dataclass(slots=True)
-class Send:
-    """The hook of one send. Django drops it with the savepoint or transaction that rolls back."""
+class CommitHook:
+    """One of our `on_commit` hooks. Django drops it if its savepoint or transaction rolls back."""
 
-    jobs: dict[str, bytes]  # by id; the bytes only of those that will be kept in their records
-    action: Callable[[], None]
+    __slots__ = ("action", "jobs")
 
-    @classmethod
-    def of(cls, parcels: Sequence[OutgoingJob], action: Callable[[], None]) -> "Send":
-        return cls({p.id: p.body if p.route and p.route.keep else b"" for p in parcels}, action)
+    def __init__(self, action: Callable[[], None], jobs: Sequence[OutgoingJob] = ()) -> None:
+        self.action = action
+        # The hook lives until the commit, so it keeps only the bodies that someone may ask for.
+        self.jobs = {
+            job.id: job if job.route and job.route.keep else OutgoingJob(job.queue, job.id, b"")
+            for job in jobs
+        }
 
     def __call__(self) -> None:
         self.action()
 
 
-def sends(database: Database) -> Iterator[Send]:
-    """Those that wait for this transaction, the latest first."""
-    for _, hook, _ in reversed(database.run_on_commit):
-        if isinstance(action := hook.func if isinstance(hook, testcase.Held) else hook, Send):
-            yield action
+def hooks_of(database: Database) -> Iterator[CommitHook]:
+    """Yield our hooks that wait for this database's commit, the latest first."""
+    return (hook for _, hook, _ in reversed(database.run_on_commit) if isinstance(hook, CommitHook))
 
 
-def open_now(under_test: bool) -> list[Database]:
-    """The caller's transactions. With `under_test`, those that a `TestCase` opened don't count."""
-    found = in_transaction()
-    return [db for db in found if not testcase.is_all_there_is(db)] if under_test else found
+class OnCommitTransactions(Transactions):
+    """Keeps jobs in memory until the commit. This is what `OUTBOX = False` selects."""
+
+    def defer(self, jobs: Sequence[OutgoingJob], options: Options) -> bool:
+        if not (options.database or in_transaction()):
+            return False
+        database = self._database_to_follow(options.database)
+        return database is not None and options.on_commit is not False and self.hold(database, jobs)
+
+    def after_commit(self, action: Callable[[], None]) -> bool:
+        databases = self.open_databases()
+        uncommitted = len(databases)
+
+        def committed() -> None:
+            nonlocal uncommitted
+            uncommitted -= 1
+            if not uncommitted:
+                action()
+
+        for database in databases:
+            self.add_hook(database, CommitHook(committed))
+        return bool(databases)
+
+    def pending(self, job_id: str) -> OutgoingJob | None:
+        hooks = (hook for database in in_transaction() for hook in hooks_of(database))
+        return next((hook.jobs[job_id] for hook in hooks if job_id in hook.jobs), None)
+
+    def open_databases(self) -> list[Database]:
+        """Return the databases on which the calling code has a transaction open."""
+        return in_transaction()
+
+    def hold(self, database: Database, jobs: Sequence[OutgoingJob]) -> bool:
+        """Send the jobs after this database's commit. Return False if they must go now."""
+        if _is_manual(database):
+            raise transaction.TransactionManagementError(
+                f"with autocommit off on database {database.alias!r}, only the outbox can "
+                "hold a job until the commit. Turn it on, or send using(on_commit=False)."
+            )
+        self.add_hook(database, CommitHook(partial(self.send_committed, jobs), jobs))
+        return True
+
+    def add_hook(self, database: Database, hook: CommitHook) -> None:
+        if not _is_manual(database):
+            database.on_commit(hook)
+        elif runs_hooks(database):  # Django will run it once autocommit is back on
+            with transaction.atomic(database.alias, savepoint=False):
+                database.on_commit(hook)
+
+    def _database_to_follow(self, alias: str | None) -> Database | None:
+        """Return `alias` if it is in a transaction. With no alias, prefer the default database."""
+        if alias and alias not in connections.settings:
+            known = ", ".join(connections.settings)
+            raise ConfigurationError(f"using(database={alias!r}): DATABASES has only {known}.")
+        by_alias = {database.alias: database for database in self.open_databases()}
+        preferred = (alias,) if alias else (DEFAULT_DB_ALIAS, *connections.settings)
+        return next((by_alias[name] for name in preferred if name in by_alias), None)
 
 
-def to_follow(alias: str | None, under_test: bool) -> Database | None:
-    """The transaction on `alias`; without one, on "default", or else on the first that has one."""
-    if alias and alias not in connections.settings:
-        known = ", ".join(connections.settings)
-        raise ConfigurationError(f"using(database={alias!r}): DATABASES has only {known}.")
-    if not (found := open_now(under_test)):
-        return None
-    by_alias = {database.alias: database for database in found}
-    preferred = (alias,) if alias else (DEFAULT_DB_ALIAS, *connections.settings)
-    return next((by_alias[name] for name in preferred if name in by_alias), None)
-
-
-def is_manual(database: Database) -> bool:
-    """Whether the app has turned autocommit off, and calls `commit()` itself."""
-    return not (database.in_atomic_block and database.commit_on_exit)
-
-
-def has_hooks(database: Database) -> bool:
-    """Where `AUTOCOMMIT` is off in the settings, Django tells nobody of a commit."""
+def runs_hooks(database: Database) -> bool:
+    """Return False if `AUTOCOMMIT` is off in the settings. Django then never reports a commit."""
     return bool(database.settings_dict["AUTOCOMMIT"])
 
 
-def on_commit(database: Database, action: Callable[[], None], under_test: bool) -> None:
-    if under_test and testcase.depth(database):
-        testcase.on_release(database, action)
-    elif not is_manual(database):
-        database.on_commit(action)
-    elif has_hooks(database):  # Django runs them once autocommit is back on
-        with transaction.atomic(database.alias, savepoint=False):
-            database.on_commit(action)
-
-
-def after_all(databases: Sequence[Database], action: Callable[[], None], under_test: bool) -> None:
-    uncommitted = len(databases)
-
-    def committed() -> None:
-        nonlocal uncommitted
-        uncommitted -= 1
-        if not uncommitted:
-            action()
-
-    for database in databases:
-        on_commit(database, committed, under_test)
+def _is_manual(database: Database) -> bool:
+    """Return whether the app has turned autocommit off, and calls `commit()` itself."""
+    return not (database.in_atomic_block and database.commit_on_exit)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from redis_tasks.admin.listing import job, locate
 from redis_tasks.admin.overview import inspector_for
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.tasks.handle import get_job
 from redis_tasks.tasks.schedules import Schedule, all_schedules
@@ -58,5 +58,5 @@ def run_schedule(name: str) -> str:
 
 
 def _by_name() -> dict[str, Schedule]:
-    current().import_tasks()  # a web process has only those that it sends
+    current_app().import_tasks()  # a web process has only those that it sends
     return {schedule.name: schedule for schedule in all_schedules()}

@@ -11,7 +11,7 @@ import msgspec
 from redis_tasks.admin.filters import Filters, JobFilter, by_time, moment, score_of
 from redis_tasks.admin.listing import JobInfo, locate
 from redis_tasks.admin.overview import inspectors, queue_named
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import (
     PAGE,
     PAGE_BYTES,
@@ -21,12 +21,14 @@ from redis_tasks.broker.inspector import (
     StoredJob,
     read_job,
 )
-from redis_tasks.broker.producer import batches
 from redis_tasks.errors import ConfigurationError
+from redis_tasks.protocol.batching import split_by_queue
 from redis_tasks.protocol.commands import OutgoingJob, Route
-from redis_tasks.protocol.message import NO_CONTROL, AttemptHistory, Error, amend, now_ms
+from redis_tasks.protocol.message import NO_CONTROL, AttemptHistory, Error, amend
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.signature import show
+from redis_tasks.utils.chunks import chunked
+from redis_tasks.utils.clock import now_ms
 
 _MAX_GROUPS = 500  # per queue
 
@@ -61,7 +63,7 @@ def failures(*, queue: str | None = None, task: str | None = None) -> list[Failu
 
 def count_dead(**filters: Unpack[Filters]) -> int:
     """Quick at any size, except with `error`, which has to read every job."""
-    wanted, broker = JobFilter.of(filters), current().broker
+    wanted, broker = JobFilter.of(filters), current_app().broker
     if wanted.error:
         return sum(map(wanted.takes, wanted.walk("dead")))
     return sum(
@@ -120,7 +122,7 @@ def _named(jobs: list[Any], wanted: JobFilter) -> Iterator[StoredJob]:
                 yield from _with_id(job.id if isinstance(job, Job) else str(job), wanted)
         elif only in ("", queue):
             while page := list(islice(run, PAGE)):
-                yield from _read_again(current().broker.inspector(queue), page)
+                yield from _read_again(current_app().broker.inspector(queue), page)
 
 
 def _read_again(inspector: QueueInspector, jobs: list[JobInfo]) -> Iterator[StoredJob]:
@@ -153,33 +155,25 @@ def _apply(
     progress: OnProgress | None,
 ) -> int:
     changed = 0
-    while parcels := _take_page(dead):
-        for batch in batches(parcels):
-            changed += change(current().broker.inspector(batch[0].queue), batch)
+    for page in chunked(((job, len(job.body)) for job in dead), PAGE, PAGE_BYTES):
+        for batch in split_by_queue(page):
+            changed += change(current_app().broker.inspector(batch[0].queue), batch)
         if progress:
             progress(changed)
     return changed
 
 
-def _take_page(parcels: Iterator[OutgoingJob]) -> list[OutgoingJob]:
-    taken, size = [], 0
-    for parcel in islice(parcels, PAGE):
-        taken.append(parcel)
-        if (size := size + len(parcel.body)) >= PAGE_BYTES:
-            break
-    return taken
+def _retry_dead(inspector: QueueInspector, jobs: list[OutgoingJob]) -> int:
+    return inspector.retry_dead(list(map(_as_first_attempt, jobs)))
 
 
-def _retry_dead(inspector: QueueInspector, parcels: list[OutgoingJob]) -> int:
-    for parcel in parcels:
-        job = read_job(parcel.body)
-        parcel.route = Route.under(job.control or NO_CONTROL, parcel.id)
-        if job.id:  # it may have a cursor and steps to resume from
-            parcel.body = amend(
-                parcel.body, history=AttemptHistory(started=True), expires=None, at=now_ms()
-            )
-    return inspector.retry_dead(parcels)
+def _as_first_attempt(dead: OutgoingJob) -> OutgoingJob:
+    message, body = read_job(dead.body), dead.body
+    if message.id:  # `started` says that the job may have a cursor and steps to resume from
+        body = amend(body, history=AttemptHistory(started=True), expires=None, at=now_ms())
+    route = Route.for_job(message.control or NO_CONTROL, dead.id)
+    return OutgoingJob(dead.queue, dead.id, body, route)
 
 
-def _delete(inspector: QueueInspector, parcels: list[OutgoingJob]) -> int:
-    return inspector.delete_dead([parcel.id for parcel in parcels])
+def _delete(inspector: QueueInspector, jobs: list[OutgoingJob]) -> int:
+    return inspector.delete_dead([job.id for job in jobs])

@@ -9,7 +9,7 @@ from typing import TypedDict
 import msgspec
 
 from redis_tasks.admin.overview import inspectors
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import FIRST_PAGE, Cursor, JobSet, QueueInspector, StoredJob
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import NO_HISTORY, Error
@@ -113,7 +113,7 @@ def by_time(
         start = after
         if after and job_set != after.job_set:
             start = Cursor(job_set, after.score + step * (job_set < after.job_set))
-        return current().broker.inspector(job_set.queue).read(job_set, start, down, size)
+        return current_app().broker.inspector(job_set.queue).read(job_set, start, down, size)
 
     return iter(merge(*map(read, sorted(job_sets)), key=lambda stored: step * stored.cursor.score))
 
@@ -122,7 +122,7 @@ def in_turn(job_sets: Iterable[JobSet], after: Cursor | None = None) -> Iterator
     for job_set in job_sets:
         if after is None or job_set >= after.job_set:
             start = after if after and job_set == after.job_set else None
-            yield from current().broker.inspector(job_set.queue).read(job_set, start)
+            yield from current_app().broker.inspector(job_set.queue).read(job_set, start)
 
 
 def errors_of(stored: StoredJob) -> tuple[Error, ...]:

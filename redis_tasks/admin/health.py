@@ -7,13 +7,12 @@ from typing import Any, Literal
 
 from redis_tasks.admin.overview import inspectors, status
 from redis_tasks.admin.stats import task_stats
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.server_check import ServerInfo, evicts_jobs, is_too_old
 from redis_tasks.config.settings import Settings
 
 _NEARLY_FULL = 0.9
-
-Facts = Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +27,7 @@ class Finding:
 
 def doctor() -> list[Finding]:
     """Examines every server that holds a queue. Servers that agree are reported once."""
-    settings, report = current().settings, status()
+    settings, report = current_app().settings, status()
     found = [finding for queue in inspectors(None) for finding in _server(queue, settings)]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
     found += _grace(report["workers"])
@@ -36,37 +35,37 @@ def doctor() -> list[Finding]:
 
 
 def _server(queue: QueueInspector, settings: Settings) -> list[Finding]:
-    facts, denial = queue.server_facts(), None
-    if settings.wait_replicas and facts.get("role") != "slave" and not queue.may_wait():
+    info, denial = queue.server_info(), None
+    if settings.wait_replicas and info.get("role") != "slave" and not queue.may_wait():
         message = "Redis denies WAIT, so sends are unconfirmed: a failover may lose jobs."
         denial = Finding("replicas", "warning", message, "Allow WAIT for this user.")
-    if not facts:
+    if not info:
         remedy = "Allow INFO for this user, or check the version, eviction and AOF yourself."
         unseen = Finding("server", "warning", "Redis denies INFO, so it can't be examined.", remedy)
         return [unseen, denial] if denial else [unseen]
     return [
-        _version(facts),
-        _eviction(facts, settings),
-        _memory(facts),
-        _persistence(facts),
-        denial or _replicas(facts, settings),
+        _version(info),
+        _eviction(info, settings),
+        _memory(info),
+        _persistence(info),
+        denial or _replicas(info, settings),
     ]
 
 
-def _version(facts: Facts) -> Finding:
-    version = facts.get("redis_version", "0.0")
-    name = f"Valkey {facts['valkey_version']}" if "valkey_version" in facts else f"Redis {version}"
-    if tuple(map(int, version.split(".")[:2])) < (6, 2):
+def _version(info: ServerInfo) -> Finding:
+    version = info.get("redis_version", "0.0")
+    name = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {version}"
+    if is_too_old(version):
         return Finding("version", "error", f"{name} is too old.", "Upgrade to 6.2 or later.")
     return Finding("version", "ok", f"{name}.")
 
 
-def _eviction(facts: Facts, settings: Settings) -> Finding:
-    policy = facts.get("maxmemory_policy", "unknown")
+def _eviction(info: ServerInfo, settings: Settings) -> Finding:
+    policy = info.get("maxmemory_policy", "unknown")
     said, remedy = f"maxmemory-policy is {policy}", "Set `maxmemory-policy noeviction`."
     if policy == "noeviction":
         return Finding("eviction", "ok", f"{said}.")
-    if policy.startswith("allkeys"):
+    if evicts_jobs(policy):
         message = f"{said}: a full Redis drops jobs."
         return Finding(
             "eviction", "warning" if settings.allow_eviction else "error", message, remedy
@@ -75,8 +74,8 @@ def _eviction(facts: Facts, settings: Settings) -> Finding:
     return Finding("eviction", "warning", message, remedy)
 
 
-def _memory(facts: Facts) -> Finding:
-    used, most = int(facts.get("used_memory", 0)), int(facts.get("maxmemory", 0))
+def _memory(info: ServerInfo) -> Finding:
+    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
     if not most or used < most * _NEARLY_FULL:
         return Finding(
             "memory", "ok", "Under 90% of maxmemory." if most else "No maxmemory is set."
@@ -86,11 +85,11 @@ def _memory(facts: Facts) -> Finding:
     return Finding("memory", "error" if used >= most else "warning", message, remedy)
 
 
-def _persistence(facts: Facts) -> Finding:
-    if "err" in (facts.get("aof_last_write_status"), facts.get("rdb_last_bgsave_status")):
+def _persistence(info: ServerInfo) -> Finding:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         remedy = "See Redis's log: its disk may be full or read-only."
         return Finding("persistence", "error", "Redis's last write to disk failed.", remedy)
-    if facts.get("aof_enabled") == "1":
+    if info.get("aof_enabled") == "1":
         return Finding("persistence", "ok", "The append-only file is on.")
     message = (
         "The append-only file is off: a crash of Redis loses the jobs since its last snapshot."
@@ -98,11 +97,11 @@ def _persistence(facts: Facts) -> Finding:
     return Finding("persistence", "warning", message, "Set `appendonly yes`.")
 
 
-def _replicas(facts: Facts, settings: Settings) -> Finding:
-    if facts.get("role") == "slave":
+def _replicas(info: ServerInfo, settings: Settings) -> Finding:
+    if info.get("role") == "slave":
         remedy = "Point URL at the primary, or use redis+sentinel://."
         return Finding("replicas", "error", "This server is a replica, and takes no jobs.", remedy)
-    have, wanted = int(facts.get("connected_slaves", 0)), settings.wait_replicas
+    have, wanted = int(info.get("connected_slaves", 0)), settings.wait_replicas
     said = f"{have} connected, and WAIT_REPLICAS is {wanted}"
     if have < wanted:
         remedy = "Add or repair a replica."

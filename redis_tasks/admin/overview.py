@@ -4,10 +4,10 @@ from typing import Any
 
 import msgspec
 
-from redis_tasks.app.application import current
-from redis_tasks.broker.inspector import Counts, QueueInspector, read_job
+from redis_tasks.app.application import current_app
+from redis_tasks.broker.inspector import Counts, QueueInspector, summarize
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError
-from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.registry import all_tasks
 from redis_tasks.utils import validators
 
 _NOTHING = Counts(0, 0, 0, 0, 0, False, [], None, [])
@@ -15,8 +15,8 @@ _NOTHING = Counts(0, 0, 0, 0, 0, False, [], None, [])
 
 def queues() -> list[str]:
     """Every queue that has been used, or that an imported task names."""
-    named = {task.plan().options.queue for task in list(registry.values())}
-    return sorted({"default", *named, *current().broker.known_queues()})
+    named = {task.options.queue for task in all_tasks()}
+    return sorted({"default", *named, *current_app().broker.known_queues()})
 
 
 def status() -> dict[str, Any]:
@@ -37,28 +37,13 @@ def status() -> dict[str, Any]:
     return {"queues": report, "workers": list(workers.values())}
 
 
-def summarize(counts: Counts) -> dict[str, Any]:
-    # A scheduled job that is overdue is waiting too: it has no worker to move it on.
-    due = [read_job(head).at * 1000 for head in counts.heads] + [counts.first_due or 0]
-    oldest = min([counts.now, *filter(None, due)])
-    return {
-        "ready": counts.ready,
-        "scheduled": counts.scheduled,
-        "running": counts.running,
-        "dead": counts.dead,
-        "latency": round((counts.now - oldest) / 1e6, 3),
-        "paused": bool(counts.paused),
-        "workers": len({msgspec.json.decode(process)["id"] for process in counts.workers}),
-    }
-
-
 def inspectors(queue: str | None) -> list[QueueInspector]:
     """Of that queue, or of all."""
-    return [inspector_for(queue)] if queue else list(map(current().broker.inspector, queues()))
+    return [inspector_for(queue)] if queue else list(map(current_app().broker.inspector, queues()))
 
 
 def inspector_for(queue: str) -> QueueInspector:
-    return current().broker.inspector(queue_named(queue))
+    return current_app().broker.inspector(queue_named(queue))
 
 
 def queue_named(typed: str) -> str:

@@ -1,4 +1,7 @@
-"""The only code that speaks to Redis. `keys` describes what is stored; lua/ changes it."""
+"""The only code that speaks to Redis. Each change of state is one script in lua/."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 
 from redis_tasks.broker import queues
 from redis_tasks.broker.connection.client import Client
@@ -8,36 +11,62 @@ from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_store import RedisJobStore
 from redis_tasks.broker.producer import Producer
 from redis_tasks.config.settings import Settings
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.keys import Keys, queue_keys
+from redis_tasks.protocol.message import queue_of
 
 
 class RedisBroker:
-    """One process's way to one Redis. It connects on first use."""
+    """One process's access to one Redis, and the usual `Transport`. It connects on first use."""
+
+    is_durable = True
+    runs_jobs = False
 
     def __init__(self, settings: Settings, topology: Topology | None = None) -> None:
         self.settings = settings
         self.topology = topology or topology_for(settings.url)
-        self.pool = ClientPool(self.topology, settings.send_timeout)
-        self.producer = Producer(settings, self.topology, self.pool)
-        self._records: dict[str, RedisJobStore] = {}
+        self._pool = ClientPool(self.topology, settings.send_timeout)
+        self.producer = Producer(settings, self.topology, self._pool)
+        self.send = self.producer.send
+        self._stores: dict[str, RedisJobStore] = {}
+
+    def expire_markers(self, jobs: Sequence[OutgoingJob]) -> None:
+        self.producer.expire_markers(jobs)
+
+    def cancel(self, job_id: str) -> bool:
+        return self.inspector(queue_of(job_id)).cancel(job_id)
+
+    def store(self, queue: str) -> RedisJobStore:
+        if queue not in self._stores:  # threads that race here must end up with the same one
+            self._stores.setdefault(queue, RedisJobStore(self._pool, self.keys(queue), self.client))
+        return self._stores[queue]
+
+    def watch(self, job_id: str, ended: Callable[[], object]) -> AbstractContextManager[None]:
+        return self.store(queue_of(job_id)).watch(job_id, ended)
 
     def keys(self, queue: str) -> Keys:
         return queue_keys(self.settings.prefix, queue)
 
     def client(self) -> Client:
-        """A link of its own for one of a worker's threads."""
+        """Return a new client outside the pool, for one of a worker's threads."""
         return Client(self.topology, self.settings.socket_timeout)
 
     def inspector(self, queue: str) -> QueueInspector:
-        return QueueInspector(self.pool, self.keys(queue), queue)
-
-    def records(self, queue: str) -> RedisJobStore:
-        if queue not in self._records:
-            self._records.setdefault(queue, RedisJobStore(self.pool, self.keys(queue), self.client))
-        return self._records[queue]
+        return QueueInspector(self._pool, self.keys(queue), queue)
 
     def register_queue(self, queue: str) -> None:
-        self.pool.attempt(queues.register, self.settings.prefix, queue)
+        self._pool.attempt(queues.register, self.settings.prefix, queue)
 
     def known_queues(self) -> set[str]:
-        return self.pool.attempt(queues.known, self.settings.prefix)
+        return self._pool.attempt(queues.known, self.settings.prefix)
+
+    def has_work(self, queue: str) -> bool:
+        """Return whether the queue holds jobs or follow-ups that need a worker."""
+        return self._pool.attempt(queues.contents, self.keys(queue)).has_work
+
+    def forget_unused_queues(self, spare: Collection[str]) -> None:
+        self._pool.attempt(queues.forget_unused, self.settings.prefix, spare)
+
+    def close(self) -> None:
+        """Close the pool's idle connections."""
+        self._pool.close()

@@ -1,8 +1,9 @@
-"""One process's hold on one queue: a mirror of its processing list, and the exchange.
+"""One process's copy of its processing list, and the exchange that keeps the two the same.
 
-The list has a version, and a script changes it only if the caller names that version. So jobs
-can be settled by position, and a repeated or late command, a sweep or a failover all end the
-same way: nothing changes, the reply shows the real list, and `_reconcile` adopts it.
+A claimed job stays in the processing list in Redis until it is settled. The list has a version,
+and a script changes the list only if the caller names the current version. So a repeated or late
+command, a sweep and a failover all end the same way: nothing changes, the reply shows the real
+list, and `_resync` adopts it. The version is also what makes it safe to settle jobs by position.
 """
 
 from collections import defaultdict, deque
@@ -15,6 +16,7 @@ from msgspec.json import encode
 from redis_tasks.broker.cancellations import CancellationCache
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
+from redis_tasks.broker.errors import translates_errors
 from redis_tasks.protocol.commands import (
     ACK,
     MAX_BATCH_BYTES,
@@ -22,71 +24,75 @@ from redis_tasks.protocol.commands import (
     Piggyback,
     Settlement,
     Source,
-    microseconds,
 )
 from redis_tasks.protocol.keys import Keys
+from redis_tasks.utils.clock import microseconds
 
-_UNKNOWN = -1
+_UNKNOWN_VERSION = -1
 
 
 class Delivery(Struct, eq=False):
-    """A job in a processing list. It leaves with the first exchange after it has a verdict."""
+    """A job in a processing list. It leaves with the first exchange after it gets a settlement."""
 
     body: bytes
     settlement: Settlement | None = None
-    # False if other jobs may have these very bytes, as those without an id may.
-    distinct: bool = True
+    distinct: bool = True  # False if another job may have the same bytes, as one without an id may
 
 
-C = TypeVar("C", bound=Delivery)
+D = TypeVar("D", bound=Delivery)
 
 
-class Exchange(NamedTuple, Generic[C]):
-    claimed: list[C]
-    settled: list[C]
-    lost: list[C]  # no longer ours: someone took this process for dead
+class Exchange(NamedTuple, Generic[D]):
+    """The reply to an exchange."""
+
+    claimed: list[D]
+    settled: list[D]
+    lost: list[D]  # these were swept, because another worker took this process for dead
     now: int = 0  # Redis's clock, in microseconds
-    in_sync: bool = False  # if not, nothing was done, and the verdicts must be sent again
-    more: bool = True  # whether another exchange might find a job
+    in_sync: bool = False  # if False, nothing was done, and the settlements must be sent again
+    more: bool = True  # another exchange might find a job
     next_due: float | None = None  # seconds until a scheduled or limited job may be ready
     paused: bool = False
-    outgoing: bool = False
-    # The answer to the notes:
-    cancelled: Collection[str] = ()  # of the ids that were checked
-    superseded: Collection[str] = ()  # debounced jobs, of which a later call has started
-    early: Collection[str] = ()  # debounced jobs, of which an earlier call is just starting
+    outgoing: bool = False  # follow-ups are waiting to be forwarded to other queues
+    # The answers to the piggyback, by job id:
+    cancelled: Collection[str] = ()
+    superseded: Collection[str] = ()  # debounced jobs of which a later call has started
+    early: Collection[str] = ()  # debounced jobs of which an earlier call is just starting
     tracked: Mapping[str, int] = {}  # jobs that a merged call wants tracked, and for how long
 
 
-class Consumer(Generic[C]):
+class Consumer(Generic[D]):
+    """Claims and settles the jobs of one queue. `delivery` makes the object for a claimed job."""
+
     def __init__(
-        self, client: Client, keys: Keys, name: str, lease: float, claim: Callable[[bytes], C]
+        self, client: Client, keys: Keys, name: str, lease: float, delivery: Callable[[bytes], D]
     ) -> None:
-        self.held: list[C] = []
+        self.held: list[D] = []  # in the order of the processing list
         self.cancellations = CancellationCache()
-        self._client, self._keys, self._name, self._claim = client, keys, name, claim
+        self._client, self._keys, self._name, self._delivery = client, keys, name, delivery
         self._lease = microseconds(lease)
         self._version = 0
         self._exchange = script("exchange")
 
+    @translates_errors
     def exchange(
-        self, want: int, source: Source = Source.READY, notes: Piggyback | None = None
-    ) -> Exchange[C]:
-        """Settle the jobs that have a verdict and claim up to `want`. Safe to call after errors."""
-        leaving, staying, settlement = self._settlement()
+        self, want: int, source: Source = Source.READY, piggyback: Piggyback | None = None
+    ) -> Exchange[D]:
+        """Send the pending settlements and claim up to `want` jobs. It is safe after any error."""
+        leaving, staying, settlements = self._pending_settlements()
         head = (self._name, self._version, self._lease, min(want, MAX_BATCH_JOBS), int(source))
-        extras = encode(notes) if notes else b"", self.cancellations.seen
+        extras = encode(piggyback) if piggyback else b"", self.cancellations.seen
         in_sync, self._version, now, bodies, *state = self._client.run(
-            self._exchange, self._keys, *head, *extras, *settlement
+            self._exchange, self._keys, *head, *extras, *settlements
         )
         if not in_sync:
             self.cancellations.reset()
-            return self._reconcile(bodies, now)
-        claimed = list(map(self._claim, bodies))
+            return self._resync(bodies, now)
+        claimed = list(map(self._delivery, bodies))
         self.held = staying + claimed
-        more, next_due, paused, cancellations, next_marks, answer, outgoing = state
-        if cancellations or self.cancellations.any:
-            self.cancellations.update(cancellations, next_marks, MAX_BATCH_JOBS)
+        more, next_due, paused, cancelled_count, newly_cancelled, answer, outgoing = state
+        if cancelled_count or self.cancellations.any:
+            self.cancellations.update(cancelled_count, newly_cancelled, MAX_BATCH_JOBS)
         due_in = None if next_due < 0 else next_due / 1_000_000
         reply = Exchange(claimed, leaving, [], now, True, more, due_in, paused, outgoing)
         if not (answer and any(answer)):
@@ -99,79 +105,91 @@ class Consumer(Generic[C]):
             tracked={job_id.decode(): ttl for job_id, ttl in tracked},
         )
 
-    def sweep(self, judge: Callable[[list[C]], None], even_if_leased: bool) -> list[C]:
-        """Empty a dead process's list. `judge` gives verdicts; returns the jobs that were moved."""
-        self._version = _UNKNOWN
-        moved: list[C] = []
+    @translates_errors
+    def sweep(self, settle: Callable[[list[D]], None], even_if_leased: bool) -> list[D]:
+        """Empty the list of a dead process, and return the jobs that were moved.
+
+        `settle` must give a settlement to each job that is found there.
+        """
+        self._version = _UNKNOWN_VERSION
+        moved: list[D] = []
         while True:
-            leaving, staying, settlement = self._settlement()
+            leaving, staying, settlements = self._pending_settlements()
             head = (self._name, self._version, int(even_if_leased))
-            reply = self._client.run(script("sweep"), self._keys, *head, *settlement)
+            reply = self._client.run(script("sweep"), self._keys, *head, *settlements)
             if reply is None:
-                return moved  # it is alive after all
+                return moved  # the process has renewed its lease after all
             in_sync, self._version, now, bodies = reply
             if not in_sync:
-                judge(self._reconcile(bodies, now).claimed)
+                settle(self._resync(bodies, now).claimed)
                 continue
             moved += leaving
             self.held = staying
             if not staying:
                 return moved
 
-    def _settlement(self) -> tuple[list[C], list[C], list[Any]]:
-        """What leaves now, what stays, and the arguments that tell lib/settle.lua so."""
+    def _pending_settlements(self) -> tuple[list[D], list[D], list[Any]]:
+        """Return the jobs that leave now, those that stay, and the arguments for lib/settle.lua."""
         if not (held := self.held):
             return [], [], [0, 0, 0]
+        # Acknowledged jobs at either end of the list are trimmed off together.
         start, end = 0, len(held)
         while start < end and held[start].settlement is ACK:
             start += 1
         while start < end and held[end - 1].settlement is ACK:
             end -= 1
-        holes: list[int] = []
+        middle = held[start:end]
+        acked: list[int] = []
         to_back: list[tuple[int, Settlement]] = []
         to_front: list[tuple[int, Settlement]] = []
-        for position in range(end - start):
-            if (settlement := held[start + position].settlement) is ACK:
-                holes.append(position)
+        for position, delivery in enumerate(middle):
+            if (settlement := delivery.settlement) is ACK:
+                acked.append(position)
             elif settlement is not None:
                 front = settlement.ops.place and settlement.ops.place.front
                 (to_front if front else to_back).append((position, settlement))
-        steps: list[Any] = []
-        gone, size = set(holes), 0
-        # The oldest goes to the front last, and so is first in line again.
+        others: list[Any] = []
+        gone, size = set(acked), 0
+        # The oldest job is pushed to the front last, so that it is the first in line again.
         for position, settlement in (*to_back, *reversed(to_front))[:MAX_BATCH_JOBS]:
             if size < MAX_BATCH_BYTES:
-                step = encode(settlement.ops)
-                size += len(held[start + position].body) + len(step)
-                steps += position, step, settlement.body
+                ops = encode(settlement.ops)
+                size += len(middle[position].body) + len(ops)
+                others += position, ops, settlement.body
                 gone.add(position)
-        middle = held[start:end]
         leaving = held[:start] + held[end:] + [middle[position] for position in gone]
-        staying = [claim for position, claim in enumerate(middle) if position not in gone]
-        return leaving, staying, [start, len(held) - end, len(holes), *holes, *steps]
+        staying = [delivery for position, delivery in enumerate(middle) if position not in gone]
+        return leaving, staying, [start, len(held) - end, len(acked), *acked, *others]
 
-    def _reconcile(self, bodies: list[bytes], now: int) -> Exchange[C]:
-        mine: defaultdict[bytes, deque[C]] = defaultdict(deque)
-        for claim in sorted(self.held, key=lambda claim: claim.settlement is not None):
-            if claim.distinct:
-                mine[claim.body].append(claim)
+    def _resync(self, bodies: list[bytes], now: int) -> Exchange[D]:
+        """Make `held` match the list that Redis has, and report the differences."""
+        by_body: defaultdict[bytes, deque[D]] = defaultdict(deque)
+        for delivery in sorted(self.held, key=lambda each: each.settlement is not None):
+            if delivery.distinct:
+                by_body[delivery.body].append(delivery)
         held, adopted = [], []
         for body in bodies:
-            if known := mine.get(body):
+            if known := by_body.get(body):
                 held.append(known.popleft())
-            else:
-                adopted.append(self._claim(body))
+            else:  # it was claimed by an exchange whose reply was lost
+                adopted.append(self._delivery(body))
                 held.append(adopted[-1])
         kept = set(map(id, held))
-        gone = [claim for claim in self.held if id(claim) not in kept]
+        gone = [delivery for delivery in self.held if id(delivery) not in kept]
         self.held = held
-        settled = [claim for claim in gone if claim.settlement is not None]
-        return Exchange(
-            adopted, settled, [claim for claim in gone if claim.settlement is None], now
-        )
+        settled = [delivery for delivery in gone if delivery.settlement is not None]
+        lost = [delivery for delivery in gone if delivery.settlement is None]
+        return Exchange(adopted, settled, lost, now)
 
 
+@translates_errors
 def wait_for_job(client: Client, keys: Keys, consumer: str, block: float) -> bool:
-    """Block until one job lands in the consumer's inbox. Its next exchange takes it from there."""
+    """Block until one job moves to the consumer's inbox, from which its next exchange takes it."""
     command = (b"BLMOVE", keys.ready, keys(f"inbox:{consumer}"), b"RIGHT", b"LEFT", f"{block:.3f}")
     return client.call(keys.base, command) is not None
+
+
+@translates_errors
+def ping(client: Client, keys: Keys) -> bool:
+    """Check that the queue's server answers, and return whether the queue may have a ready job."""
+    return bool(client.call(keys.base, (b"EXISTS", keys.ready)))

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Raw
 from msgspec.json import encode
 
-from redis_tasks.broker import leases
+from redis_tasks.broker import server_check
 from redis_tasks.broker.connection import replicas
 from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
 from redis_tasks.broker.connection.scripts import script
@@ -102,8 +103,8 @@ class QueueInspector:
         """Redis's clock."""
         return int(self._attempt(ProducerClient.call, self._keys.base, ("TIME",))[0])
 
-    def server_facts(self) -> dict[str, str]:
-        facts: dict[str, str] = self._attempt(leases.server_facts, self._keys.base)
+    def server_info(self) -> dict[str, str]:
+        facts: dict[str, str] = self._attempt(server_check.server_info, self._keys.base)
         return facts
 
     def may_wait(self) -> bool:
@@ -199,9 +200,9 @@ class QueueInspector:
     def set_paused(self, paused: bool) -> None:
         self._run("admin/pause", int(paused))
 
-    def retry_dead(self, parcels: Sequence[OutgoingJob]) -> int:
-        """Replace these dead jobs by the parcels with their ids."""
-        parts = [part for p in parcels for part in (p.id, encode(p.route), p.body)]
+    def retry_dead(self, jobs: Sequence[OutgoingJob]) -> int:
+        """Replace these dead jobs by the jobs with their ids."""
+        parts = [part for job in jobs for part in (job.id, encode(job.route), job.body)]
         return int(self._run("admin/retry_dead", *parts))
 
     def delete_dead(self, ids: Sequence[str]) -> int:
@@ -268,3 +269,19 @@ def read_job(body: bytes) -> JobMessage:
         return decode(body)
     except Unreadable:
         return JobMessage("", Raw(body))
+
+
+def summarize(counts: Counts) -> dict[str, Any]:
+    """Return a queue's figures as `status` and the metrics show them."""
+    # A scheduled job that is overdue is waiting too: it has no worker to move it on.
+    due = [read_job(head).at * 1000 for head in counts.heads] + [counts.first_due or 0]
+    oldest = min([counts.now, *filter(None, due)])
+    return {
+        "ready": counts.ready,
+        "scheduled": counts.scheduled,
+        "running": counts.running,
+        "dead": counts.dead,
+        "latency": round((counts.now - oldest) / 1e6, 3),
+        "paused": bool(counts.paused),
+        "workers": len({msgspec.json.decode(process)["id"] for process in counts.workers}),
+    }

@@ -2,10 +2,9 @@
 
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from redis.exceptions import RedisError
 
@@ -13,39 +12,15 @@ from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.protocol.keys import Keys
+from redis_tasks.protocol.transport import JobRecord
 
 _PAGE = 500
 _BLOCK_MS = 300  # under the shortest socket timeout
 
 
-class JobRecord(NamedTuple):
-    id: str
-    status: str
-    outcome: bytes | None
-    progress: bytes | None
+class RedisJobStore:
+    """The `JobStore` of one queue in Redis."""
 
-
-class JobStore(ABC):
-    """The part of `RedisJobStore` that `EAGER` keeps in memory."""
-
-    @abstractmethod
-    def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None: ...
-
-    @abstractmethod
-    def save(self, consumer: str, claimed_at: int, name: str, field: str, value: bytes) -> bool:
-        """Set a field of the hash `name`, unless the consumer has lost what it claimed then."""
-
-    @abstractmethod
-    def load(self, name: str, field: str) -> bytes | None: ...
-
-    @abstractmethod
-    def fields(self, name: str) -> dict[str, bytes]: ...
-
-    @abstractmethod
-    def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]: ...
-
-
-class RedisJobStore(JobStore):
     def __init__(self, pool: ClientPool, keys: Keys, client: Callable[[], Client]) -> None:
         self._pool, self._keys, self._client = pool, keys, client
         self._lock = threading.Lock()
@@ -86,7 +61,7 @@ class RedisJobStore(JobStore):
         return now, last
 
     @contextmanager
-    def watching(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
+    def watch(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
         """Call `ended` when the job may have ended. All callers share one blocked connection."""
         try:
             with self._lock:

@@ -1,64 +1,61 @@
-"""The supervisor's calls: keeping its children's leases, and asking what is left to do."""
+"""What a supervisor asks of one queue: renewing its children's leases, and looking at the rest."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from redis.exceptions import ResponseError
-
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
+from redis_tasks.broker.errors import translates_errors
 from redis_tasks.config.settings import Settings
-from redis_tasks.protocol.commands import microseconds
 from redis_tasks.protocol.keys import Keys
+from redis_tasks.utils.clock import microseconds
 
 
 class Renewal(NamedTuple):
-    expired: list[str]
-    suspects: int
-    outgoing: bool
+    expired: list[str]  # the consumers whose lease has run out
+    quarantined: int  # how many jobs wait in quarantine
+    outgoing: bool  # follow-ups are waiting to be forwarded to other queues
 
 
 class Backlog(NamedTuple):
     waiting: int
-    holding: dict[str, int]  # consumers with jobs -> their lease's deadline
-    versions: dict[str, bytes]
+    holding: dict[str, int]  # for each consumer that holds jobs, the end of its lease
+    versions: dict[str, bytes]  # for each consumer, the version of its processing list
 
 
+@translates_errors
 def renew(
     client: Client, keys: Keys, settings: Settings, consumers: Mapping[str, bytes]
 ) -> Renewal:
     """Renew these consumers' leases, publish their descriptions, and do the queue's upkeep."""
     pairs = [part for pair in consumers.items() for part in pair]
     limits = microseconds(settings.lease), microseconds(settings.dead_ttl or 0)
-    expired, suspects, outgoing = client.run(script("renew"), keys, *limits, *pairs)
-    return Renewal([name.decode() for name in expired], suspects, bool(outgoing))
+    expired, quarantined, outgoing = client.run(script("renew"), keys, *limits, *pairs)
+    return Renewal([name.decode() for name in expired], quarantined, bool(outgoing))
 
 
+@translates_errors
 def backlog(client: Client, keys: Keys) -> Backlog:
+    """Return what is left to do in the queue."""
     waiting, consumers = client.run(script("admin/backlog"), keys)
     holding = {name.decode(): deadline for name, deadline, held, _ in consumers if held}
     return Backlog(waiting, holding, {name.decode(): version for name, *_, version in consumers})
 
 
+@translates_errors
 def saved_progress(client: Client, keys: Keys, job_ids: Sequence[str]) -> list[str]:
-    """For each job, a digest of its cursor and steps. It is empty if the job has saved nothing."""
+    """Return a digest of each job's cursor and steps. It is empty if the job has saved nothing."""
     return [digest.decode() for digest in client.run(script("progress"), keys, *job_ids)]
 
 
+@translates_errors
 def cancelled_among(client: Client, keys: Keys, job_ids: Sequence[bytes]) -> set[bytes]:
-    cancellations = client.call(keys.base, (b"ZMSCORE", keys("cancelled"), *job_ids))
-    return {job_id for job_id, mark in zip(job_ids, cancellations, strict=True) if mark}
+    scores = client.call(keys.base, (b"ZMSCORE", keys("cancelled"), *job_ids))
+    return {job_id for job_id, score in zip(job_ids, scores, strict=True) if score}
 
 
-def next_suspect(client: Client, keys: Keys) -> bytes | None:
+@translates_errors
+def next_quarantined(client: Client, keys: Keys) -> bytes | None:
+    """Return the first job in quarantine, and leave it there."""
     body: bytes | None = client.call(keys.base, (b"LINDEX", keys("suspect"), -1))
     return body
-
-
-def server_facts(client: Client, key: bytes) -> dict[str, str]:
-    """INFO of the server that holds `key`; empty where that command is denied."""
-    try:
-        lines = client.call(key, (b"INFO",)).decode(errors="replace").splitlines()
-    except ResponseError:
-        return {}
-    return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -1,6 +1,5 @@
 """The list of the queues that have been used, by which workers and `admin` find them."""
 
-import logging
 from collections.abc import Collection
 from functools import cache
 from typing import NamedTuple
@@ -9,8 +8,7 @@ from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.protocol.keys import Keys, queue_keys, registry_keys
 from redis_tasks.utils import validators
-
-log = logging.getLogger("redis_tasks")
+from redis_tasks.utils.log import log
 
 FORGET_AFTER = 7 * 86400
 

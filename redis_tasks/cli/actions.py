@@ -10,11 +10,11 @@ from redis_tasks import admin
 from redis_tasks.cli.arguments import Given, read_filters, read_queue
 from redis_tasks.cli.output import complain, print_json
 from redis_tasks.errors import ConfigurationError, InvalidArguments, NotTracked
-from redis_tasks.execution.transitions import one_line
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.tasks.decorator import send
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
+from redis_tasks.utils.log import one_line
 
 _BAR_AFTER = 0.5  # seconds
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from redis_tasks.execution.transitions import one_line
+from redis_tasks.utils.log import one_line
 
 
 def plain(value: Any) -> Any:

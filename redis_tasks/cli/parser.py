@@ -8,7 +8,7 @@ from functools import partial
 from io import TextIOWrapper
 
 from redis_tasks import admin
-from redis_tasks.app.application import Integration, activate
+from redis_tasks.app.application import App, activate
 from redis_tasks.cli import actions, reports, worker
 from redis_tasks.cli.arguments import Given
 from redis_tasks.cli.output import complain
@@ -65,11 +65,11 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     return parsers
 
 
-def execute(integration: Callable[[], Integration], options: Given) -> int:
+def execute(find_app: Callable[[], App], options: Given) -> int:
     """Run `options["verb"]`, and return the exit code."""
 
-    def load() -> Integration:
-        activate(loaded := integration())
+    def load() -> App:
+        activate(loaded := find_app())
         loaded.settings  # noqa: B018  a bad setting comes before any other error
         loaded.import_tasks()
         return loaded

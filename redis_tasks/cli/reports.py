@@ -16,8 +16,8 @@ from redis_tasks.cli.output import (
     print_json_list,
     print_table,
 )
-from redis_tasks.execution.transitions import one_line
 from redis_tasks.utils import validators
+from redis_tasks.utils.log import one_line
 
 _ROWS_FOR_PEOPLE = 100
 _COUNTS = ("ready", "scheduled", "running", "dead")

@@ -6,9 +6,9 @@ from argparse import ArgumentParser
 from collections.abc import Mapping
 from typing import Any
 
-from redis_tasks.app.application import Integration, current, import_named
+from redis_tasks.app.application import App, current_app
+from redis_tasks.app.framework import import_named
 from redis_tasks.cli.parser import add_subcommands, execute
-from redis_tasks.config.settings import read_settings
 
 
 def main() -> None:
@@ -29,15 +29,12 @@ def main() -> None:
     sys.exit(execute(lambda: _load(options), options))
 
 
-def _load(options: Mapping[str, Any]) -> Integration:
+def _load(options: Mapping[str, Any]) -> App:
     sys.path.insert(0, os.getcwd())
     for given in options["modules"]:
         module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
         import_named(module, f"there is no module {module!r} in {os.getcwd()}")
-    flags = {name: options[name] for name in ("url", "prefix") if options[name]}
-    integration = current()
-    if flags:  # the modules may have set up Django or Flask, whose integration must stay
-        config = {key.strip().lower(): value for key, value in integration.config().items()}
-        integration.forget_settings()
-        integration.settings = read_settings(config | flags, integration.url_setting())
-    return integration
+    app = current_app()  # the modules may have set up Django or Flask
+    if overrides := {name: options[name] for name in ("url", "prefix") if options[name]}:
+        app.override(**overrides)
+    return app

@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable
 from typing import Any
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.cli.arguments import Given, read_flag
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
@@ -70,7 +70,7 @@ def add_worker_flags(parser: ArgumentParser) -> None:
     add("-l", "--log-level", metavar="LEVEL", help=f"{', '.join(_LEVELS)} (default: info)")
 
 
-def run(load: Callable[[], Integration], options: Given) -> int:
+def run(load: Callable[[], App], options: Given) -> int:
     from redis_tasks.worker.main import run_worker
 
     given = {name: read_flag(options, name, validator) for name, validator in _VALIDATORS.items()}

@@ -1,9 +1,13 @@
-"""The options of `@task` and `using()`, and the checks that make mistakes fail early."""
+"""The options of `@task` and `using()`, and the checks that make a mistake fail early.
+
+To add an option, give it a field in `Options`, with its validator and default. Then name it in
+`TaskOptions`, `SendOptions` or `_SharedOptions`, which decides where it may be given.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import Any, Protocol, TypedDict
+from typing import Annotated, Any, Protocol, TypedDict
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -11,7 +15,21 @@ from msgspec import Struct
 from redis_tasks.config.cron import parse_cron, parse_zone
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.serialization import signature_of
-from redis_tasks.utils import validators
+from redis_tasks.utils.validators import (
+    Validator,
+    integer,
+    key_part,
+    label,
+    mapping,
+    optional,
+    read_all,
+    seconds,
+    several,
+    shortened,
+    shown,
+    switch,
+    wait,
+)
 
 Duration = float | timedelta
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
@@ -21,7 +39,7 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Named(Protocol):
-    """A task."""
+    """A task, as far as an option needs to know it."""
 
     name: str
 
@@ -36,6 +54,8 @@ class _SharedOptions(TypedDict, total=False):
 
 
 class TaskOptions(_SharedOptions, total=False):
+    """The keywords of `@task`."""
+
     name: str
     aliases: Iterable[str]
     expires: Duration | None
@@ -54,6 +74,8 @@ class TaskOptions(_SharedOptions, total=False):
 
 
 class SendOptions(_SharedOptions, total=False):
+    """The keywords of `using()`."""
+
     countdown: Duration | None
     eta: datetime | None
     expires: Duration | datetime | None
@@ -62,35 +84,78 @@ class SendOptions(_SharedOptions, total=False):
     on_commit: bool | None
 
 
-class Options(Struct, frozen=True):
-    """What applies to a job: the defaults, then `TASK_DEFAULTS`, `@task` and `using()`."""
+def _exception_class(value: Any) -> type[BaseException]:
+    if not (isinstance(value, type) and issubclass(value, BaseException)):
+        raise ValueError(f"expected exception classes, got {shown(value)}")
+    return value
 
-    name: str = ""
-    aliases: tuple[str, ...] = ()
-    queue: str = "default"
-    retries: int = 0
-    retry_on: tuple[type[BaseException], ...] = ()
-    backoff: float | Callable[[int], Duration] = 2.0
-    throws: tuple[type[BaseException], ...] = ()
-    timeout: float | None = 600.0
-    expires: float | datetime | None = None
-    validate: bool = True
-    on_failure: str | None = None
-    priority: int = 0
-    result_ttl: float | None = None
-    unique: bool = False
-    debounce: float | None = None
-    rate_limit: tuple[int, float] | None = None  # starts, and seconds
-    concurrency: int | None = None
-    key: str | None = None
-    cron: str | None = None
-    timezone: ZoneInfo | None = None
-    every: float | None = None
-    countdown: float | None = None
-    eta: datetime | None = None
-    meta: dict[str, Any] | None = None
-    database: str | None = None
-    on_commit: bool | None = None
+
+def _aware_datetime(value: Any) -> datetime:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ValueError(f"expected a datetime with a time zone, got {shown(value)}")
+    return value
+
+
+def _expiry(value: Any) -> float | datetime:
+    return _aware_datetime(value) if isinstance(value, datetime) else seconds()(value)
+
+
+def _backoff(value: Any) -> Any:
+    return value if callable(value) else seconds(0)(value)
+
+
+def _rate(value: Any) -> tuple[int, float]:
+    """Return the number of starts, and the seconds in which they may happen."""
+    found = _RATE.fullmatch(str(value).strip().lower())
+    if not (found and int(found[1]) and int(found[2] or 1)):
+        raise ValueError(
+            f'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", got {shown(value)}'
+        )
+    return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
+
+
+def failure_task_name(value: Any) -> str:
+    """Return the name of an `on_failure` task, which may be given as a task or by name."""
+    if isinstance(value, str):
+        return label(value)
+    if not hasattr(value, "prepare"):
+        raise ValueError(f"expected a @task or its name, got {shown(value)}")
+    try:
+        signature_of(value.function).bind("the failure")
+    except TypeError:
+        raise ValueError(f"{value.name} must take one argument, the Failure") from None
+    return str(value.name)
+
+
+class Options(Struct, frozen=True):
+    """The options of a job. `TASK_DEFAULTS`, `@task` and `using()` apply in that order."""
+
+    name: Annotated[str, label] = ""
+    aliases: Annotated[tuple[str, ...], several(label)] = ()
+    queue: Annotated[str, key_part] = "default"
+    retries: Annotated[int, integer()] = 0
+    retry_on: Annotated[tuple[type[BaseException], ...], several(_exception_class)] = ()
+    backoff: Annotated[float | Callable[[int], Duration], _backoff] = 2.0
+    throws: Annotated[tuple[type[BaseException], ...], several(_exception_class)] = ()
+    timeout: Annotated[float | None, optional(seconds())] = 600.0
+    expires: Annotated[float | datetime | None, optional(seconds())] = None
+    validate: Annotated[bool, switch] = True
+    on_failure: Annotated[str | None, optional(failure_task_name)] = None
+    priority: Annotated[int, integer(-100, 100)] = 0
+    result_ttl: Annotated[float | None, optional(seconds())] = None
+    unique: Annotated[bool, switch] = False
+    debounce: Annotated[float | None, optional(seconds())] = None
+    rate_limit: Annotated[tuple[int, float] | None, optional(_rate)] = None
+    concurrency: Annotated[int | None, optional(integer(1, 10**9))] = None
+    key: Annotated[str | None, optional(label)] = None
+    cron: Annotated[str | None, optional(parse_cron)] = None
+    timezone: Annotated[ZoneInfo | None, optional(parse_zone)] = None
+    every: Annotated[float | None, optional(seconds(0.01))] = None
+    countdown: Annotated[float | None, optional(wait)] = None
+    eta: Annotated[datetime | None, optional(_aware_datetime)] = None
+    meta: Annotated[dict[str, Any] | None, optional(mapping)] = None
+    database: Annotated[str | None, optional(label)] = None
+    on_commit: Annotated[bool | None, optional(switch)] = None
 
     def __post_init__(self) -> None:
         if self.countdown is not None and self.eta is not None:
@@ -99,8 +164,8 @@ class Options(Struct, frozen=True):
             if self.eta and self.eta >= self.expires:
                 raise ValueError("the job would expire before its eta; raise expires")
         elif self.expires and (self.countdown or self.debounce or 0) >= self.expires:
-            wait = "debounce" if self.debounce else "countdown"
-            raise ValueError(f"the job would expire before its {wait} ends; raise expires")
+            delay = "debounce" if self.debounce else "countdown"
+            raise ValueError(f"the job would expire before its {delay} ends; raise expires")
         if self.debounce and self.unique:
             raise ValueError("unique keeps the first call and debounce the last: choose one")
         if self.debounce and (self.countdown or self.eta or self.cron or self.every):
@@ -110,6 +175,7 @@ class Options(Struct, frozen=True):
 
     @property
     def merges(self) -> bool:
+        """Whether a call may be merged into a job that is already waiting."""
         return bool(self.unique or self.debounce)
 
     @property
@@ -117,7 +183,7 @@ class Options(Struct, frozen=True):
         return bool(self.rate_limit or self.concurrency)
 
     def check_complete(self) -> None:
-        """For options that are useless without others, which `TASK_DEFAULTS` may give."""
+        """Raise if an option has no effect without another, which `TASK_DEFAULTS` may supply."""
         if self.retry_on and not self.retries:
             raise ValueError("retry_on has no effect without retries")
         if self.key and not (self.merges or self.is_limited):
@@ -128,83 +194,19 @@ class Options(Struct, frozen=True):
             raise ValueError("timezone has no effect without cron")
 
 
-def _exception_class(value: Any) -> type[BaseException]:
-    if not (isinstance(value, type) and issubclass(value, BaseException)):
-        raise ValueError(f"expected exception classes, got {validators.shown(value)}")
-    return value
+def _validators(names: Iterable[str]) -> dict[str, Validator[Any]]:
+    return {name: Options.__annotations__[name].__metadata__[0] for name in names}
 
 
-def _aware_datetime(value: Any) -> datetime:
-    if not isinstance(value, datetime) or value.utcoffset() is None:
-        raise ValueError(f"expected a datetime with a time zone, got {validators.shown(value)}")
-    return value
+TASK_VALIDATORS = _validators(TaskOptions.__annotations__)
+SEND_VALIDATORS = _validators(SendOptions.__annotations__) | {"expires": optional(_expiry)}
+_PER_TASK = ("name", "aliases", "key", "cron", "every")  # these can't be in TASK_DEFAULTS
+DEFAULT_VALIDATORS = _validators(name for name in TASK_VALIDATORS if name not in _PER_TASK)
+_SCHEDULE_VALIDATORS: dict[str, Validator[Any]] = _validators(
+    [*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone"]
+) | {"task": label, "args": mapping}
 
-
-def _expiry(value: Any) -> float | datetime:
-    return _aware_datetime(value) if isinstance(value, datetime) else validators.seconds()(value)
-
-
-def task_name(value: Any) -> str:
-    if isinstance(value, str):
-        return validators.label(value)
-    if not hasattr(value, "prepare"):
-        raise ValueError(f"expected a @task or its name, got {validators.shown(value)}")
-    try:
-        signature_of(value.function).bind("the failure")
-    except TypeError:
-        raise ValueError(f"{value.name} must take one argument, the Failure") from None
-    return str(value.name)
-
-
-def _rate(value: Any) -> tuple[int, float]:
-    found = _RATE.fullmatch(str(value).strip().lower())
-    if not (found and int(found[1]) and int(found[2] or 1)):
-        raise ValueError(
-            'expected a rate such as "100/s", "10/m", "5/h" or "3/10s", '
-            f"got {validators.shown(value)}"
-        )
-    return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
-
-
-_VALIDATORS: dict[str, validators.Validator[Any]] = {
-    "name": validators.label,
-    "aliases": validators.several(validators.label),
-    "queue": validators.key_part,
-    "retries": validators.integer(),
-    "retry_on": validators.several(_exception_class),
-    "backoff": lambda value: value if callable(value) else validators.seconds(0)(value),
-    "throws": validators.several(_exception_class),
-    "timeout": validators.optional(validators.seconds()),
-    "expires": validators.optional(validators.seconds()),
-    "validate": validators.switch,
-    "on_failure": validators.optional(task_name),
-    "priority": validators.integer(-100, 100),
-    "result_ttl": validators.optional(validators.seconds()),
-    "unique": validators.switch,
-    "debounce": validators.optional(validators.seconds()),
-    "rate_limit": validators.optional(_rate),
-    "concurrency": validators.optional(validators.integer(1, 10**9)),
-    "key": validators.optional(validators.label),
-    "cron": validators.optional(parse_cron),
-    "timezone": validators.optional(parse_zone),
-    "every": validators.optional(validators.seconds(0.01)),
-    "countdown": validators.optional(validators.wait),
-    "eta": validators.optional(_aware_datetime),
-    "meta": validators.optional(validators.mapping),
-    "database": validators.optional(validators.label),
-    "on_commit": validators.optional(validators.switch),
-}
-TASK_VALIDATORS = {name: _VALIDATORS[name] for name in TaskOptions.__annotations__}
-SEND_VALIDATORS = {name: _VALIDATORS[name] for name in SendOptions.__annotations__}
-SEND_VALIDATORS["expires"] = validators.optional(_expiry)
-_PER_TASK = ("name", "aliases", "key", "cron", "every")
-DEFAULT_VALIDATORS = {name: read for name, read in TASK_VALIDATORS.items() if name not in _PER_TASK}
-_SCHEDULE_VALIDATORS: dict[str, validators.Validator[Any]] = {
-    name: _VALIDATORS[name]
-    for name in (*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone")
-} | {"task": _VALIDATORS["name"], "args": validators.mapping}
-
-# For other libraries' names, where the nearest spelling would mislead, and for misplaced options.
+# Hints for misplaced options, and for other libraries' names whose nearest spelling would mislead.
 _ADVICE = {
     "bind": "Call current_job() in the task instead.",
     "delay": "Give countdown to using().",
@@ -221,31 +223,33 @@ _ADVICE = {
 
 
 def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
-    """The `SCHEDULE` setting."""
+    """Validate the `SCHEDULE` setting."""
     entries = {}
-    for name, written in validators.mapping(given).items():
+    for name, written in mapping(given).items():
         try:
-            validators.label(name)
-            entry = entries[name] = validators.read_all(written, _SCHEDULE_VALIDATORS)
+            label(name)
+            entry = entries[name] = read_all(written, _SCHEDULE_VALIDATORS)
             if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
                 raise ValueError('expected "task", and either "cron" or "every"')
             if entry.get("timezone") and not entry.get("cron"):
                 raise ValueError("timezone has no effect without cron")
         except ValueError as error:
-            raise ValueError(f"{validators.shortened(name)}: {error}") from None
+            raise ValueError(f"{shortened(name)}: {error}") from None
     return entries
 
 
 def read_options(
-    task: str, given: Mapping[str, Any], known: Mapping[str, validators.Validator[Any]]
+    task: str, given: Mapping[str, Any], known: Mapping[str, Validator[Any]]
 ) -> dict[str, Any]:
+    """Validate each option alone, and return the clean values."""
     try:
-        return validators.read_all(given, known, _ADVICE)
+        return read_all(given, known, _ADVICE)
     except ValueError as error:
         raise ConfigurationError(f"{task}: {error}") from None
 
 
 def combine(task: str, options: Mapping[str, Any]) -> Options:
+    """Fill in the defaults, and check that the clean options make sense together."""
     try:
         return Options(**options)
     except ValueError as error:

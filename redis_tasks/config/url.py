@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from redis.connection import Connection, SSLConnection, UnixDomainSocketConnection
-
 from redis_tasks.config.url_options import read_options
 
 Address = tuple[str, int]
@@ -14,11 +12,6 @@ Kind = Literal["single", "sentinel", "cluster"]
 _KINDS: dict[str, Kind] = {"redis": "single", "rediss": "single", "unix": "single"}
 _KINDS |= {"redis+sentinel": "sentinel", "rediss+sentinel": "sentinel"}
 _KINDS |= {"redis+cluster": "cluster", "rediss+cluster": "cluster"}
-_CLASSES: dict[str, Any] = {
-    "redis": Connection,
-    "rediss": SSLConnection,
-    "unix": UnixDomainSocketConnection,
-}
 _QUOTE = "Percent-encode any / ? # or @ in the password."
 
 
@@ -27,7 +20,7 @@ class Location:
     kind: Kind
     addresses: tuple[Address, ...]
     service: str
-    connection_class: type[Connection]
+    scheme: str  # "redis", "rediss" or "unix"
     options: dict[str, Any] = field(repr=False)
     sentinel_login: dict[str, Any] = field(repr=False)
     credential_provider: Any = field(repr=False)  # a class, an instance or None
@@ -76,11 +69,7 @@ def parse_location(url: Any) -> Location:
         options.pop("db", None)
     if scheme == "rediss":
         _verify_by_default(options)
-    try:
-        _CLASSES[scheme](**options)
-    except TypeError as error:
-        raise ValueError(f"the URL has an option that needs a newer redis-py: {error}") from None
-    return Location(kind, addresses, service, _CLASSES[scheme], options, sentinel_login, provider)
+    return Location(kind, addresses, service, scheme, options, sentinel_login, provider)
 
 
 def _refuse_contradictions(options: dict[str, Any], kind: Kind, scheme: str) -> None:

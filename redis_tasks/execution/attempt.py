@@ -11,7 +11,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, NoReturn
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.broker.consumer import Delivery
 from redis_tasks.config.options import Options
 from redis_tasks.errors import Interrupt, InvalidArguments
@@ -22,9 +22,9 @@ from redis_tasks.protocol.message import (
     JobControl,
     JobMessage,
 )
-from redis_tasks.tasks.decorator import Task
 from redis_tasks.tasks.results import read_failure
 from redis_tasks.tasks.signature import Arguments
+from redis_tasks.tasks.spec import ResolvedTask
 
 BLANK = JobMessage("")
 _DEFAULTS = Options()
@@ -42,8 +42,8 @@ class IncompatibleJob(Exception):
 class AttemptContext:
     """Where the jobs of one queue are being run."""
 
-    def __init__(self, integration: Integration, queue: str, name: str) -> None:
-        self.integration, self.queue, self.name = integration, queue, name
+    def __init__(self, app: App, queue: str, name: str) -> None:
+        self.app, self.queue, self.name = app, queue, name
         self.stopping = False
 
     def restart_timeout(self, run: "Attempt") -> None:
@@ -54,7 +54,7 @@ class AttemptContext:
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Run what a plain job has returned, and wait for its result."""
-        return asyncio.run(self.integration.await_for_thread(coroutine))
+        return asyncio.run(self.app.framework.inline_scope().await_for_thread(coroutine))
 
 
 class Attempt(Delivery):
@@ -65,7 +65,7 @@ class Attempt(Delivery):
     lost: bool = False  # another worker has it now
     state: dict[str, Any] | None = None  # what it has read of its cursor and steps
     job: JobMessage = BLANK
-    task: Task[..., Any, Any] | None = None
+    task: ResolvedTask | None = None
     options: Options = _DEFAULTS
     returned: bool = False
     succeeded: bool = False
@@ -106,7 +106,7 @@ class Attempt(Delivery):
 current_attempt: ContextVar[Attempt | None] = ContextVar("redis_tasks.run", default=None)
 
 
-def _arguments(run: Attempt, task: Task[..., Any, Any]) -> Arguments:
+def _arguments(run: Attempt, task: ResolvedTask) -> Arguments:
     job, body = run.job, run.body
     try:
         if job.control and job.control.is_failure_callback:
@@ -122,7 +122,7 @@ def invoke(run: Attempt) -> None:
     current_attempt.set(run)
     args, kwargs = _arguments(run, task)
     try:
-        result = task.function(*args, **kwargs)
+        result = task.spec.function(*args, **kwargs)
     finally:
         if run.forked:
             _exit_fork()
@@ -130,7 +130,7 @@ def invoke(run: Attempt) -> None:
             run.left_loop = True
             asyncio._set_running_loop(None)
     if type(result) is CoroutineType:  # an `async def` under a plain decorator
-        task.is_async = run.host.seconds_running(run) < _QUICK_DECORATOR
+        task.spec.is_async = run.host.seconds_running(run) < _QUICK_DECORATOR
         run.on_loop = True
         result = run.host.run_coroutine(result)
     run.returned, run.result = True, result
@@ -141,24 +141,24 @@ async def ainvoke(run: Attempt) -> None:
     assert task is not None
     current_attempt.set(run)
     args, kwargs = _arguments(run, task)
-    if task.is_coroutine_function:
+    if task.spec.is_coroutine_function:
         try:
-            result = await task.function(*args, **kwargs)
+            result = await task.spec.function(*args, **kwargs)
         finally:
             if run.forked:
                 _exit_fork()
     else:  # the plain decorator may block, or use the ORM
-        result = await run.host.integration.offload(partial(_call_decorator, task, args, kwargs))
+        result = await run.host.app.framework.offload(partial(_call_decorator, task, args, kwargs))
         result = await result if type(result) is CoroutineType else result
     run.returned, run.result = True, result
 
 
-def _call_decorator(task: Task[..., Any, Any], args: Any, kwargs: Any) -> Any:
+def _call_decorator(task: ResolvedTask, args: Any, kwargs: Any) -> Any:
     started = time.monotonic()
     try:
-        return task.function(*args, **kwargs)
+        return task.spec.function(*args, **kwargs)
     finally:
-        task.is_async = time.monotonic() - started < _QUICK_DECORATOR
+        task.spec.is_async = time.monotonic() - started < _QUICK_DECORATOR
 
 
 def _exit_fork() -> NoReturn:

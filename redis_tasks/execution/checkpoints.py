@@ -1,28 +1,26 @@
 """What a running job saves in Redis so that a later run can resume: its cursor and its steps."""
 
-import logging
 import time
 from typing import Any
 
-from redis_tasks.broker.connection.client import backoff
 from redis_tasks.errors import BrokerUnavailable, Requeue
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.tasks import results
-
-log = logging.getLogger("redis_tasks")
+from redis_tasks.utils.clock import backoff
+from redis_tasks.utils.log import log
 
 
 class CheckpointStore:
     """Waits out an outage, since going on unsaved would repeat work, and failing would lose it."""
 
     def __init__(self, run: Attempt, kind: str = "state") -> None:
-        self._run, self._integration = run, run.host.integration
-        self._records = self._integration.records(run.queue)
+        self._run, self._app = run, run.host.app
+        self._records = self._app.transport.store(run.queue)
         self._hash = f"{kind}:{run.job.id}"
         run.state = self._known = {} if run.state is None else run.state
 
     def write(self, value: Any, subject: str, step: results.StepFunction | None = None) -> bytes:
-        limit = self._integration.settings.max_payload
+        limit = self._app.settings.max_payload
         return results.write_result(value, limit, f"{self._run.job.task}: {subject}", step=step)
 
     def load(self, field: str) -> bytes | None:
@@ -56,7 +54,7 @@ class CheckpointStore:
             if field == "cursor":
                 self._known[field] = value
 
-        if self._integration.after_commit(store):
+        if self._app.transactions.after_commit(store):
             return False
         store()
         return True

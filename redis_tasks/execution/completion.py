@@ -13,10 +13,10 @@ from redis_tasks.protocol.message import (
     JobMessage,
     Successor,
     encode,
-    now_ms,
     queue_of,
 )
 from redis_tasks.tasks import results
+from redis_tasks.utils.clock import now_ms
 
 CANCELLED = Error("Cancelled", "the job was cancelled")
 _SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
@@ -32,7 +32,7 @@ def success(run: Attempt) -> Completion | None:
         return (
             Completion(job.id) if job.history or control.inputs or run.state is not None else None
         )
-    limit = run.host.integration.settings.max_payload
+    limit = run.host.app.settings.max_payload
     try:
         result = results.write_result(run.result, limit, f"the result of {job.task}", job.task)
     except InvalidArguments as error:
@@ -89,20 +89,20 @@ def _inputs(run: Attempt, result: str) -> Iterable[FollowUp]:
         by_queue[queue_of(step.id)].append(step)
     for queue, steps in by_queue.items():
         if (len(steps) - 1) * len(result) > _MAX_COPIED:
-            yield FollowUp(queue, Route(run.job.id, readers=tuple(steps)), result)
+            yield FollowUp(queue, Route.for_shared_result(run.job.id, steps), result)
         else:
-            yield from (FollowUp(queue, Route(s.id, input=s.position), result) for s in steps)
+            yield from (FollowUp(queue, Route.for_input(s), result) for s in steps)
 
 
 def _cancellations(run: Attempt) -> list[FollowUp]:
-    return [FollowUp(queue_of(s.id), Route(s.id, cancel=True)) for s in run.control.successors]
+    return [FollowUp(queue_of(s.id), Route.for_cancellation(s.id)) for s in run.control.successors]
 
 
 def _failure_callbacks(run: Attempt, error: Error) -> Iterable[FollowUp]:
     shared = failure_callbacks = run.control.failure_callbacks
     if run.task and (own := run.options.on_failure):
         # As a default, the handler would go on reporting its own failures.
-        chosen = run.task.declared.get("on_failure") not in (None, run.task.name)
+        chosen = run.task.spec.declared.get("on_failure") not in (None, run.task.name)
         if chosen or not run.control.is_failure_callback:
             failure_callbacks = (results.failure_callback_for(own, run.queue), *shared)
     for callback in failure_callbacks:

@@ -11,6 +11,7 @@ from redis_tasks.execution.attempt import Attempt, current_attempt
 from redis_tasks.execution.checkpoints import CheckpointStore
 from redis_tasks.protocol.message import encode
 from redis_tasks.tasks import results
+from redis_tasks.tasks.decorator import Task
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
 
@@ -92,8 +93,8 @@ class RunningJob:
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Call the function, unless this job has saved a result under `name`: then return that."""
-        if inspect.iscoroutinefunction(function) or getattr(
-            function, "is_coroutine_function", False
+        if inspect.iscoroutinefunction(
+            function.function if isinstance(function, Task) else function
         ):
             return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
         saved = self._saved_step(name)
@@ -120,7 +121,7 @@ class RunningJob:
         if self._live and run.control.ttl and not run.lost:
             written = encode([done, total, str(message)[:1000].encode(errors="replace").decode()])
             with suppress(BrokerUnavailable):
-                records = run.host.integration.records(run.queue)
+                records = run.host.app.transport.store(run.queue)
                 records.save(run.host.name, run.claimed_at, f"job:{self.id}", "progress", written)
 
     async def areport(self, done: float = 0, total: float | None = None, message: str = "") -> None:
@@ -158,7 +159,7 @@ class RunningJob:
             raise refusal
 
     async def _offload(self, call: Callable[[], T]) -> T:
-        return cast(T, await self._run.host.integration.offload(call)) if self._live else call()
+        return cast(T, await self._run.host.app.framework.offload(call)) if self._live else call()
 
 
 def current_job() -> RunningJob:

@@ -1,27 +1,31 @@
 """`EAGER`: jobs run in their sender, with no Redis and no waiting, and failures are raised."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from time import time_ns
+from typing import NoReturn
 
 import msgspec
 
-from redis_tasks.app.application import Integration
-from redis_tasks.broker.job_store import JobRecord, JobStore
+from redis_tasks.app.application import App
 from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.execution.inline import MAX_WAITS, decode_one, endless, run_here
 from redis_tasks.protocol.commands import Completion, FollowUp, OutgoingJob, Route
-from redis_tasks.protocol.message import now_ms
+from redis_tasks.protocol.transport import NO_MERGES, JobRecord, JobStore, MergedIds
+from redis_tasks.utils.clock import now_ms
 
 _MAX_RECORDS = 10_000
 
 
-class EagerTransport(JobStore):
-    def __init__(self, integration: Integration) -> None:
-        self._integration = integration
+class EagerTransport:
+    is_durable = False
+    runs_jobs = True
+
+    def __init__(self, app: App) -> None:
+        self._app = app
         self._hashes: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
 
-    def __call__(self, parcels: Sequence[OutgoingJob]) -> None:
+    def send(self, parcels: Sequence[OutgoingJob]) -> MergedIds:
         line: deque[OutgoingJob] = deque()
         blocked: dict[str, OutgoingJob] = {}
         for parcel in parcels:
@@ -53,6 +57,19 @@ class EagerTransport(JobStore):
             self._hashes.pop(f"inputs:{job_id}", None)
         if failures:
             raise failures[0]
+        return NO_MERGES
+
+    def expire_markers(self, jobs: Sequence[OutgoingJob]) -> None:
+        pass
+
+    def cancel(self, job_id: str) -> bool:
+        return False
+
+    def store(self, queue: str) -> JobStore:
+        return self
+
+    def watch(self, job_id: str, ended: Callable[[], object]) -> NoReturn:
+        raise TimeoutError(f"job {job_id} hasn't run, and in a test only drain() runs it")
 
     def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None:
         fields = self._hashes.get(f"job:{job_id}", {})
@@ -79,7 +96,7 @@ class EagerTransport(JobStore):
         self, parcel: OutgoingJob
     ) -> tuple[Completion | None, BaseException | None]:
         host, body, snoozes = (
-            AttemptContext(self._integration, parcel.queue, "eager"),
+            AttemptContext(self._app, parcel.queue, "eager"),
             parcel.body,
             0,
         )
@@ -105,4 +122,4 @@ class EagerTransport(JobStore):
         elsewhere = [
             msgspec.json.decode(text, type=FollowUp) for text in (*ending.elsewhere, *ending.shared)
         ]
-        return [message.parcel() for message in (*ending.here, *elsewhere)]
+        return [message.to_outgoing() for message in (*ending.here, *elsewhere)]

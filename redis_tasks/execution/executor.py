@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.execution.attempt import Attempt, ainvoke, current_attempt, invoke
 from redis_tasks.execution.current import RunningJob
 
 
 def invokers(
-    integration: Integration,
+    app: App,
 ) -> tuple[Callable[[Attempt], None], Callable[[Attempt], Awaitable[None]]]:
     """What to call for a plain task, and for an `async def` one."""
-    if not (hooks := integration.hooks["around_run"]):
+    if not (hooks := app.hooks.around_run):
         return invoke, ainvoke
 
     @contextmanager

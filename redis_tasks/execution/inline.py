@@ -24,7 +24,7 @@ def endless(run: Attempt) -> JobFailed:
 def decode_one(run: Attempt) -> bool:
     """A worker imports every task first, which a process that only sends hasn't done."""
     if (readable := transitions.decode_one(run)) and run.task is None:
-        run.host.integration.import_tasks()
+        run.host.app.import_tasks()
         transitions.decode_one(run)
     return readable
 
@@ -61,15 +61,15 @@ def run_here(run: Attempt, now: int) -> BaseException | None:
 def _call_outside_any_loop(run: Attempt) -> None:
     """A caller's loop couldn't serve the job, nor would Django let the ORM run in it."""
     if asyncio._get_running_loop():
-        run.host.integration.block_on(lambda: Context().run(_call, run))
+        run.host.app.framework.block_on(lambda: Context().run(_call, run))
     else:
         Context().run(_call, run)
 
 
 def _call(run: Attempt) -> None:
-    integration = run.host.integration
-    invoke, ainvoke = invokers(integration)
-    if run.task and run.task.is_async:
-        asyncio.run(integration.arun(ainvoke, run))
+    app = run.host.app
+    invoke, ainvoke = invokers(app)
+    if run.task and run.task.spec.is_async:
+        asyncio.run(app.framework.inline_scope().arun(ainvoke, run))
     else:
-        integration.run(invoke, run)
+        app.framework.inline_scope().run(invoke, run)

@@ -31,7 +31,6 @@ from redis_tasks.protocol.commands import (
     Settlement,
     SettleOps,
     StartNotice,
-    microseconds,
 )
 from redis_tasks.protocol.message import (
     NEWEST_VERSION,
@@ -42,12 +41,13 @@ from redis_tasks.protocol.message import (
     decode,
     encode,
     new_id,
-    now_ms,
 )
-from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.limits import Limits
+from redis_tasks.tasks.registry import find_task, registry
 from redis_tasks.utils import validators
+from redis_tasks.utils.clock import microseconds, now_ms
+from redis_tasks.utils.log import log, one_line
 
-log = logging.getLogger("redis_tasks")
 R = TypeVar("R", bound=Attempt)
 V = TypeVar("V")
 
@@ -74,8 +74,8 @@ def decode_and_resolve(runs: Iterable[R]) -> list[R]:
         if not job.id:
             run.distinct = False
         if job.task != name:
-            task = registry.get(name := job.task)
-            options = task.plan().options if task else None
+            task = find_task(name := job.task)
+            options = task.options if task else None
         if options and job.v <= NEWEST_VERSION:
             run.task, run.options = task, options
         jobs.append(run)
@@ -157,6 +157,8 @@ def after_error(run: Attempt, error: BaseException, now: int) -> Settlement:
     deliberate = isinstance(error, Interrupt | Retry | Snooze)
     if run.interrupt and run.interrupt is not JobTimeout and not deliberate:
         error = run.interrupt()  # a library that was interrupted in mid-call may fail to clean up
+    if run.interrupt and run.host.app.framework.inline_scope().is_database_error(error):
+        error = run.interrupt()
     if isinstance(error, Interrupt) and run.returned:
         return after_success(run)  # it came too late, during the framework's clean-up
     if isinstance(error, Requeue):
@@ -248,10 +250,6 @@ def note(level: int, run: Attempt, what: str, error: BaseException | None = None
             traceback.print_exc()
 
 
-def one_line(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
 def _error(kind: str, message: str, trace: str = "") -> Error:
     message = message if len(message) <= 1000 else f"{message[:1000]}…"
     kind, message, trace = (t.encode(errors="replace").decode() for t in (kind, message, trace))
@@ -320,7 +318,7 @@ def _leave(run: Attempt) -> Permit | None:
 
 def _onward(run: Attempt, job_id: str, history: AttemptHistory, **how: Any) -> Route:
     unique = None if history.started or run.elapsed >= 0 else run.control.unique
-    return Route.under(run.control, job_id, unique=unique, **how)
+    return Route.for_job(run.control, job_id, unique=unique, **how)
 
 
 def _first_in_line(run: Attempt, history: AttemptHistory) -> Settlement:
@@ -329,7 +327,7 @@ def _first_in_line(run: Attempt, history: AttemptHistory) -> Settlement:
         run, job_id, history, front=True, quarantined=quarantine.group_size(history) is not None
     )
     if run.elapsed < 0:  # it keeps its place at the gate
-        route.ahead, route.limiter = bool(route.limiter), None
+        route = replace(route, ahead=bool(route.limiter), limiter=None)
     return Settlement(SettleOps(place=route, permit=_leave(run) if route.limiter else None), body)
 
 
@@ -341,13 +339,15 @@ def _later(run: Attempt, wait: float, history: AttemptHistory) -> Settlement:
 
 def _to_gate(run: Attempt, now: int) -> Settlement:
     """Its sender didn't know of the task's limits."""
-    limits = run.task and run.task.plan().limits
+    limits = run.task and Limits(run.task, run.options)
     assert limits
     try:
-        control = replace(run.control, limiter=limits.scope(bytes(run.job.args))["limiter"])
+        control = replace(
+            run.control, limiter=limits.control_fields(bytes(run.job.args))["limiter"]
+        )
     except InvalidArguments as error:
         return _defer(run, "InvalidArguments", str(error), now)
-    route = Route.under(control, run.job.id, unique=control.unique)
+    route = Route.for_job(control, run.job.id, unique=control.unique)
     return Settlement(SettleOps(place=route), amend(run.body, control=control))
 
 

@@ -1,129 +1,179 @@
-"""What Python tells the scripts. Python decides; Lua only moves bytes as these say."""
+"""The instructions that Python passes to the Lua scripts. Python decides, and Lua carries out."""
 
+from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from redis_tasks.protocol.message import JobControl, Limiter, Successor
 
-MAX_BATCH_JOBS = 500  # per script, so that Redis is never held for long
+# One script call moves at most this much, so that it never holds Redis up for long.
+MAX_BATCH_JOBS = 500
 MAX_BATCH_BYTES = 8 * 1024 * 1024
 
 
-def microseconds(seconds: float) -> int:
-    return round(seconds * 1_000_000)
+# Sending
 
 
-class Source(IntEnum):
-    """Which jobs an exchange claims."""
+class Route(Struct, omit_defaults=True, frozen=True):
+    """Tells Redis where to put a job. With no field set, the job goes to the back of `ready`.
 
-    READY = 0
-    SUSPECTS = 1
-    UNLIMITED_FIRST = 2  # ready jobs, but those that have waited at a gate don't go ahead
-
-
-class Route(Struct, omit_defaults=True):
-    """Where a job goes; by default, to the back of `ready`. Read by lib/accept.lua and place.lua.
-
-    Outbox rows store this, so it is part of the released format. Times are in microseconds.
+    A route can also carry a command about a job that is in Redis already: see the class methods.
+    lib/accept.lua and lib/place.lua read it. It is stored, so the JSON names must not change.
+    Times are in microseconds.
     """
 
     id: str
     delay: int | None = None
     due: int | None = None
-    expires: int | None = None  # from now
+    expires: int | None = None  # counted from now
     front: bool = False
-    ahead: bool = False  # by half a priority, with the other jobs that a gate has admitted
+    ahead: bool = False  # the job goes half a priority up, like those that waited for a permit
     quarantined: bool = field(default=False, name="suspect")
-    once: bool = False  # ignore it if this id was sent with `once` before
+    once: bool = False  # Redis ignores the job if its id was sent with `once` before
     priority: int = 0
     limiter: Limiter | None = field(default=None, name="gate")
-    track: bool = False
-    ttl: int | None = None  # of a tracked job that may be merged, in milliseconds
-    keep: bool = False  # its record holds the job too, for whoever asks what was sent
-    unique: str | None = None  # merge it into the job that waits under this key...
-    replace: bool = False  # ...which then takes this one's arguments and delay
-    held: bool = False  # it waited for a commit, so its sender has handed out the id
-    forwarded: bool = False  # it comes from `outgoing`, so a full Redis takes it too
-    after: int = 0  # keep it until this many inputs have come
-    early: bool = False  # the steps before it are yet to be sent: cancel it unless confirmed
-    # Not a job but a message for the job `id`:
-    input: int = 0  # the body is its input at this position, from 1
-    readers: tuple[Successor, ...] = ()  # the body is its result, and an input of all of these
+    track: bool = False  # Redis keeps a status record for the job
+    ttl: int | None = None  # the record's lifetime in milliseconds, if the job may be merged
+    keep: bool = False  # the status record also holds a copy of the job
+    unique: str | None = None  # the job is merged into one that waits under this key
+    replace: bool = False  # on a merge, the waiting job takes this one's arguments and delay
+    held: bool = False  # the job waited for a commit, so its id is already in the caller's hands
+    forwarded: bool = False  # the job comes from `outgoing`, so even a full Redis must take it
+    after: int = 0  # the job is a workflow step, and is blocked until it has this many inputs
+    early: bool = False  # the steps before it aren't sent yet: Redis cancels it unless confirmed
+    input: int = 0
+    readers: tuple[Successor, ...] = ()
     cancel: bool = False
     confirm: bool = False
 
     @classmethod
-    def under(cls, control: JobControl, job_id: str, **how: Any) -> "Route":
+    def for_job(cls, control: JobControl, job_id: str, **fields: Any) -> Self:
+        """Enqueue a job with the priority, limiter and tracking that `control` gives it."""
         track, ttl = bool(control.ttl), control.ttl if control.unique else None
-        return cls(
-            job_id, priority=control.priority, limiter=control.limiter, track=track, ttl=ttl, **how
-        )
+        priority, limiter = control.priority, control.limiter
+        return cls(job_id, priority=priority, limiter=limiter, track=track, ttl=ttl, **fields)
+
+    @classmethod
+    def for_input(cls, step: Successor) -> Self:
+        """Give a blocked step one of its inputs. The body is the input."""
+        return cls(step.id, input=step.position)
+
+    @classmethod
+    def for_shared_result(cls, job_id: str, steps: Iterable[Successor]) -> Self:
+        """Store a job's result once, as an input of all these steps. The body is the result."""
+        return cls(job_id, readers=tuple(steps))
+
+    @classmethod
+    def for_cancellation(cls, step_id: str) -> Self:
+        """Cancel a step, if it is still blocked."""
+        return cls(step_id, cancel=True)
+
+    @classmethod
+    def for_confirmation(cls, step_id: str) -> Self:
+        """Confirm that the rest of an `early` step's workflow has been sent."""
+        return cls(step_id, confirm=True)
 
 
-class OutgoingJob(Struct, gc=False):
-    """A job on its way to Redis. If it is merged into a waiting job, `id` becomes that one's."""
+class OutgoingJob(Struct, frozen=True, gc=False):
+    """An encoded job on its way to Redis."""
 
     queue: str
     id: str
     body: bytes
     route: Route | None = None
 
+    def rerouted(self, **changes: Any) -> "OutgoingJob":
+        """Return a copy whose route has these changes."""
+        return replace(self, route=replace(self.route or Route(self.id), **changes))
+
 
 class FollowUp(Struct):
-    """A parcel that a job's end sets off."""
+    """What the end of one job sends: an input, a cancellation or an `on_failure` job.
+
+    It is stored in `outgoing` and with dead jobs, so the JSON names must not change.
+    """
 
     queue: str
     route: Route
     body: str = ""
-    keep_dedupe_marker: bool = field(
-        default=False, name="lasting"
-    )  # other jobs may send the same one much later
+    # Other steps of the workflow may send the same follow-up much later.
+    keep_dedupe_marker: bool = field(default=False, name="lasting")
 
-    def parcel(self) -> OutgoingJob:
+    def to_outgoing(self) -> OutgoingJob:
         route = replace(self.route, forwarded=True)
         return OutgoingJob(self.queue, route.id, self.body.encode(), route)
 
 
+# Settling
+
+
 class DeadLetter(Struct, omit_defaults=True):
+    """Keeps a job as dead. lib/dead.lua reads it."""
+
     id: str
-    kind: str
+    kind: str  # the task and the type of error, as JSON
     error: str
-    on_discard: tuple[str, ...] = ()  # messages to send if it is deleted, as JSON
+    on_discard: tuple[str, ...] = ()  # follow-ups to send if the dead job is deleted, as JSON
 
 
 class Completion(Struct, omit_defaults=True):
-    """Read by lib/finish.lua. A message for another queue goes by way of `outgoing`, as JSON."""
+    """Records how a job ended, and sends its follow-ups. lib/complete.lua reads it."""
 
     id: str
     status: str | None = None
-    outcome: str | None = None
+    outcome: str | None = None  # the encoded result or error
     ttl: int | None = None  # milliseconds
     unique: str | None = None
-    here: list[FollowUp] = []
-    elsewhere: list[str] = []
-    shared: list[str] = []  # like `elsewhere`, for messages with `readers`
+    here: list[FollowUp] = []  # follow-ups for the job's own queue
+    elsewhere: list[str] = []  # follow-ups for other queues, as JSON for `outgoing`
+    shared: list[str] = []  # like `elsewhere`, for those that carry a shared result
     superseded: bool = False  # a later call of the debounced task has started
 
 
 class Permit(Struct, omit_defaults=True):
+    """One job's hold on a limiter. Only a job that has started counts towards a rate."""
+
     id: str
     limiter: Limiter
     started: bool = False
 
 
 class SettleOps(Struct, omit_defaults=True):
-    """What to do with a job as it leaves a processing list. Read by lib/settle.lua."""
+    """What Redis does with a job as it leaves a processing list. lib/settle.lua reads it."""
 
-    place: Route | None = None
+    place: Route | None = None  # where the job goes to run again
     dead_letter: DeadLetter | None = None
     completion: Completion | None = None
-    permit: Permit | None = None
+    permit: Permit | None = None  # the permit to release
+
+
+class Settlement(Struct):
+    """How a job leaves its processing list. `body` is empty unless the job's bytes change."""
+
+    ops: SettleOps
+    body: bytes = b""
+
+
+ACK = Settlement(SettleOps())  # the job is simply removed
+
+
+# Claiming
+
+
+class Source(IntEnum):
+    """Which jobs an exchange claims."""
+
+    READY = 0
+    QUARANTINE = 1
+    UNLIMITED_FIRST = 2  # like READY, but jobs that have waited for a permit don't go ahead
 
 
 class StartNotice(Struct, omit_defaults=True):
+    """Tells Redis that a unique, debounced or tracked job is about to start."""
+
     id: str
     unique: str | None = None
     track: bool = False
@@ -131,7 +181,7 @@ class StartNotice(Struct, omit_defaults=True):
 
 
 class StatsDelta(Struct):
-    """Amounts to add to a hash of statistics, which lasts `ttl` seconds. See lib/tally.lua."""
+    """Amounts to add to a hash of statistics, which lasts `ttl` seconds."""
 
     key: str
     ttl: int
@@ -140,20 +190,10 @@ class StatsDelta(Struct):
 
 
 class Piggyback(Struct, omit_defaults=True):
-    """What rides along with an exchange. Read by lib/notes.lua."""
+    """Small requests that share the round trip of an exchange. lib/piggyback.lua reads it."""
 
     begin: list[StartNotice] = []
     racing: bool = False  # other threads or processes may be starting jobs at the same moment
-    started: list[Permit] = []
-    check: list[str] = []  # which of these ids are cancelled?
+    started: list[Permit] = []  # these jobs now count towards their rate limit
+    check: list[str] = []  # the reply says which of these ids are cancelled
     stats: list[StatsDelta] = []
-
-
-class Settlement(Struct):
-    """A step, and the job's new bytes if they have changed."""
-
-    ops: SettleOps
-    body: bytes = b""
-
-
-ACK = Settlement(SettleOps())

@@ -1,6 +1,5 @@
 """A job as it is stored: one JSON object. This is the released format; change it with care."""
 
-import time
 from os import getpid, urandom
 from typing import Annotated, Any
 
@@ -150,10 +149,6 @@ def amend(body: bytes, **changes: Any) -> bytes:
     fields = msgspec.json.decode(body, type=dict[str, Raw])
     fields |= {_STORED_NAMES[name]: value for name, value in changes.items()}
     return encode({name: value for name, value in fields.items() if value is not None})
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 _tokens: dict[int, list[str]] = {}  # by pid, so that a forked process never uses its parent's

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.config.options import (
     SEND_VALIDATORS,
     TASK_VALIDATORS,
@@ -21,19 +21,12 @@ from redis_tasks.config.options import (
 )
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.serialization import signature_of
-from redis_tasks.tasks.enqueue import Call, SendPlan, encode_plain
+from redis_tasks.tasks.declaration import closure_values, own_function
+from redis_tasks.tasks.enqueue import Call, SendPlan, prepare_by_name
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.limits import check_key
-from redis_tasks.tasks.registry import (
-    Declaration,
-    check_one_name,
-    check_usable,
-    held_by,
-    own_function,
-    register,
-    registry,
-)
-from redis_tasks.tasks.signature import Signature
+from redis_tasks.tasks.registry import check_still_registered, register
+from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
 
 P = ParamSpec("P")
@@ -44,30 +37,26 @@ _SIMPLE = frozenset((str, int, float, bool, timedelta, type(None)))
 
 
 class Task(Generic[P, Returned, R]):
-    """A function that a worker can run. A plain call gives `Returned`, and a job gives `R`."""
+    """A function that a worker can run. A plain call returns `Returned`, and a job returns `R`."""
 
-    def __init__(self, function: Callable[P, Returned], options: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.function = function
-        self.is_coroutine_function = inspect.iscoroutinefunction(function)
-        self.is_async = self.is_coroutine_function  # may change for a decorated `async def`
-        self.name: str = options["name"]
-        self.declared = options
-        self.declaration = Declaration(function)
-        self._static = False
+    def __init__(self, spec: TaskSpec, is_static: bool = False) -> None:
+        functools.update_wrapper(self, spec.function, updated=())
+        self.spec = spec
+        self.name = spec.name
+        self.function: Callable[P, Returned] = spec.function
+        self._is_static = is_static  # it was made from a `staticmethod`
+        self._is_temporary = spec.declaration.is_temporary
         self._using: dict[str, Any] = {}
         self._plan: SendPlan | None = None
-        self._signatures: dict[bool, Signature] = {}  # shared with the copies that `using` makes
-        self.signature: Signature  # set with the plan
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Returned:
         return self.function(*args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:
-        """Python calls this for a task in a class's body, unless `@staticmethod` is above it."""
-        # A decorator without `functools.wraps` has the method among its variables.
-        inner = (value for value in held_by(self.function) if type(value) is FunctionType)
-        for function in () if self._static else (self.function, *inner):
+        """Refuse a method. Python calls this for a task in a class body, but not a static one."""
+        # Under a decorator without `functools.wraps`, the method is one of the closure's values.
+        inner = (value for value in closure_values(self.function) if type(value) is FunctionType)
+        for function in () if self._is_static else (self.function, *inner):
             is_its_own = getattr(function, "__qualname__", "") == f"{owner.__qualname__}.{name}"
             if is_its_own and _receiver(function):
                 raise _method_error(function)
@@ -78,48 +67,39 @@ class Task(Generic[P, Returned, R]):
     def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Check the arguments and send the job."""
         plan = self.plan()
-        return plan.send(self.signature.encode(args, kwargs, plan.room))
+        return plan.send(plan.encode(args, kwargs))
 
     async def adelay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Like `delay`, without blocking the event loop."""
         return await self.prepare(*args, **kwargs).adelay()
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
-        """Check the arguments now, to send the job later."""
+        """Check the arguments now, and return a call that can be sent later."""
         plan = self.plan()
-        return Call(plan, self.signature.encode(args, kwargs, plan.room))
-
-    def prepare_named(self, args: Mapping[str, Any]) -> Call[R]:
-        plan = self.plan()
-        return Call(plan, self.signature.encode_named(args, plan.room))
+        return Call(plan, plan.encode(args, kwargs))
 
     def using(self, **options: Unpack[SendOptions]) -> Self:
-        """A copy of the task that sends with these options."""
+        """Return a copy of the task that sends with these options."""
         make = _remembered_variant if _SIMPLE.issuperset(map(type, options.values())) else _variant
         variant: Self = make(self, **options)
         return variant
 
     def with_options(self, options: dict[str, Any]) -> Self:
-        """`using`, for options that have been read already."""
+        """Like `using`, for options that have been validated already."""
         variant = object.__new__(type(self))
         vars(variant).update(vars(self), _using=self._using | options, _plan=None)
-        for method in ("delay", "adelay"):  # the original may be patched by a test
+        for method in ("delay", "adelay"):  # a test may have patched these on the original
             vars(variant).pop(method, None)
-        combine(self.name, {**self.declared, **variant._using})
+        combine(self.name, {**self.spec.declared, **variant._using})
         return variant
 
     def plan(self) -> SendPlan:
-        """Made on first use: at decoration, the settings and annotated classes may not exist."""
-        integration, plan = current(), self._plan
-        if self.declaration.is_temporary:
-            check_usable(self)
-        if plan is None or plan.settings is not integration.settings:
-            validate = {**integration.settings.task_defaults, **self.declared}.get("validate", True)
-            if validate not in self._signatures:
-                self._signatures[validate] = Signature(self.name, self.function, validate)
-            self.signature = self._signatures[validate]
-            plan = SendPlan(integration, self.name, self._using, self)
-            check_one_name(self, plan.options)  # TASK_DEFAULTS may have added limits
-            self._plan = plan
+        """Return the plan for sending under the current app's settings. It is cached."""
+        app, plan = current_app(), self._plan
+        if self._is_temporary:
+            check_still_registered(self.spec)
+        if plan is None or plan.settings is not app.settings:
+            plan = self._plan = SendPlan(app, self.name, self._using, self.spec)
         return plan
 
 
@@ -149,7 +129,7 @@ def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P,
 @overload
 def task(**options: Unpack[TaskOptions]) -> _Decorator: ...
 def task(function: Any = None, /, **options: Any) -> Any:
-    """Make a function a task. Works bare, or with options."""
+    """Make a function a task. Use it as `@task`, or with options as `@task(...)`."""
     if function is None:
         return functools.partial(task, **options)
     if static := isinstance(function, staticmethod):
@@ -166,16 +146,15 @@ def task(function: Any = None, /, **options: Any) -> Any:
         raise _method_error(own)
     options = options if "name" in map(str.lower, options) else {"name": name} | options
     declared = read_options(validators.shortened(name, 300), options, TASK_VALIDATORS)
-    made: Task[..., Any, Any] = Task(function, declared)
-    made._static = static
-    register(made, _check(made))
-    return made
+    spec = TaskSpec(function, declared)
+    register(spec, _check(spec))
+    return Task(spec, static)
 
 
 def send(
     name: str, args: Mapping[str, Any] | None = None, **options: Unpack[SendOptions]
 ) -> Job[Any]:
-    """Send a job by its task's name, with `using()`'s options. The task may live elsewhere."""
+    """Send a job by its task's name, with the options of `using()`. No import is needed."""
     try:
         name, args = validators.label(name), validators.mapping({} if args is None else args)
     except ValueError as error:
@@ -183,31 +162,24 @@ def send(
     return prepare_by_name(name, args, read_options(name, options, SEND_VALIDATORS)).delay()
 
 
-def prepare_by_name(name: str, args: Mapping[str, Any], options: dict[str, Any]) -> Call[Any]:
-    if known := registry.get(name):
-        return known.with_options(options).prepare_named(args)
-    plan = SendPlan(current(), name, options)
-    return Call(plan, encode_plain(name, args, plan.room))
-
-
-def _check(made: Task[..., Any, Any]) -> Options:
-    """Fail for options that make no sense together, or for this function."""
-    options = combine(made.name, made.declared)
+def _check(spec: TaskSpec) -> Options:
+    """Return the declared options, or raise if they make no sense together or for the function."""
+    options = combine(spec.name, spec.declared)
     try:
         try:
             options.check_complete()
-        except ValueError:  # only now are the settings needed, which may not exist yet
-            defaults = current().settings.task_defaults
+        except ValueError:  # the settings may not exist yet, so they are read only if needed
+            defaults = current_app().settings.task_defaults
             lacking = ("retries", "unique", "debounce", "rate_limit", "concurrency")
             given = {name: defaults[name] for name in lacking if name in defaults}
-            combine(made.name, given | dict(made.declared)).check_complete()
+            combine(spec.name, given | dict(spec.declared)).check_complete()
         if options.key:
-            check_key(options.key, made.function)
+            check_key(options.key, spec.function)
         if options.cron or options.every:
-            _check_needs_no_arguments(signature_of(made.function))
+            _check_needs_no_arguments(signature_of(spec.function))
     except ValueError as error:
         raise ConfigurationError(
-            str(error) if isinstance(error, ConfigurationError) else f"{made.name}: {error}"
+            str(error) if isinstance(error, ConfigurationError) else f"{spec.name}: {error}"
         ) from None
     return options
 
@@ -221,7 +193,7 @@ def _check_needs_no_arguments(signature: inspect.Signature) -> None:
 
 
 def _receiver(function: Any) -> str | None:
-    """The first parameter of a function that was written in a class and isn't bound."""
+    """Return the name of the first parameter, if the function is an unbound method."""
     outer = getattr(function, "__qualname__", "").rpartition(".")[0]
     written = inspect.unwrap(function, stop=inspect.ismethod)
     if not outer or outer.endswith(">") or not inspect.isfunction(written):
@@ -237,7 +209,7 @@ def _method_error(function: Any) -> ConfigurationError:
 
 
 def _module_name(function: Any) -> str:
-    """A script's tasks get the name under which a worker will import it."""
+    """Return the function's module. For a script, that is the name that a worker imports."""
     module = sys.modules.get(function.__module__)
     if function.__module__ not in ("__main__", "__mp_main__") or not hasattr(module, "__file__"):
         return str(function.__module__)

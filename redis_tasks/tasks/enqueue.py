@@ -1,18 +1,18 @@
-"""From a checked call to a job in Redis."""
+"""Builds jobs from checked calls, and hands them to the app to send."""
 
 import math
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App, current_app
 from redis_tasks.config.options import combine
 from redis_tasks.errors import InvalidArguments
-from redis_tasks.protocol.commands import OutgoingJob, Route, microseconds
+from redis_tasks.protocol.commands import OutgoingJob, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
     NO_CONTROL,
@@ -21,17 +21,16 @@ from redis_tasks.protocol.message import (
     JobMessage,
     Overrides,
     encode,
-    now_ms,
     random_token,
     random_tokens,
 )
 from redis_tasks.serialization import pack
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.limits import limits_for
+from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.signature import encode_values
-
-if TYPE_CHECKING:
-    from redis_tasks.tasks.decorator import Task
+from redis_tasks.tasks.spec import TaskSpec
+from redis_tasks.utils.clock import microseconds, now_ms
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -39,27 +38,26 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class SendPlan:
-    """How jobs of one task are sent under one app's settings: all that needn't be redone."""
+    """All that can be worked out ahead for sending one task with one set of options.
 
-    def __init__(
-        self,
-        integration: Integration,
-        task: str,
-        using: dict[str, Any],
-        known: "Task[..., Any, Any] | None" = None,
-    ) -> None:
-        self.integration, self.settings, self.task = integration, integration.settings, task
-        usual = {**self.settings.task_defaults, **(known.declared if known else {})}
-        self.options = options = combine(task, usual | using)
-        self.limits = limits_for(task, options, usual.get("queue", "default"), known)
-        self._overrides = None
-        if using.keys() & Overrides.__struct_fields__:
-            given = {name: using[name] or 0 for name in using.keys() & Overrides.__struct_fields__}
-            self._overrides = Overrides(**given)
+    `spec` is None for a task that is sent by name and isn't imported in this process.
+    """
+
+    def __init__(self, app: App, task: str, using: dict[str, Any], spec: TaskSpec | None) -> None:
+        self.app, self.settings, self.task = app, app.settings, task
+        resolved = spec.resolve(self.settings) if spec else None
+        declared = spec.declared if spec else {}
+        self.options = options = combine(task, {**self.settings.task_defaults, **declared, **using})
+        self._signature = resolved.signature if resolved else None
+        self._limits = limits_for(task, options, resolved)
+        overridden = using.keys() & Overrides.__struct_fields__
+        self._overrides = (
+            Overrides(**{n: using[n] or 0 for n in overridden}) if overridden else None
+        )
         self._meta = self._encode_meta(options.meta, "using")
-        self.room = self.settings.max_payload - (len(self._meta) if options.meta else 0)
-        self._hooks = integration.hooks["before_send"]
-        self._timing: dict[str, Any] = {}
+        self._max_args_size = self.settings.max_payload - (len(self._meta) if options.meta else 0)
+        self._before_send = app.hooks.before_send
+        self._timing: dict[str, Any] = {}  # fields of `Route`
         if wait := options.countdown or options.debounce:
             self._timing["delay"] = microseconds(wait)
         if options.eta:
@@ -73,36 +71,55 @@ class SendPlan:
         self._control = JobControl(options.priority, ttl)
         self.tracked = bool(ttl)
         timed = self._timing or self._expires_at
-        self._plain = not (timed or self._hooks or self.limits or options.priority or ttl)
+        self._needs_route = any((timed, self._before_send, self._limits, options.priority, ttl))
 
-    def parcel(self, args: bytes, now: int, token: str) -> OutgoingJob:
+    def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+        """Check the arguments of a call against the task's signature, and encode them."""
+        assert self._signature is not None
+        return self._signature.encode(args, kwargs, self._max_args_size)
+
+    def encode_named(self, args: Mapping[str, Any]) -> bytes:
+        """Encode arguments that are given by name. They are checked if the task is known here."""
+        if self._signature:
+            return self._signature.encode_named(args, self._max_args_size)
+        return _encode_untyped(self.task, args, self._max_args_size)
+
+    def send(self, args: bytes) -> Job[Any]:
+        job = self.build(args, now_ms(), random_token())
+        merged = self.app.send((job,), self.options)
+        return Job(merged[job.id] if merged else job.id, self.tracked)
+
+    def build(self, args: bytes, now: int, token: str) -> OutgoingJob:
+        """Return a new job. One that needs no route takes the fastest way into Redis."""
         queue = self.options.queue
         job_id = f"{queue}.{token}"
-        if not self._plain:
-            return self.routed(args, now, job_id)
-        job = JobMessage(
+        if self._needs_route:
+            return self.build_routed(args, now, job_id)
+        message = JobMessage(
             self.task, Raw(args), job_id, FORMAT_VERSION, now, self._meta, self._overrides
         )
-        return OutgoingJob(queue, job_id, encode(job))
+        return OutgoingJob(queue, job_id, encode(message))
 
-    def routed(
-        self, args: bytes, now: int, job_id: str, after: int = 0, **more: Any
+    def build_routed(
+        self, args: bytes, now: int, job_id: str, after: int = 0, **control_fields: Any
     ) -> OutgoingJob:
-        """A job that first waits for `after` inputs, with `more` in its `JobControl`."""
+        """Return a new job with a route. It is blocked until it has `after` inputs, if any."""
         options, control, meta = self.options, self._control, self._meta
-        if self.limits:
-            more = self.limits.scope(args) | more
-        if more:
-            control = replace(control, **more)
-        if self._hooks:
+        if self._limits:
+            control_fields = self._limits.control_fields(args) | control_fields
+        if control_fields:
+            control = replace(control, **control_fields)
+        if self._before_send:
             added = dict(options.meta or {})
-            for hook in self._hooks:
+            for hook in self._before_send:
                 hook(self.task, options.queue, added)
             meta = self._encode_meta(added, "before_send")
-        route = Route.under(control, job_id, after=after, unique=control.unique, **self._timing)
-        route.replace = bool(options.debounce)
+        debounced = bool(options.debounce)
+        route = Route.for_job(
+            control, job_id, after=after, unique=control.unique, replace=debounced, **self._timing
+        )
         due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
-        job = JobMessage(
+        message = JobMessage(
             self.task,
             Raw(args),
             job_id,
@@ -113,60 +130,65 @@ class SendPlan:
             expires=self._expires_at,
             control=None if control == NO_CONTROL else control,
         )
-        return OutgoingJob(options.queue, job_id, encode(job), route)
+        return OutgoingJob(options.queue, job_id, encode(message), route)
 
     def _encode_meta(self, meta: Mapping[str, Any] | None, source: str) -> Raw:
         limit = self.settings.max_payload
-        return Raw(encode_plain(f"{self.task}.{source}", meta, limit)) if meta else NO_META
-
-    def send(self, args: bytes) -> Job[Any]:
-        parcel = self.parcel(args, now_ms(), random_token())
-        self.integration.send((parcel,), self.options)
-        return Job(parcel.id, self.tracked)
+        return Raw(_encode_untyped(f"{self.task}.{source}", meta, limit)) if meta else NO_META
 
 
 class Call(Struct, Generic[R_co], frozen=True, eq=False, gc=False):
-    """A task with arguments that have been checked and encoded, not yet sent."""
+    """A task with arguments that have been checked and encoded, but not yet sent."""
 
     plan: SendPlan
     args: bytes
 
     def delay(self) -> Job[R_co]:
+        """Send the job."""
         return self.plan.send(self.args)
 
     async def adelay(self) -> Job[R_co]:
-        return await self.plan.integration.offload(self.delay)
+        """Send the job without blocking the event loop."""
+        return await self.plan.app.framework.offload(self.delay)
 
     def __repr__(self) -> str:
         return f"<Call of {self.plan.task}>"
+
+
+def prepare_by_name(name: str, args: Mapping[str, Any], using: dict[str, Any]) -> Call[Any]:
+    """Return a call of the task with this name or alias, which needn't be imported here."""
+    spec = registry.get(name)
+    plan = SendPlan(current_app(), spec.name if spec else name, using, spec)
+    return Call(plan, plan.encode_named(args))
 
 
 def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     """Send the calls in order, in few round trips. If preparing one fails, none is sent."""
     calls, now = list(calls), now_ms()
     try:
-        parcels = [
-            call.plan.parcel(call.args, now, token)
+        jobs = [
+            call.plan.build(call.args, now, token)
             for call, token in zip(calls, random_tokens(len(calls)), strict=True)
         ]
     except AttributeError:
         if all(isinstance(call, Call) for call in calls):
-            raise  # it comes from the app's own code, such as a middleware
+            raise  # the error comes from the app's own code, such as a middleware
         raise InvalidArguments("enqueue_many() takes calls: pass task.prepare(...).") from None
-    start = 0
+    start, merged = 0, dict[str, str]()
     for plans in _by_transaction([call.plan for call in calls]):
-        plans[0].integration.send(parcels[start : start + len(plans)], plans[0].options)
+        merged |= plans[0].app.send(jobs[start : start + len(plans)], plans[0].options)
         start += len(plans)
-    return [Job(p.id, call.plan.tracked) for p, call in zip(parcels, calls, strict=True)]
+    return [
+        Job(merged.get(job.id, job.id) if merged else job.id, call.plan.tracked)
+        for job, call in zip(jobs, calls, strict=True)
+    ]
 
 
 def _by_transaction(plans: list[SendPlan]) -> Iterable[list[SendPlan]]:
-    """Runs of plans that wait for the same commit."""
-    commits = {p: (p.integration, p.options.database, p.options.on_commit) for p in set(plans)}
-    return (list(run) for _, run in groupby(plans, commits.get))
+    """Split the plans into consecutive groups whose jobs would wait for the same commit."""
+    commits = {p: (p.app, p.options.database, p.options.on_commit) for p in set(plans)}
+    return (list(group) for _, group in groupby(plans, commits.get))
 
 
-def encode_plain(task: str, given: Mapping[str, Any], limit: int) -> bytes:
-    return encode_values(
-        task, given, limit, lambda name, value, size_limit: pack(value, size_limit)
-    )
+def _encode_untyped(task: str, given: Mapping[str, Any], limit: int) -> bytes:
+    return encode_values(task, given, limit, lambda _, value, size_limit: pack(value, size_limit))

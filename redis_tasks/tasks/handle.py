@@ -10,11 +10,11 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from redis_tasks.app.application import current
-from redis_tasks.broker.job_store import JobRecord, RedisJobStore
+from redis_tasks.app.application import current_app
 from redis_tasks.config.options import Duration
 from redis_tasks.errors import BrokerUnavailable, JobFailed, NotTracked
 from redis_tasks.protocol.message import queue_of
+from redis_tasks.protocol.transport import JobRecord
 from redis_tasks.tasks.results import read_result
 from redis_tasks.utils import validators
 
@@ -57,10 +57,7 @@ class Job(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Stop the job, in any state. False if it is known to have ended."""
-        integration, queue = current(), queue_of(self.id)
-        if not isinstance(integration.records(queue), RedisJobStore):
-            return False  # under EAGER it has run
-        return integration.broker.inspector(queue).cancel(self.id)
+        return current_app().transport.cancel(self.id)
 
     def status(self) -> Status:
         return Status(self._record().status)
@@ -74,7 +71,7 @@ class Job(Generic[R_co]):
         deadline, news = _deadline(timeout), threading.Event()
         record = self._record()
         if record.outcome is None:
-            with self._waitable().watching(record.id, news.set):
+            with current_app().transport.watch(record.id, news.set):
                 while (record := self._watch(record)).outcome is None:
                     news.wait(self._poll_interval(record, deadline))
                     news.clear()
@@ -83,11 +80,12 @@ class Job(Generic[R_co]):
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         import asyncio
 
-        deadline, news, offload = _deadline(timeout), asyncio.Event(), current().offload
+        deadline, news = _deadline(timeout), asyncio.Event()
+        offload = current_app().framework.offload
         tell = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
         record = await offload(self._record)
         if record.outcome is None:
-            with self._waitable().watching(record.id, tell):
+            with current_app().transport.watch(record.id, tell):
                 while (record := await offload(partial(self._watch, record))).outcome is None:
                     interval = self._poll_interval(record, deadline)
                     with suppress(TimeoutError):
@@ -96,12 +94,12 @@ class Job(Generic[R_co]):
         return self._value(record)
 
     def _record(self, watched: bool = False) -> JobRecord:
-        integration = current()
+        app = current_app()
         if self._tracked is False:
             reason = "isn't tracked. Give its task, or using(), a result_ttl"
-        elif record := integration.records(queue_of(self.id)).get_status(self.id, watched):
+        elif record := app.transport.store(queue_of(self.id)).get_status(self.id, watched):
             return record
-        elif integration.is_uncommitted(self.id):
+        elif app.transactions.pending(self.id):
             reason = "is sent only when this transaction commits. Ask after the commit"
         else:
             reason = (
@@ -116,11 +114,6 @@ class Job(Generic[R_co]):
             return self._record(watched=True)
         except BrokerUnavailable:
             return last
-
-    def _waitable(self) -> RedisJobStore:
-        if current().intercept is not None:
-            raise TimeoutError(f"job {self.id} hasn't run, and in a test only drain() runs it")
-        return current().broker.records(queue_of(self.id))
 
     def _poll_interval(self, record: JobRecord, deadline: float) -> float:
         if (left := deadline - time.monotonic()) <= 0:

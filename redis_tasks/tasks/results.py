@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from redis_tasks.errors import InvalidArguments, JobFailed
 from redis_tasks.protocol.message import Error, FailureCallback, JobMessage, encode, new_id
 from redis_tasks.serialization import Codec, SerializationError, SizeLimit, codec_for
-from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.registry import find_task
 from redis_tasks.tasks.signature import Signature, show
 
 StepFunction = Callable[..., Any]
@@ -94,8 +94,8 @@ def read_step(written: bytes, step: StepFunction) -> Any:
 
 def failure_callback_for(task: str, otherwise: str) -> FailureCallback:
     """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
-    known = registry.get(task)
-    return FailureCallback(task, new_id(known.plan().options.queue if known else otherwise))
+    known = find_task(task)
+    return FailureCallback(task, new_id(known.options.queue if known else otherwise))
 
 
 def write_failure(job: JobMessage, task: str, error: Error) -> Raw:
@@ -115,8 +115,7 @@ def read_failure(args: Raw) -> Failure:
 
 def read_args(task: str, args: Raw) -> dict[str, Any]:
     """As the task would get them, if it is known here and they fit; else as they were written."""
-    if known := registry.get(task):
-        known.plan()
+    if known := find_task(task):
         try:
             return known.signature.load(args)
         except InvalidArguments:
@@ -130,7 +129,5 @@ def _codec(task: str, step: StepFunction | None) -> Codec:
             return Signature("", step, True).result
         except ValueError:  # a built-in, which has no signature
             return _ANY
-    if not (known := registry.get(task)):
-        return _ANY
-    known.plan()
-    return known.signature.result
+    known = find_task(task)
+    return known.signature.result if known else _ANY

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.config.cron import Cron, Every, parse_zone
 from redis_tasks.errors import ConfigurationError, InvalidArguments
-from redis_tasks.protocol.commands import OutgoingJob, microseconds
+from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.message import encode, new_id
-from redis_tasks.tasks.decorator import prepare_by_name
-from redis_tasks.tasks.enqueue import Call
-from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.enqueue import Call, SendPlan, prepare_by_name
+from redis_tasks.tasks.registry import all_tasks, registry
+from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
+from redis_tasks.utils.clock import microseconds
 
 _MEMORY_MS = 400 * 86_400_000  # how long a schedule that no worker has is remembered
 _ONLY_READ = 0
@@ -46,7 +47,7 @@ class Schedule:
             plan, job = self.call.plan, self._job(now)
             firing = last, self.times.caught_up(last, now), encode(job.route), job.body
             now, last = self._tick(_MEMORY_MS, *firing)
-            plan.integration.broker.register_queue(plan.options.queue)
+            plan.app.broker.register_queue(plan.options.queue)
         return (self.times.after(last) - now) / 1e6
 
     def _job(self, now: int) -> OutgoingJob:
@@ -55,27 +56,27 @@ class Schedule:
         def build(args: bytes) -> OutgoingJob:
             # While one tick's job waits, later ones merge into it.
             job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
-            return plan.routed(args, now // 1000, job_id, unique=unique)
+            return plan.build_routed(args, now // 1000, job_id, unique=unique)
 
-        if not plan.integration.hooks["before_send"]:
+        if not plan.app.hooks.before_send:
             return build(self.call.args)
         # The hooks are the app's code, so they get the framework's scope, as a job does.
-        return Context().run(plan.integration.run, build, self.call.args)
+        return Context().run(plan.app.framework.worker_scope().run, build, self.call.args)
 
     def _tick(self, memory: int, *firing: int | bytes) -> tuple[int, int]:
-        records = self.call.plan.integration.broker.records(self.call.plan.options.queue)
-        return records.tick(f"{self.name}:{self.spec}", memory, *firing)
+        store = self.call.plan.app.broker.store(self.call.plan.options.queue)
+        return store.tick(f"{self.name}:{self.spec}", memory, *firing)
 
 
 def all_schedules() -> list[Schedule]:
     """Those of the imported tasks, and of the `SCHEDULE` setting."""
     found = {}
-    for task in dict.fromkeys(registry.values()):
-        options = task.plan().options
+    for task in all_tasks():
+        options = task.options
         if options.cron or options.every:
             timing = {name: getattr(options, name) for name in _TIMING}
-            found[task.name] = Schedule(task.name, task.prepare(), _times(timing))
-    for name, entry in current().settings.schedule.items():
+            found[task.name] = Schedule(task.name, _without_arguments(task.spec), _times(timing))
+    for name, entry in current_app().settings.schedule.items():
         try:
             if name in found:
                 raise ConfigurationError("a task with a schedule of its own has this name")
@@ -83,6 +84,11 @@ def all_schedules() -> list[Schedule]:
         except (ConfigurationError, InvalidArguments) as error:
             raise ConfigurationError(f"SCHEDULE: {name}: {error}") from None
     return list(found.values())
+
+
+def _without_arguments(spec: TaskSpec) -> Call[Any]:
+    plan = SendPlan(current_app(), spec.name, {}, spec)
+    return Call(plan, plan.encode((), {}))
 
 
 def _call(entry: Mapping[str, Any]) -> Call[Any]:
@@ -97,5 +103,5 @@ def _call(entry: Mapping[str, Any]) -> Call[Any]:
 def _times(timing: Mapping[str, Any]) -> Cron | Every:
     if timing.get("every"):
         return Every(microseconds(timing["every"]))
-    zone = timing.get("timezone") or parse_zone(current().timezone())
+    zone = timing.get("timezone") or parse_zone(current_app().framework.timezone())
     return Cron(timing["cron"], zone)

@@ -42,7 +42,7 @@ class Signature:
     def __init__(self, name: str, function: Callable[..., Any], validate: bool) -> None:
         self._name = name
         self._signature = signature_of(function)
-        self._parameters = self._signature.parameters
+        self.parameters = self._signature.parameters
         namespace = getattr(inspect.unwrap(function), "__globals__", {})
 
         def hint(annotation: Any) -> Any:
@@ -50,12 +50,10 @@ class Signature:
             return resolve(annotation, namespace) if checked else Any
 
         self.result = codec_for(hint(self._signature.return_annotation))
-        self._hints = {p.name: _widen(p, hint(p.annotation)) for p in self._parameters.values()}
+        self._hints = {p.name: _widen(p, hint(p.annotation)) for p in self.parameters.values()}
         self._codecs = {name: codec_for(hint) for name, hint in self._hints.items()}
-        self._positional_only = [
-            p for p in self._parameters.values() if p.kind is p.POSITIONAL_ONLY
-        ]
-        self._by_keyword = any(p.kind is p.KEYWORD_ONLY for p in self._parameters.values())
+        self._positional_only = [p for p in self.parameters.values() if p.kind is p.POSITIONAL_ONLY]
+        self._by_keyword = any(p.kind is p.KEYWORD_ONLY for p in self.parameters.values())
         # Nothing says which arguments a decorator supplies, so `validate=False` lets any be absent.
         self._partial = not validate and hasattr(function, "__wrapped__")
         # A decorator may tell a default from a value that was passed.
@@ -80,7 +78,7 @@ class Signature:
                 pass
         bound = self._bind(args, kwargs)
         encoded = encode_values(self._name, bound, limit, self._dump)
-        self._remember(shape, (*list(self._parameters)[: len(args)], *kwargs), bound)
+        self._remember(shape, (*list(self.parameters)[: len(args)], *kwargs), bound)
         return encoded
 
     def encode_named(self, given: Mapping[str, Any], limit: int) -> bytes:
@@ -126,7 +124,7 @@ class Signature:
             bind = self._signature.bind_partial if self._partial else self._signature.bind
             return bind(*args, **kwargs).arguments
         except TypeError as error:
-            options = kwargs.keys() & SEND_VALIDATORS.keys() - self._parameters.keys()
+            options = kwargs.keys() & SEND_VALIDATORS.keys() - self.parameters.keys()
             hint = f" Options go first: using({min(options)}=...).delay(...)." if options else ""
             reason = shortened(str(error), 300)  # it may quote a keyword of any length
             raise InvalidArguments(f"{self._name}(): {reason}.{hint}") from None
@@ -134,14 +132,14 @@ class Signature:
     def _load_spare(self, given: dict[str, Any]) -> dict[str, Any]:
         """A sender that can't see the signature puts `**kwargs` beside the other arguments."""
         spare = {name: given.pop(name) for name in list(given) if name not in self._codecs}
-        for parameter in self._parameters.values():
+        for parameter in self.parameters.values():
             if parameter.kind is Parameter.VAR_KEYWORD:
                 given[parameter.name] = {**given.get(parameter.name, {}), **spare}
                 return self.load(_encode(given))
         raise SerializationError("no such parameter")
 
     def _arrange(self, given: dict[str, Any]) -> Arguments:
-        for parameter in self._parameters.values():
+        for parameter in self.parameters.values():
             if parameter.name in given or parameter.kind in _VARIADIC:
                 continue
             if parameter.default is Parameter.empty:
@@ -156,12 +154,11 @@ class Signature:
     def _has_varargs(self, parameter: Parameter, given: dict[str, Any]) -> bool:
         """Whether `*args` follow this parameter, so that it can't be skipped."""
         return parameter.kind in _POSITIONAL and any(
-            p.kind is Parameter.VAR_POSITIONAL and p.name in given
-            for p in self._parameters.values()
+            p.kind is Parameter.VAR_POSITIONAL and p.name in given for p in self.parameters.values()
         )
 
     def _dump(self, name: str, value: Any, size_limit: SizeLimit) -> Any:
-        parameter = self._parameters[name]
+        parameter = self.parameters[name]
         if parameter.kind is Parameter.VAR_POSITIONAL:
             value = list(value)
         size_limit.depth = -1 if parameter.kind in _VARIADIC else 0
@@ -179,18 +176,18 @@ class Signature:
                 self._bare_shapes[shape] = names, [i for i, kind in enumerate(shape) if kind is str]
 
     def _takes_bare(self, name: str, kind: type) -> bool:
-        if kind not in _BARE or self._parameters[name].kind in _VARIADIC:
+        if kind not in _BARE or self.parameters[name].kind in _VARIADIC:
             return False
         hint = self._hints[name]
         return hint in (Any, kind) or (get_origin(hint) in UNIONS and kind in get_args(hint))
 
     def _compile_decoder(self) -> Callable[[Any], Any] | None:
-        kinds = {parameter.kind for parameter in self._parameters.values()}
+        kinds = {parameter.kind for parameter in self.parameters.values()}
         if kinds & {*_VARIADIC} or (self._by_keyword and Parameter.POSITIONAL_ONLY in kinds):
             return None
         if not all(map(is_json_shaped, self._hints.values())):
             return None
-        fields = [(p.name, self._hints[p.name], _default(p)) for p in self._parameters.values()]
+        fields = [(p.name, self._hints[p.name], _default(p)) for p in self.parameters.values()]
         struct = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
         return msgspec.json.Decoder(struct).decode
 

@@ -4,14 +4,15 @@ from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from redis_tasks.app.application import current
-from redis_tasks.config.options import Named, task_name
+from redis_tasks.app.application import current_app
+from redis_tasks.config.options import Named, failure_task_name
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS
-from redis_tasks.protocol.message import FailureCallback, Successor, new_id, now_ms
+from redis_tasks.protocol.message import FailureCallback, Successor, new_id
 from redis_tasks.tasks.enqueue import Call
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.results import failure_callback_for
+from redis_tasks.utils.clock import now_ms
 
 _MAX_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
 
@@ -74,13 +75,13 @@ class Workflow:
         """Send every step, and return the last one's job."""
         steps = _lay_out(self)
         if not steps:
-            return Job(new_id(current().settings.task_defaults.get("queue", "default")), False)
+            return Job(new_id(current_app().settings.task_defaults.get("queue", "default")), False)
         plans = {step.call.plan for step in steps}
-        if len({(p.integration, p.options.database, p.options.on_commit) for p in plans}) > 1:
+        if len({(p.app, p.options.database, p.options.on_commit) for p in plans}) > 1:
             raise ConfigurationError("a workflow's steps must agree on database and on_commit")
         now, last = now_ms(), steps[-1]
-        parcels = [
-            step.call.plan.routed(
+        jobs = [
+            step.call.plan.build_routed(
                 step.call.args,
                 now,
                 step.id,
@@ -92,11 +93,11 @@ class Workflow:
             )
             for step in steps
         ]
-        last.call.plan.integration.send(parcels, last.call.plan.options)
+        last.call.plan.app.send(jobs, last.call.plan.options)
         return Job(last.id, last.call.plan.tracked)
 
     async def adelay(self) -> Job[Any]:
-        return await current().offload(self.delay)
+        return await current_app().framework.offload(self.delay)
 
 
 def chain(*steps: Call[Any] | Workflow, on_failure: Named | str | None = None) -> Workflow:
@@ -132,7 +133,7 @@ def _checked(kind: str, given: Iterable[Any]) -> tuple[Call[Any] | Workflow, ...
 
 def _handler(kind: str, on_failure: Named | str | None) -> str | None:
     try:
-        return None if on_failure is None else task_name(on_failure)
+        return None if on_failure is None else failure_task_name(on_failure)
     except ValueError as error:
         raise ConfigurationError(f"{kind}(): on_failure: {error}") from None
 

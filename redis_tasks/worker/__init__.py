@@ -1,10 +1,8 @@
-"""The worker.
+"""The worker: one supervisor process, and the child processes that run jobs.
 
-supervisor   signals, deadlines and the children's lives. Runs no task code.
-  keeper     a thread per queue: renews leases, and recovers the jobs of dead processes
-  duties     a thread each: schedules, finding queues, the framework's chores
-  monitor    under --http: /health and /metrics, from the children's reports
-  child x P  feeder (exchanges) · a waiter per queue · T threads · one event loop · watchdog
-
-A child and its supervisor share a `board` in memory and a `channel` for messages.
+main          the entry point, in a supervisor and again in each child
+supervisor/   handles signals, starts and stops children, renews their leases, recovers their jobs
+child/        claims jobs, runs them on threads or an event loop, and interrupts overdue ones
+common/       what both use, including the slot table and the channel that connect them
+reloader      restarts the worker under `--reload`
 """

@@ -1,64 +1,70 @@
-"""Where the `worker` verb arrives, in a supervisor and again in each of its children."""
+"""The entry point of the `worker` subcommand, in a supervisor and again in each of its children."""
 
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 
 import msgspec
 
-from redis_tasks.app.application import FIRST_DIRECTORY, Integration
+from redis_tasks.app.application import App, connect_to_redis, set_transport_factory
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.execution.transitions import log
+from redis_tasks.utils.directory import FIRST_DIRECTORY
+from redis_tasks.utils.log import log
 from redis_tasks.worker.common import logs
+from redis_tasks.worker.common.green_threads import refuse_green_threads
 from redis_tasks.worker.common.options import (
     CHILD_CONFIG_VARIABLE,
     RELOADER_VARIABLE,
     ChildConfig,
     WorkerOptions,
 )
-from redis_tasks.worker.common.signals import Signals
+from redis_tasks.worker.common.signals import Signals, die_with
 
 
-def run_worker(load: Callable[[], Integration], flags: WorkerOptions, extra_args: list[str]) -> int:
-    """`load` imports the tasks. Returns the exit code."""
+def run_worker(load: Callable[[], App], options: WorkerOptions, extra_args: list[str]) -> int:
+    """Run as a child, a reloader or a supervisor, and return the exit code.
+
+    `load` imports the tasks. Each role imports only its own modules, so that it starts quickly.
+    """
     if sys.platform == "win32" or not hasattr(os, "fork"):
         raise ConfigurationError(
             "a worker needs Linux, macOS or another POSIX system. On Windows, run it in WSL 2 or "
             "in a container, or set EAGER to run jobs in the process that sends them."
         )
-    if assigned := os.environ.pop(CHILD_CONFIG_VARIABLE, None):
+    set_transport_factory(connect_to_redis)  # a worker ignores EAGER
+    if encoded := os.environ.pop(CHILD_CONFIG_VARIABLE, None):
         from redis_tasks.worker.child.loop import Child
 
-        config = msgspec.json.decode(assigned, type=ChildConfig)
-        integration = load()
-        integration.intercept = None
-        logs.set_up(config.flags.log_level)
-        Child(integration, config).run()
+        config = msgspec.json.decode(encoded, type=ChildConfig)
+        app = load()
+        logs.set_up(config.options.log_level)
+        Child(app, config).run()
 
-    if reloader := os.environ.pop(RELOADER_VARIABLE, None):
-        from redis_tasks.worker.child.loop import die_with
-
-        die_with(int(reloader))
-    elif flags.reload:
+    if reloader_pid := os.environ.pop(RELOADER_VARIABLE, None):
+        die_with(int(reloader_pid))
+    elif options.reload:
         from redis_tasks.worker.reloader import run_reloader
 
         return run_reloader()
+    return _supervise(load, options, extra_args)
 
-    from redis_tasks.worker.common.startup import refuse_green_threads
-    from redis_tasks.worker.supervisor.children import Command
+
+def _supervise(load: Callable[[], App], options: WorkerOptions, extra_args: list[str]) -> int:
+    from redis_tasks.worker.supervisor.children import Command, spawn
     from redis_tasks.worker.supervisor.loop import Supervisor
 
     signals = Signals()
     with signals.installed():
-        integration = load()
-        integration.intercept = None
-        logs.set_up(flags.log_level)
+        app = load()
+        logs.set_up(options.log_level)
         refuse_green_threads()
-        if integration.settings.eager:
+        if app.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")
-        # What the user typed loads the app just as they meant it, whatever their script does.
-        command, env = [sys.executable, *sys.orig_argv[1:]], dict(os.environ)
+        # A child repeats the user's command line, and so loads the app exactly as they meant it to.
+        words, env = [sys.executable, *sys.orig_argv[1:]], dict(os.environ)
         if not {"worker", "runworker"} & set(sys.orig_argv) or sys.orig_argv[-1:] != sys.argv[-1:]:
-            command = [*integration.worker_command(), *extra_args]
+            words = [*app.framework.worker_command(), *extra_args]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-        return Supervisor(integration, flags, signals, Command(command, env, FIRST_DIRECTORY)).run()
+        start_child = partial(spawn, Command(words, env, FIRST_DIRECTORY), options)
+        return Supervisor(app, options, signals, start_child).run()

@@ -11,8 +11,8 @@ from contextlib import closing
 
 from watchfiles import PythonFilter, watch
 
-from redis_tasks.app.application import FIRST_DIRECTORY
-from redis_tasks.execution.transitions import one_line
+from redis_tasks.utils.directory import FIRST_DIRECTORY
+from redis_tasks.utils.log import one_line
 from redis_tasks.worker.common.logs import announce
 from redis_tasks.worker.common.options import RELOADER_VARIABLE
 from redis_tasks.worker.common.signals import Signals

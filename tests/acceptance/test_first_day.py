@@ -56,12 +56,12 @@ def test_a_database_that_does_not_exist_is_not_waited_for(project, redis_server)
 def test_a_host_name_that_stays_unknown_is_not_waited_for(project):
     no_names = """
         import socket
-        from redis_tasks.worker.common import startup
+        from redis_tasks.broker import server_check
 
         def getaddrinfo(*arguments):
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
 
-        socket.getaddrinfo, startup._UNKNOWN_HOST_PATIENCE = getaddrinfo, 1
+        socket.getaddrinfo, server_check._UNKNOWN_HOST_PATIENCE = getaddrinfo, 1
     """
     worker = project(URL="redis://typo.invalid/0", config=no_names).worker(wait=False)
     assert worker.wait() == 1

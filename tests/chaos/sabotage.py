@@ -57,14 +57,12 @@ def widen_limits():
 
 def keep_first_arguments():
     """A debounced call merges into the job that waits, and doesn't replace its arguments."""
-    routed = SendPlan.routed
+    routed = SendPlan.build_routed
 
     def merging(*arguments, **options):
-        parcel = routed(*arguments, **options)
-        parcel.route.replace = False
-        return parcel
+        return routed(*arguments, **options).rerouted(replace=False)
 
-    SendPlan.routed = merging
+    SendPlan.build_routed = merging
 
 
 def run_superseded_calls():

@@ -4,7 +4,7 @@ from flask import Flask
 
 import django_integration
 import flask_integration
-from redis_tasks.app.application import activate, current
+from redis_tasks.app.application import activate, current_app
 from tests.dashboard.visitor import Visitor
 
 DJANGO_ROOT = "/admin/django_integration/queue/"
@@ -33,9 +33,9 @@ TASKS = """
 @pytest.fixture(autouse=True)
 def keep_the_integration():
     """Setting up a Flask app makes it the whole process's."""
-    previous = activate(django_integration.integration)
+    previous = activate(django_integration.app)
     yield
-    current().forget_settings()
+    current_app().reset()
     activate(previous)
 
 

@@ -13,11 +13,11 @@ def needs_django_tasks():
 @pytest.fixture
 def tasks(needs_django_tasks, settings):
     """The module of Django tasks, with this backend as the default."""
-    from django_integration.adapter import integration
+    from django_integration.adapter import app as django_app
     from redis_tasks.app.application import activate
 
     settings.TASKS = {"default": BACKEND}
-    previous = activate(integration)
+    previous = activate(django_app)
     from tests.django_tasks import tasks
 
     yield tasks

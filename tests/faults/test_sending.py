@@ -81,8 +81,8 @@ def test_many_threads_share_few_connections_and_send_each_job_once(project, redi
 def test_threads_that_send_first_at_the_same_moment_share_one_pool(project, relay):
     app = project(TASKS + IN_THREADS, URL=relay.url)
     app.run("""
-        build = redis_tasks.broker.Broker.__init__
-        redis_tasks.broker.Broker.__init__ = lambda *given: time.sleep(0.1) or build(*given)
+        build = redis_tasks.broker.RedisBroker.__init__
+        redis_tasks.broker.RedisBroker.__init__ = lambda *given: time.sleep(0.1) or build(*given)
     """)
     assert not any(error for error, _ in app.run("in_threads(50, 1)"))
     assert relay.connections_accepted <= 16

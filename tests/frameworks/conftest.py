@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from django.db import connections
 
-from django_integration.adapter import integration
+from django_integration.adapter import app as django_app
 from django_integration.models import OutboxJob
 from redis_tasks.app.application import activate
 from tests.conftest import _skip_if_missing
@@ -17,7 +17,7 @@ from tests.support.pgbouncer import PgBouncer
 def django_redis(settings, redis_server):
     """The server that Django's integration now sends to."""
     settings.REDIS_TASKS = {"URL": redis_server.url}
-    previous = activate(integration)
+    previous = activate(django_app)
     yield redis_server
     activate(previous)
 

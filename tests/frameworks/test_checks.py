@@ -3,7 +3,7 @@
 import pytest
 from django.core import checks
 
-from django_integration.adapter import integration
+from django_integration.adapter import app as django_app
 from redis_tasks.app.application import activate
 from tests.frameworks.helpers import note
 
@@ -18,7 +18,7 @@ def check(settings):
         settings.REDIS_TASKS = config
         return checks.run_checks(tags=["redis_tasks"], include_deployment_checks=True)
 
-    previous = activate(integration)
+    previous = activate(django_app)
     yield run
     activate(previous)
 

@@ -10,7 +10,7 @@ from django.db.transaction import TransactionManagementError
 from django.test import TestCase
 from django.test.utils import CaptureQueriesContext
 
-from django_integration.adapter import integration
+from django_integration.adapter import app as django_app
 from redis_tasks import ConfigurationError, InvalidArguments, enqueue_many
 from tests.frameworks.helpers import age, note, relay_once, rows, sent, sql
 
@@ -165,8 +165,11 @@ def test_a_job_is_uncommitted_until_its_savepoint_or_transaction_ends(
         with suppress(Failure), transaction.atomic():
             undone = note.delay("undone")
             raise Failure
-        assert [integration.is_uncommitted(job.id) for job in (kept, undone)] == [True, False]
-    assert not integration.is_uncommitted(kept.id)
+        assert [bool(django_app.transactions.pending(job.id)) for job in (kept, undone)] == [
+            True,
+            False,
+        ]
+    assert not django_app.transactions.pending(kept.id)
 
 
 def test_only_the_outboxs_own_delete_skips_the_flush(postgres, use_database, django_redis):

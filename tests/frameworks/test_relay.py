@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from django.db import transaction
 
-from django_integration.adapter import integration
-from django_integration.db.relay import Relay
+from django_integration.adapter import app as django_app
+from django_integration.db.relay import relay_service
 from tests.frameworks.helpers import age, leave_behind, note, relay_once, rows, sent, sql
 from tests.support.waiting import wait_until
 
@@ -102,11 +102,13 @@ def test_an_idle_round_is_one_query_and_keeps_no_session(postgres, use_database,
     entry = postgres.create_database()
     use_database(entry).close()
     settings.DEBUG = True
-    relay = Relay(integration, "default")
+    relay = relay_service(django_app.transport, "default")
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(relay).result()
+        thread.submit(relay.run_once).result()
         with caplog.at_level(logging.DEBUG, "django.db.backends"):
-            assert thread.submit(relay).result() >= 5
+            began = time.monotonic()
+            thread.submit(relay.run_once).result()
+    assert relay.due >= began + 5
     assert [record.sql.split()[0] for record in caplog.records] == ["SELECT"]
     sessions = "SELECT pid FROM pg_stat_activity WHERE datname = %s"
     wait_until(lambda: not postgres.query(sessions, [entry["NAME"]]), "no session")

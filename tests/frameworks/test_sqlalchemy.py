@@ -11,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 
 from flask_integration import RedisTasks
 from redis_tasks import BrokerUnavailable, enqueue_many
-from redis_tasks.app.application import activate, current
+from redis_tasks.app.application import activate, current_app
 from tests.frameworks.helpers import note, sent
 
 db = SQLAlchemy()
@@ -24,7 +24,7 @@ class User(db.Model):
 
 @pytest.fixture
 def app(redis_server):
-    previous = current()
+    previous = current_app()
     app = Flask(__name__)
     app.config.update(SQLALCHEMY_DATABASE_URI="sqlite://", REDIS_TASKS={"URL": redis_server.url})
     RedisTasks(app)

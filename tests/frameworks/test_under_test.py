@@ -6,7 +6,7 @@ import pytest
 from django.contrib.auth.models import User
 from django.db import IntegrityError, transaction
 
-from django_integration.adapter import integration
+from django_integration.adapter import app as django_app
 from redis_tasks import NotTracked, current_job, task
 from redis_tasks.app.application import activate
 from redis_tasks.testing import capture
@@ -36,7 +36,7 @@ async def asign_up(name: str):
 
 @pytest.fixture
 def queue():
-    previous = activate(integration)
+    previous = activate(django_app)
     with capture() as queue:
         yield queue
     activate(previous)

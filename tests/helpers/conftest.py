@@ -1,6 +1,6 @@
 import pytest
 
-from django_integration.adapter import integration
+from django_integration.adapter import app as django_app
 from redis_tasks.app.application import activate
 from tests.helpers import tasks
 
@@ -8,7 +8,7 @@ from tests.helpers import tasks
 @pytest.fixture(autouse=True)
 def seen():
     """What the tasks have recorded. They belong to Django, whichever app ran last."""
-    previous = activate(integration)
+    previous = activate(django_app)
     tasks.seen.clear()
     yield tasks.seen
     activate(previous)

@@ -162,7 +162,7 @@ class Book:
             if entry.control.is_failure_callback and entry.job.task != "mourn_workflow":
                 reports[msgspec.json.decode(entry.job.args)["failure"]["job_id"]] += 1
             failures = sum(end != "succeeded" for end in entry.ends)
-            if tasks[entry.job.task].declared.get("on_failure"):
+            if tasks[entry.job.task].spec.declared.get("on_failure"):
                 owed[name] = failures
             if failures:
                 workflows.update(callback.id for callback in entry.control.failure_callbacks)

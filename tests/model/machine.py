@@ -9,8 +9,6 @@ from unittest import mock
 
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
-from msgspec.structs import replace
-from redis.exceptions import ConnectionError
 
 from redis_tasks import Snooze, admin, enqueue_many
 from redis_tasks.broker import RedisBroker, producer
@@ -18,7 +16,6 @@ from redis_tasks.broker.consumer import Consumer
 from redis_tasks.config.cron import Every
 from redis_tasks.errors import Requeue
 from redis_tasks.execution.attempt import Attempt
-from redis_tasks.protocol.commands import Route
 from redis_tasks.tasks.schedules import Schedule
 from tests.model import app
 from tests.model.app import HOME, LEASE, QUEUES
@@ -59,13 +56,12 @@ class Machine(World):
 
     @rule(call=app.calls, count=st.integers(1, 3), by_outbox=st.booleans(), mishap=mishaps)
     def send(self, call, count, by_outbox, mishap):
-        self.app.parcels = []
+        self.app.jobs = []
         enqueue_many([self._prepare(call) for _ in range(count)])
         if by_outbox:
-            for parcel in self.app.parcels:
-                parcel.route = replace(parcel.route or Route(parcel.id), once=True)
-            self.outbox.append(list(map(replace, self.app.parcels)))
-        self._deliver(self.app.parcels, mishap)
+            self.app.jobs = [job.rerouted(once=True) for job in self.app.jobs]
+            self.outbox.append(self.app.jobs)
+        self._deliver(self.app.jobs, mishap)
 
     @rule(count=st.integers(1, 2), mishap=mishaps)
     def send_large_jobs(self, count, mishap):
@@ -78,17 +74,17 @@ class Machine(World):
             self.send_workflow(workflow, Mishap(command, True, True))
             return
         self.wire.late.pop()
-        for parcel in self.app.parcels:
-            if parcel.id in self.book.entries:
-                self.book.entries[parcel.id].after = None
+        for job in self.app.jobs:
+            if job.id in self.book.entries:
+                self.book.entries[job.id].after = None
 
     @rule(workflow=app.workflows, mishap=mishaps)
     def send_workflow(self, workflow, mishap):
         shape, mourned = workflow
-        self.app.parcels = []
+        self.app.jobs = []
         app.compose([list(map(self._prepare, stage)) for stage in shape], mourned).delay()
-        self._deliver(self.app.parcels, mishap)
-        ids, earlier = (parcel.id for parcel in self.app.parcels), ()
+        self._deliver(self.app.jobs, mishap)
+        ids, earlier = (job.id for job in self.app.jobs), ()
         for stage in shape:
             steps = tuple(itertools.islice(ids, len(stage)))
             for step in steps:
@@ -106,8 +102,8 @@ class Machine(World):
     @rule(pick=picks)
     def relay_the_outbox_again(self, pick):
         before = self._places()
-        for parcels in _pick(self.outbox, pick):
-            RedisBroker(self.app.settings).producer.send(parcels)
+        for jobs in _pick(self.outbox, pick):
+            RedisBroker(self.app.settings).producer.send(jobs)
         assert self._places() == before
 
     @rule(mishap=mishaps)

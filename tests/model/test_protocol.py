@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from redis_tasks import broker
-from redis_tasks.app.application import Integration, activate
+from redis_tasks.app.application import App, activate
+from redis_tasks.app.framework import Framework
 from redis_tasks.protocol import message
 from redis_tasks.tasks.registry import registry
 from tests.model import app
@@ -53,7 +54,7 @@ def explore(redis_server, monkeypatch, caplog):
             run_state_machine_as_test(machine, settings=limits)
 
     monkeypatch.setattr(message, "urandom", message.urandom)  # the world replaces it
-    previous = activate(Integration())
+    previous = activate(App(Framework()))
     with mock.patch.dict(registry, clear=True):
         yield run
     activate(previous)

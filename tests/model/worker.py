@@ -1,7 +1,5 @@
 """A worker's process on one queue, taken one step at a time. It follows worker/feeder.py."""
 
-from redis.exceptions import ConnectionError
-
 from redis_tasks.broker.consumer import Consumer, wait_for_job
 from redis_tasks.errors import Cancelled
 from redis_tasks.execution import transitions
@@ -9,8 +7,9 @@ from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.protocol.commands import Permit, Piggyback
 from redis_tasks.tasks import results
-from redis_tasks.worker.common.slot_table import NEVER, SlotRecord, SlotState
-from redis_tasks.worker.supervisor.recovery import ChildExit
+from redis_tasks.utils.clock import NEVER
+from redis_tasks.worker.common.slot_table import SlotRecord, SlotState
+from redis_tasks.worker.supervisor.children import ChildExit
 from tests.model.app import LEASE
 from tests.model.wire import SECOND
 
@@ -21,7 +20,7 @@ class Worker(AttemptContext):
         broker = integration.broker
         self._wire, self._book = wire, book
         self._client, self._keys = broker.client(), broker.keys(queue)
-        self._records = broker.records(queue)
+        self._records = broker.store(queue)
         self.consumer = Consumer(self._client, self._keys, name, LEASE, Attempt)
         self.unstarted = {}  # run -> by when it must start
         self.running = []
@@ -81,7 +80,7 @@ class Worker(AttemptContext):
             SlotRecord(1, NEVER, run.job.id.encode(), b"", SlotState.RUNNING)
             for run in self.running
         ]
-        return ChildExit(self.name, Crash("died", len(rows)), planned, rows, 0, 2)
+        return ChildExit(self.name, Crash("died", len(rows)), planned, rows, 0)
 
     @property
     def _milliseconds(self):

@@ -6,15 +6,15 @@ import random
 from functools import partial
 
 from hypothesis.stateful import RuleBasedStateMachine, invariant
-from redis.exceptions import ConnectionError
 
-from redis_tasks.app.application import Integration, activate
+from redis_tasks.app.application import App, activate
+from redis_tasks.app.framework import Framework
 from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol import message
 from redis_tasks.protocol.commands import Route
-from redis_tasks.worker.supervisor.recovery import judge
+from redis_tasks.worker.supervisor.recovery import settle_orphans
 from tests.model import app, stored
 from tests.model.app import AWAY, HOME, LEASE, QUEUES
 from tests.model.book import Book
@@ -22,18 +22,19 @@ from tests.model.wire import Died
 from tests.model.worker import Worker
 
 
-class _Recording(Integration):
+class _Recording(App):
     """Sends only when the machine says so."""
 
-    def deliver(self, parcels):
-        self.parcels += parcels
+    def send(self, jobs, options):
+        self.jobs += jobs
+        return {}
 
 
 class World(RuleBasedStateMachine):
     def __init__(self, url, wire, tasks):
         super().__init__()
         self.wire, self.tasks = wire, tasks
-        self.app = _Recording({"url": url, "lease": LEASE})
+        self.app = _Recording(Framework({"url": url, "lease": LEASE}))
         self.broker, self.client = self.app.broker, self.app.broker.client()
         activate(self.app)
         wire.reset()
@@ -72,19 +73,20 @@ class World(RuleBasedStateMachine):
     def _dead(self):
         return [entry for entry in self.book.present() if entry.place == "dead"]
 
-    def _deliver(self, parcels, mishap):
-        jobs, sent_at = [stored.decode(parcel.body.decode()) for parcel in parcels], self.wire.now
-        route = parcels[0].route or Route("")
+    def _deliver(self, outgoing, mishap):
+        jobs, sent_at = [stored.decode(sent.body.decode()) for sent in outgoing], self.wire.now
+        route = outgoing[0].route or Route("")
         twin = self.book.waiting_twin(jobs[0], route.replace)
         with self.wire.suffering(mishap):
-            self.broker.producer.send(parcels)
-        assert not twin or parcels[0].id != jobs[0].id, f"it wasn't merged into {twin.job.id}"
-        assert not route.unique or len({parcel.id for parcel in parcels}) == 1
-        for parcel, job in zip(parcels, jobs, strict=True):
-            entry = self.book.entries[parcel.id]
+            merged = self.broker.send(outgoing)
+        ids = [merged.get(sent.id, sent.id) for sent in outgoing]
+        assert not twin or ids[0] != jobs[0].id, f"it wasn't merged into {twin.job.id}"
+        assert not route.unique or len(set(ids)) == 1
+        for sent, job_id in zip(outgoing, ids, strict=True):
+            entry = self.book.entries[job_id]
             assert entry.place and not (entry.running or entry.outcome), "it will never run"
-            if parcel.id == job.id or route.replace:
-                entry.not_before = sent_at + ((parcel.route and parcel.route.delay) or 0)
+            if job_id == sent.id or route.replace:
+                entry.not_before = sent_at + ((sent.route and sent.route.delay) or 0)
         assert not route.replace or entry.job.args == jobs[-1].args, "the last call must win"
 
     def _renew(self, queue, workers):
@@ -105,5 +107,6 @@ class World(RuleBasedStateMachine):
         progress = partial(leases.saved_progress, self.client, self.broker.keys(queue))
         with contextlib.suppress(ConnectionError, Died), self.wire.suffering(accident):
             sweeper.sweep(
-                partial(judge, queue, child_exit, progress), even_if_leased=child_exit is not None
+                partial(settle_orphans, queue, child_exit, progress),
+                even_if_leased=child_exit is not None,
             )

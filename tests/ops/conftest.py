@@ -6,23 +6,24 @@ from typing import NamedTuple
 import pytest
 
 from redis_tasks import cli
-from redis_tasks.app.application import Integration, activate, current
+from redis_tasks.app.application import App, activate, current_app
+from redis_tasks.app.framework import Framework
 from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture
 def connect():
     """`connect(url, **settings)` makes that the Redis of this process."""
-    tasks, previous, made = dict(registry), activate(Integration()), []
+    tasks, previous, made = dict(registry), activate(App(Framework())), []
     registry.clear()
 
     def connect(url, **settings):
-        made.append(Integration({"url": url, **settings}))
+        made.append(App(Framework({"url": url, **settings})))
         activate(made[-1])
 
     yield connect
-    for integration in made:
-        integration.forget_settings()
+    for app in made:
+        app.reset()
     activate(previous)
     registry.clear()
     registry.update(tasks)
@@ -45,7 +46,7 @@ def verb(connect, capsys):
     def run(*words):
         cli.add_subcommands(parser := ArgumentParser())
         capsys.readouterr()
-        code = cli.execute(current, vars(parser.parse_args(words)))
+        code = cli.execute(current_app, vars(parser.parse_args(words)))
         return Outcome(code, *capsys.readouterr())
 
     return run

@@ -5,12 +5,13 @@ from contextlib import closing
 from urllib.error import HTTPError
 
 from redis_tasks import enqueue_many
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.execution import transitions
 from redis_tasks.execution.attempt import Attempt, AttemptContext
-from redis_tasks.protocol.message import now_ms, random_token
-from redis_tasks.tasks.decorator import prepare_by_name
+from redis_tasks.protocol.message import random_token
+from redis_tasks.tasks.enqueue import prepare_by_name
+from redis_tasks.utils.clock import now_ms
 
 
 def send_many(count, task="shop.work", first=0, **options):
@@ -21,7 +22,7 @@ def send_many(count, task="shop.work", first=0, **options):
 
 def hold(count, queue="default", error=None):
     """Claim the next jobs, as a worker would; and with `error`, fail them."""
-    broker, name = current().broker, random_token()
+    broker, name = current_app().broker, random_token()
     with closing(broker.client()) as client:
         consumer = Consumer(client, broker.keys(queue), name, 600, Attempt)
         while count:
@@ -29,7 +30,7 @@ def hold(count, queue="default", error=None):
             assert claimed, "the queue ran dry"
             count -= len(claimed)
             for run in claimed if error else ():
-                run.queue, run.host = queue, AttemptContext(current(), queue, name)
+                run.queue, run.host = queue, AttemptContext(current_app(), queue, name)
                 if transitions.decode_one(run):
                     run.settlement = transitions.after_error(run, error, now_ms())
         consumer.exchange(0)

@@ -9,7 +9,7 @@ import pytest
 
 from redis_tasks import BrokerUnavailable, ConfigurationError, admin, chain, send, task
 from redis_tasks.protocol.keys import WAKE
-from redis_tasks.protocol.message import now_ms
+from redis_tasks.utils.clock import now_ms
 from tests.ops.helpers import bury, hold, ids_of, send_many
 from tests.support.waiting import wait_until
 

@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from redis_tasks import ConfigurationError, admin, task
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol.commands import Piggyback
-from redis_tasks.protocol.message import JobMessage, now_ms, random_token
+from redis_tasks.protocol.message import JobMessage, random_token
+from redis_tasks.utils.clock import now_ms
 from redis_tasks.worker.child.pool import Work
 from redis_tasks.worker.child.stats import StatsBuffer
 from tests.support.waiting import wait_until
@@ -28,11 +29,13 @@ def ran(name, seconds, waited=0, failed=False):
 
 
 def record(runs, queue="default", ago=0):
-    stats, broker = StatsBuffer(), current().broker
+    stats, broker = StatsBuffer(), current_app().broker
     stats.add(runs, 0)
     notes = Piggyback(stats=stats.take(now_ms() - ago * 1000))
     with closing(broker.client()) as client:
-        Consumer(client, broker.keys(queue), random_token(), 10, Attempt).exchange(0, notes=notes)
+        Consumer(client, broker.keys(queue), random_token(), 10, Attempt).exchange(
+            0, piggyback=notes
+        )
 
 
 def totals(span, **filters):

@@ -15,7 +15,7 @@ from redis_tasks import (
     send,
     task,
 )
-from redis_tasks.app.application import current
+from redis_tasks.app.application import current_app
 from redis_tasks.config.settings import read_settings
 from redis_tasks.tasks.registry import registry
 
@@ -194,7 +194,7 @@ def test_huge_text_is_refused_in_few_words(mistake, task_queue):
 
 
 def test_an_error_of_a_middleware_is_not_taken_for_a_wrong_argument(monkeypatch):
-    monkeypatch.setitem(current().hooks, "before_send", [lambda task, queue, meta: meta.user])
+    monkeypatch.setattr(current_app().hooks, "before_send", [lambda task, queue, meta: meta.user])
     made = task(greet)
     with pytest.raises(AttributeError, match="no attribute 'user'"):
         enqueue_many([made.prepare(1)])
@@ -204,7 +204,7 @@ def test_an_error_of_a_middleware_is_not_taken_for_a_wrong_argument(monkeypatch)
 
 def test_a_value_that_a_middleware_adds_is_not_blamed_on_using(monkeypatch):
     hooks = [lambda task, queue, meta: meta.update(user=object())]
-    monkeypatch.setitem(current().hooks, "before_send", hooks)
+    monkeypatch.setattr(current_app().hooks, "before_send", hooks)
     with pytest.raises(InvalidArguments, match=r"greet\.before_send\(user\)"):
         task(greet).delay(1)
 

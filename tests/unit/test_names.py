@@ -10,7 +10,8 @@ from flask import Flask
 
 from flask_integration import RedisTasks
 from redis_tasks import ConfigurationError, task
-from redis_tasks.app.application import Integration, activate, current
+from redis_tasks.app.application import App, activate, current_app
+from redis_tasks.app.framework import Framework
 from redis_tasks.tasks.registry import registry
 
 
@@ -25,7 +26,7 @@ def forget_tasks():
 
 @pytest.fixture(autouse=True)
 def eager():
-    previous = activate(Integration({"eager": True, "task_defaults": {"result_ttl": 60}}))
+    previous = activate(App(Framework({"eager": True, "task_defaults": {"result_ttl": 60}})))
     yield
     activate(previous)
 
@@ -149,7 +150,7 @@ def test_a_task_of_an_earlier_test_does_not_run_a_later_function():
 
 
 def create_app(greeting, twice=False):
-    activate(Integration())
+    activate(App(Framework()))
     app = Flask(greeting)
     app.config["REDIS_TASKS"] = {"EAGER": True}
 
@@ -171,8 +172,8 @@ def test_each_app_of_a_flask_factory_runs_its_own_functions():
     for app, *tasks in [create_app("hello"), create_app("salut")]:
         with app.app_context():
             assert [made.delay().result() for made in tasks] == [[app.name] * 2] * 2
-            current().import_tasks()  # as its worker does
-            assert registry[tasks[0].name] is tasks[0]
+            current_app().import_tasks()  # as its worker does
+            assert registry[tasks[0].name] is tasks[0].spec
 
 
 def test_one_run_of_a_flask_factory_can_not_use_a_name_twice():
@@ -236,7 +237,7 @@ def test_two_paths_can_not_double_a_schedule_or_split_a_limit(write_module, opti
 
 
 def test_two_paths_can_not_split_a_default_limit(write_module):
-    activate(Integration({"task_defaults": {"concurrency": 1}}))
+    activate(App(Framework({"task_defaults": {"concurrency": 1}})))
     write_module("@task\ndef beat(): ...")
     importlib.import_module("twice")
     with pytest.raises(ConfigurationError, match=r"both as twice and as outer\.twice"):
@@ -293,7 +294,7 @@ def test_a_static_method_works_in_either_order():
         async def below(n=0):
             return n
 
-    assert Shop.below.is_async
+    assert Shop.below.spec.is_async
     for owner in (Shop, Shop()):
         assert owner.above.delay(1).result() == owner.below.delay(1).result() == 1
         assert owner.borrowed.delay(1).result() == 2

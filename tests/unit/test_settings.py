@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 from flask import Flask
 
-from django_integration.adapter import integration as django
-from flask_integration.extension import FlaskIntegration
+from django_integration.adapter import app as django
+from flask_integration import RedisTasks
 from redis_tasks import ConfigurationError, configure
 from redis_tasks.config.settings import read_settings
 
@@ -38,7 +38,8 @@ def test_the_variables_name_works_as_a_django_setting(settings):
 def test_the_variables_name_works_in_flasks_config():
     app = Flask(__name__)
     app.config["REDIS_TASKS_URL"] = "redis://cache:7000"
-    assert str(FlaskIntegration(app).settings.url) == "cache:7000"
+    RedisTasks(app)
+    assert str(app.extensions["redis_tasks"].settings.url) == "cache:7000"
 
 
 def test_a_wrong_url_in_the_environment_is_blamed_on_the_environment(monkeypatch):

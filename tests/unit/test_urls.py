@@ -7,6 +7,7 @@ import pytest
 from redis.connection import SSLConnection, UnixDomainSocketConnection
 
 from redis_tasks import ConfigurationError
+from redis_tasks.broker.connection.topology import connection_class
 from redis_tasks.config.settings import read_settings
 
 HERE = __name__
@@ -96,7 +97,7 @@ def test_a_credential_provider_is_a_class_or_an_instance(path, found):
 
 def test_a_socket():
     location = read("unix:///run/redis.sock?db=1")
-    assert location.connection_class is UnixDomainSocketConnection
+    assert connection_class(location) is UnixDomainSocketConnection
     assert (str(location), location.options["db"]) == ("/run/redis.sock", 1)
 
 
@@ -113,7 +114,7 @@ def test_sentinels_have_a_login_of_their_own():
 )
 def test_tls_verifies_unless_told_not_to(start, query, verified):
     location = read(start + query)
-    assert location.connection_class is SSLConnection
+    assert connection_class(location) is SSLConnection
     assert location.options["ssl_cert_reqs"] == ("required" if verified else "none")
     assert location.options["ssl_check_hostname"] is verified
 

@@ -5,9 +5,9 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandParser
 
 from django_integration import checks
-from django_integration.adapter import integration
+from django_integration.adapter import app
 from django_integration.db import lifecycle
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.cli import add_subcommands, execute
 
 
@@ -27,12 +27,12 @@ class Command(BaseCommand):
                 raise SystemExit(code)
 
 
-def _load() -> Integration:
-    return integration
+def _load() -> App:
+    return app
 
 
-def _load_worker() -> Integration:
+def _load_worker() -> App:
     checks.refuse_shared_cache()
-    integration.import_tasks()
+    app.import_tasks()
     lifecycle.end_start_up()
-    return integration
+    return app

@@ -1,6 +1,5 @@
 """One thread's connections. A link never resends: only its caller knows if that is safe."""
 
-import random
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -53,10 +52,6 @@ def _unwrapped(error: RedisError) -> RedisError:
     if not (found := _WRAPPED.search(str(error))):
         return error
     return (OutOfMemoryError if found[1] == "OOM" else ReadOnlyError)(found[2])
-
-
-def backoff(failures: int, longest: float) -> float:
-    return min(longest, 0.02 * 2.0 ** min(failures, 16)) * random.uniform(0.5, 1)
 
 
 class Client:

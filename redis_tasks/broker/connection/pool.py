@@ -17,10 +17,11 @@ from redis.exceptions import (
     TimeoutError,
 )
 
-from redis_tasks.broker.connection.client import Client, NotSent, backoff, is_redirect, is_transient
+from redis_tasks.broker.connection.client import Client, NotSent, is_redirect, is_transient
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.message import random_token
+from redis_tasks.utils.clock import backoff
 
 T = TypeVar("T")
 

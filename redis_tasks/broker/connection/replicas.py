@@ -1,6 +1,5 @@
 """Confirms that a send has reached a replica, since a failover forgets whatever hasn't."""
 
-import logging
 import re
 import time
 
@@ -11,8 +10,8 @@ from redis_tasks.broker.connection.pool import Unconfirmed
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.config.settings import EveryReplica
 from redis_tasks.config.url import Address
+from redis_tasks.utils.log import log
 
-log = logging.getLogger("redis_tasks")
 _WAIT_MS = 200
 _RECOUNT_AFTER = 1.0  # while a replica is missing
 _ASK_AGAIN_AFTER = 60.0  # for new replicas, or for a WAIT that was denied

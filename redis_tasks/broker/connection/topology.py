@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from redis.backoff import NoBackoff
-from redis.connection import Connection
+from redis.connection import Connection, SSLConnection, UnixDomainSocketConnection
 from redis.crc import key_slot
 from redis.exceptions import (
     AuthenticationError,
@@ -25,7 +25,7 @@ from redis.exceptions import (
 )
 from redis.retry import Retry
 
-from redis_tasks.config.credentials import Credentials
+from redis_tasks.broker.connection.credentials import Credentials
 from redis_tasks.config.url import Address, Location
 from redis_tasks.errors import ConfigurationError
 
@@ -36,6 +36,21 @@ _MAX_SILENCES = 2  # in one lookup
 _AVOID_SILENT_FOR = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+
+
+def connection_class(location: Location) -> type[Connection]:
+    classes: dict[str, Any] = {"rediss": SSLConnection, "unix": UnixDomainSocketConnection}
+    found: type[Connection] = classes.get(location.scheme, Connection)
+    return found
+
+
+def check_options(location: Location) -> None:
+    """Raise if the installed redis-py doesn't know one of the URL's options."""
+    try:
+        connection_class(location)(**location.options)
+    except TypeError as error:
+        reason = f"the URL has an option that needs a newer redis-py: {error}"
+        raise ConfigurationError(reason) from None
 
 
 class Topology:
@@ -66,7 +81,7 @@ class Topology:
         options = self._options(address, timeout)
         if self._credentials:
             options |= self._credentials.fetch()
-        return self.location.connection_class(**options)
+        return connection_class(self.location)(**options)
 
     def _options(self, address: Address, timeout: float) -> dict[str, Any]:
         """The URL's options, and those that a promise depends on."""
@@ -193,7 +208,7 @@ class _Sentinels(_Directory):
 
     def _lookup_connection(self, address: Address) -> Connection:
         options = self._options(address, _LOOKUP_TIMEOUT) | self.location.sentinel_login
-        return self.location.connection_class(**options | {"db": 0})
+        return connection_class(self.location)(**options | {"db": 0})
 
     def _has_replica_up(self) -> bool:
         def is_up(sentinel: Address) -> bool:

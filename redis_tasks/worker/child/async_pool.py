@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import queries
 from redis_tasks.execution.attempt import Attempt, current_attempt
@@ -37,15 +37,13 @@ class CoroutineSlot(Slot):
 
 
 class AsyncPool(WorkerPool):
-    def __init__(
-        self, integration: Integration, table: SlotTable, wake: Callable[[], None], rows: range
-    ) -> None:
-        super().__init__(integration, table, wake)
+    def __init__(self, app: App, table: SlotTable, wake: Callable[[], None], rows: range) -> None:
+        super().__init__(app, table, wake)
         self.slots = [CoroutineSlot(table, row) for row in rows]
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.Thread(target=self._turn, name="loop", daemon=True)
-        self.executor = OffloadPool(integration, len(rows))
+        self.executor = OffloadPool(self._scope, len(rows))
         self._starting = threading.Lock()
         self._blocked = False
         self._pinged = False
@@ -65,7 +63,7 @@ class AsyncPool(WorkerPool):
         ended: SimpleQueue[object] = SimpleQueue()  # has no lock that an interrupt could leave held
 
         def start() -> None:
-            awaiting = self._integration.await_for_thread(coroutine)
+            awaiting = self._scope.await_for_thread(coroutine)
             tasks.append(loop.create_task(awaiting, context=context))
             tasks[0].add_done_callback(ended.put)
 
@@ -143,12 +141,12 @@ class AsyncPool(WorkerPool):
         if not self.closed and started <= run.start_by:
             job, error, run.slot, run.on_loop = run.job, None, slot, True
             deadline = started + run.time_limit
-            table.write_row(
+            table.write_record(
                 table.memory, slot.offset, started, deadline, job.id.encode(), job.task.encode()
             )
             slot.run = run
             try:
-                await self._integration.arun(self._ainvoke, run)
+                await self._scope.arun(self._ainvoke, run)
             except BaseException as caught:
                 error = caught
                 if run.interrupt and isinstance(caught, asyncio.CancelledError):

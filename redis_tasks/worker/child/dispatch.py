@@ -2,9 +2,9 @@
 
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.execution import transitions
+from redis_tasks.utils.clock import NEVER
 from redis_tasks.worker.child.pool import Work
 from redis_tasks.worker.child.subscription import Subscription
-from redis_tasks.worker.common.slot_table import NEVER
 
 
 def decode_one(subscription: Subscription, reply: Exchange[Work]) -> list[Work]:
@@ -52,5 +52,5 @@ def admit(
                 subscription.rated.append(run)
         run.start_by = start_by
         run.time_limit = (run.timeout or NEVER) if job.overrides else time_limit
-        (asynchronous if task.is_async else plain).append(run)
+        (asynchronous if task.spec.is_async else plain).append(run)
     return plain, asynchronous

@@ -8,10 +8,11 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.execution import quarantine, transitions
 from redis_tasks.tasks.registry import registry
+from redis_tasks.utils.log import ErrorThrottle
 from redis_tasks.worker.child import dispatch
 from redis_tasks.worker.child.async_pool import AsyncPool
 from redis_tasks.worker.child.pool import Work, WorkerPool
@@ -31,23 +32,21 @@ _LAST_FORWARDS = 1.0
 class Fetcher:
     def __init__(
         self,
-        integration: Integration,
+        app: App,
         config: ChildConfig,
         table: SlotTable,
         retire_if_worn_out: Callable[[int], None],
         retire: Callable[[str], None],
     ) -> None:
-        flags = config.flags
+        flags = config.options
         self._signals: SimpleQueue[None] = SimpleQueue()
         rows = range(flags.threads, flags.threads + flags.coroutines)
-        self.threads = ThreadPool(
-            integration, table, self.wake, self.fetch_inline, retire, flags.threads
-        )
-        self.coroutines = AsyncPool(integration, table, self.wake, rows)
+        self.threads = ThreadPool(app, table, self.wake, self.fetch_inline, retire, flags.threads)
+        self.coroutines = AsyncPool(app, table, self.wake, rows)
         self.pools: tuple[WorkerPool, WorkerPool] = self.threads, self.coroutines
         self.stopping = False
-        self._broker, self._config, self._table = integration.broker, config, table
-        self._integration, self._client = integration, self._broker.client()
+        self._broker, self._config, self._table = app.broker, config, table
+        self._app, self._client = app, self._broker.client()
         self._retire_if_worn_out = retire_if_worn_out
         self._subscriptions: list[Subscription] = []
         self._new_queues = deque(config.queues)
@@ -55,7 +54,7 @@ class Fetcher:
         self._group_size = config.group_size
         self._turning = threading.Lock()
         self._next_turn = 0.0
-        self._errors = logs.ErrorThrottle("the feeder")
+        self._errors = ErrorThrottle("the fetcher", expected=())
         self._started = self._finished = self._unacknowledged = 0
 
     @property
@@ -97,7 +96,7 @@ class Fetcher:
             self._rest(pause)
         deadline = monotonic() + _LAST_FORWARDS
         for subscription in self._subscriptions:
-            subscription.forwarder.finish(deadline)
+            subscription.forwarder.wait_until_idle(deadline - monotonic())
             if monotonic() < deadline:  # a silent Redis must not cost a timeout per queue
                 with self._turning:
                     subscription.send_last_stats()
@@ -117,7 +116,7 @@ class Fetcher:
         try:
             return self._turn()
         except Exception as error:
-            self._errors.report(error, expected=False)
+            self._errors.report(error)
             sleep(0.1)
             return 0
 
@@ -129,7 +128,7 @@ class Fetcher:
         subscriptions = [
             subscription for subscription in self._subscriptions if not subscription.broken
         ]
-        strict, now = self._config.flags.strict, monotonic()
+        strict, now = self._config.options.strict, monotonic()
         for subscription in subscriptions:
             if subscription.paused and now >= subscription.visit_at:
                 subscription.stocked = True
@@ -140,7 +139,7 @@ class Fetcher:
             if subscription.stocked and sharing > 0:
                 want = self._want(subscription, sharing, now)
             if want or subscription.owed or now >= subscription.visit_at:
-                self._table.stamp(now, self._unacknowledged)
+                self._table.note_fetcher(now, self._unacknowledged)
                 if reply := subscription.exchange(want, self._group_size is not None):
                     self._digest(subscription, reply, now)
             if want:
@@ -154,14 +153,14 @@ class Fetcher:
     def _subscribe(self, queue: str) -> None:
         if len(self._subscriptions) == MAX_WATCHED_QUEUES:
             self._poller = Poller(self._broker.client(), self.wake)
-        place = self._integration, self._client, queue, self._config.consumer
+        place = self._app, self._client, queue, self._config.consumer
         self._subscriptions.append(
             Subscription(*place, self.threads, self.coroutines, self.fetch_inline, self._poller)
         )
 
     def _pause(self) -> float:
         now = monotonic()
-        self._table.stamp(now, self._unacknowledged)
+        self._table.note_fetcher(now, self._unacknowledged)
         subscriptions = [
             subscription for subscription in self._subscriptions if not subscription.broken
         ]
@@ -213,7 +212,7 @@ class Fetcher:
 
     def _idles_beside_its_last_jobs(self) -> bool:
         """They may be long. Until one job has ended it stays, or processes would pile up."""
-        last = self._started == self._config.flags.max_jobs and self._finished > 0
+        last = self._started == self._config.options.max_jobs and self._finished > 0
         return last and not self.stopping and all(pool.free > 0 for pool in self.pools)
 
     def _room(self, pool: WorkerPool) -> int:
@@ -230,7 +229,7 @@ class Fetcher:
                     run.settlement is not None and bool(run.acknowledged)
                     for run in subscription.consumer.held
                 )
-        if most := self._config.flags.max_jobs:
+        if most := self._config.options.max_jobs:
             room = min(room, most - self._started)
         return room
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.scope import JobScope
 from redis_tasks.execution.attempt import Attempt, current_attempt
 
 _MAX_ABANDONED = 32
@@ -13,9 +13,9 @@ _MAX_ABANDONED = 32
 class OffloadPool(ThreadPoolExecutor):
     """Has a thread for each job, so that calls which hang can't hold up those of other jobs."""
 
-    def __init__(self, integration: Integration, jobs: int) -> None:
+    def __init__(self, scope: JobScope, jobs: int) -> None:
         super().__init__(jobs + _MAX_ABANDONED, "to_thread")
-        self._integration = integration
+        self._scope = scope
         self._callers: dict[Future[Any], Attempt | None] = {}
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -23,7 +23,7 @@ class OffloadPool(ThreadPoolExecutor):
             try:
                 return function(*args, **kwargs)
             finally:
-                self._integration.end_thread()  # the thread's next call may be another job's
+                self._scope.end_thread()  # the thread's next call may be another job's
 
         future = super().submit(call)
         self._callers[future] = current_attempt.get()

@@ -9,14 +9,15 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import transitions
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.executor import invokers
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.protocol.commands import Settlement
-from redis_tasks.worker.common.slot_table import NEVER, SlotState, SlotTable
+from redis_tasks.utils.clock import NEVER
+from redis_tasks.worker.common.slot_table import SlotState, SlotTable
 
 QUICK = 0.005  # a job that takes longer is acknowledged before its thread starts another
 HOLD_LIMIT = 0.035  # for a job that hasn't started; leaves time to return it within 50 ms
@@ -80,17 +81,15 @@ class Slot:
 class WorkerPool:
     """The feeder owns the counts. The runners touch only `todo`, `finished` and their slots."""
 
-    def __init__(
-        self, integration: Integration, table: SlotTable, wake: Callable[[], None]
-    ) -> None:
+    def __init__(self, app: App, table: SlotTable, wake: Callable[[], None]) -> None:
         self.todo: SimpleQueue[Work] = SimpleQueue()
         self.finished: deque[Work] = deque()
         self.slots: list[Any] = []
         self.outstanding = 0  # handed to the crew and not yet collected
         self.prefetch = 0
         self.closed = False
-        self._integration, self._table, self._wake = integration, table, wake
-        self._invoke, self._ainvoke = invokers(integration)
+        self._scope, self._table, self._wake = app.framework.worker_scope(), table, wake
+        self._invoke, self._ainvoke = invokers(app)
         self._given = 0
         self._batches: deque[tuple[int, float]] = deque()  # `_given` after each, and its time
 

@@ -5,10 +5,9 @@ from typing import Any
 
 from redis_tasks.broker.stats import BUSY, FAILED, RUN, SUCCEEDED, WAIT, bucket, to_deltas
 from redis_tasks.protocol.commands import StatsDelta
+from redis_tasks.utils.clock import NEVER
 from redis_tasks.worker.child.pool import QUICK, Work
-from redis_tasks.worker.common.slot_table import NEVER
-
-Measures = dict[str, dict[str, int]]  # task -> measure -> amount
+from redis_tasks.worker.common.ipc import Measures
 
 _GATHER_FOR = 1.0
 _STRIDE = 64  # timing a job costs a fifth of what a no-op job does, so one stands for this many

@@ -7,20 +7,18 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from redis.exceptions import RedisError
-
-from redis_tasks.app.application import Integration
-from redis_tasks.broker.connection.client import Client, backoff
-from redis_tasks.broker.consumer import Consumer, Exchange, wait_for_job
+from redis_tasks.app.application import App
+from redis_tasks.broker.connection.client import Client
+from redis_tasks.broker.consumer import Consumer, Exchange, ping, wait_for_job
 from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.protocol.commands import Permit, Piggyback, Source
+from redis_tasks.utils.clock import NEVER, backoff
+from redis_tasks.utils.log import ErrorThrottle
 from redis_tasks.worker.child.async_pool import AsyncPool
 from redis_tasks.worker.child.pool import Work, WorkerPool
 from redis_tasks.worker.child.stats import StatsBuffer
 from redis_tasks.worker.child.watcher import Poller
-from redis_tasks.worker.common.forwarder import Forwarder
-from redis_tasks.worker.common.logs import ErrorThrottle
-from redis_tasks.worker.common.slot_table import NEVER
+from redis_tasks.worker.common.services import forwarder
 
 _POLL = 0.05  # between waits that come back at once
 _PAUSED_POLL = 1.0
@@ -32,7 +30,7 @@ _TURN = 0.25  # after claiming only limited jobs for this long, it puts the othe
 class Subscription(AttemptContext):
     def __init__(
         self,
-        integration: Integration,
+        app: App,
         client: Client,
         queue: str,
         name: str,
@@ -42,12 +40,12 @@ class Subscription(AttemptContext):
         poller: Poller | None,
     ) -> None:
         """With a `poller`, the lane has no threads or connections of its own."""
-        super().__init__(integration, queue, name)
+        super().__init__(app, queue, name)
         self._coroutines, self._poller = coroutines, poller
-        self._broker = broker = integration.broker
+        self._broker = broker = app.broker
         self._keys, self._wake = broker.keys(queue), wake
         self.consumer = Consumer(client, self._keys, name, broker.settings.lease, Work)
-        self.forwarder = Forwarder(broker, queue)
+        self.forwarder = forwarder(broker, queue)
         self.pool = pool  # the one that its last job went to, and so probably its next
         self.stocked = True  # whether it may have a job; if not, the waiter is watching
         self.owed = False  # whether there is something to tell Redis
@@ -98,12 +96,12 @@ class Subscription(AttemptContext):
         """None if it failed. The lane is then `broken` until Redis answers again."""
         self.owed, self.stocked = False, self.stocked and not want
         epoch = self._broker.topology.epoch
-        source = Source.SUSPECTS if suspects else self._source()
+        source = Source.QUARANTINE if suspects else self._source()
         try:
             reply = self.consumer.exchange(want, source, notes or self._notes())
         except Exception as error:
             self.owed = self.stocked = self.broken = True
-            self._errors.report(error, expected=isinstance(error, RedisError))
+            self._errors.report(error)
             if self._poller:
                 self._poller.add(self._poll)
             else:
@@ -160,7 +158,7 @@ class Subscription(AttemptContext):
 
     def _heed(self, reply: Exchange[Work], now: float) -> None:
         if reply.outgoing:
-            self.forwarder.hurry()
+            self.forwarder.wake()
         if reply.cancelled:
             for run in self.consumer.held:
                 if run.job.id in reply.cancelled:
@@ -186,7 +184,7 @@ class Subscription(AttemptContext):
 
     def _poll(self, client: Client) -> bool:
         """Does the work of the waiter and of the probe. Returns whether the lane needs a visit."""
-        if not (client.call(self._keys.base, (b"EXISTS", self._keys.ready)) or self.broken):
+        if not (ping(client, self._keys) or self.broken):
             return False
         self._waiting = self.broken = False
         self.owed = self.stocked = True
@@ -199,10 +197,10 @@ class Subscription(AttemptContext):
             time.sleep(max(0.0, backoff(failures - 1, self._longest_pause) - spent))
             started = time.monotonic()
             try:
-                client.call(self._keys.base, (b"EXISTS", self._keys.ready))
+                ping(client, self._keys)
                 break
             except Exception as error:
-                self._errors.report(error, expected=isinstance(error, RedisError))
+                self._errors.report(error)
                 failures, spent = failures + 1, time.monotonic() - started
         client.close()
         self.broken = False

@@ -8,10 +8,10 @@ from contextvars import Context
 from queue import SimpleQueue
 from time import monotonic
 
-from redis_tasks.app.application import Integration
+from redis_tasks.app.application import App
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import queries
-from redis_tasks.execution.transitions import log, one_line
+from redis_tasks.utils.log import log, one_line
 from redis_tasks.worker.child.pool import PREFETCH_WORK, QUICK, Slot, Work, WorkerPool
 from redis_tasks.worker.common.slot_table import SlotTable
 
@@ -49,14 +49,14 @@ class ThreadSlot(Slot):
 class ThreadPool(WorkerPool):
     def __init__(
         self,
-        integration: Integration,
+        app: App,
         table: SlotTable,
         wake: Callable[[], None],
         fetch_inline: Callable[[], None],
         retire: Callable[[str], None],
         count: int,
     ) -> None:
-        super().__init__(integration, table, wake)
+        super().__init__(app, table, wake)
         self._fetch_inline, self._retire = fetch_inline, retire
         self.slots = [ThreadSlot(table, row) for row in range(count)]
         self._work, self._jobs = 0.0, 0.0  # recent totals, fading
@@ -89,9 +89,13 @@ class ThreadPool(WorkerPool):
             self.todo,
             self.finished.append,
             self._wake,
-            self._integration.run,
+            self._scope.run,
         )
-        write_row, memory, times = self._table.write_row, self._table.memory, self._table.times
+        write_record, memory, times = (
+            self._table.write_record,
+            self._table.memory,
+            self._table.times,
+        )
         offset, started_at, invoke = slot.offset, slot.started_at, self._invoke
         acknowledgements: SimpleQueue[None] = SimpleQueue()
         while True:
@@ -102,7 +106,7 @@ class ThreadPool(WorkerPool):
                 wake()
                 continue
             job, error, run.slot = run.job, None, slot
-            write_row(
+            write_record(
                 memory,
                 offset,
                 started,
@@ -145,7 +149,7 @@ class ThreadPool(WorkerPool):
                 self._retire(f"{one_line(run.job.task)} left an event loop running")
             return False
         try:
-            self._integration.end_thread()
+            self._scope.end_thread()
         except Exception:
             log.exception("cleaning up a thread failed")
         try:

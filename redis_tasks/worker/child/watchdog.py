@@ -5,9 +5,10 @@ from collections.abc import Callable
 from time import monotonic
 
 from redis_tasks.errors import Cancelled, JobTimeout, Requeue
+from redis_tasks.utils.clock import NEVER
 from redis_tasks.worker.child.async_pool import AsyncPool
 from redis_tasks.worker.child.pool import Slot, Work
-from redis_tasks.worker.common.slot_table import NEVER, SlotState, SlotTable
+from redis_tasks.worker.common.slot_table import SlotState, SlotTable
 
 TICK = 0.05
 _STALL = 0.25  # a check that is this late shows that the process couldn't run
@@ -55,7 +56,7 @@ class Watchdog:
                 slot.mark(run, SlotState.HELD_UP if run in held_up else SlotState.RUNNING)
         if self._coroutines.executor.is_clogged():
             self._retire("interrupted jobs left too many calls of `to_thread` running")
-        self._table.set_pulse(now, threading.get_native_id())
+        self._table.note_watchdog(now, threading.get_native_id())
         self.has_checked.set()
 
     def _after_stall(self, running: Running, since: float) -> None:

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from redis.exceptions import RedisError
-
 from redis_tasks.broker.connection.client import Client
+from redis_tasks.errors import BrokerUnavailable
 
 _EVERY = 0.5
 
@@ -29,7 +28,7 @@ class Poller:
             time.sleep(_EVERY)
             for poll in list(self._polls):
                 self._polls.discard(poll)  # first, since the feeder may add it again at any moment
-                with suppress(RedisError):  # the supervisor reports an outage
+                with suppress(BrokerUnavailable):  # the supervisor reports an outage
                     if poll(self._client):
                         self._wake()
                         continue

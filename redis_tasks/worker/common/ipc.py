@@ -1,4 +1,4 @@
-"""Messages between a supervisor and one child: a word or two on a line. No job passes here."""
+"""The messages between a supervisor and one child, as lines of JSON. No job passes this way."""
 
 import selectors
 import socket
@@ -6,14 +6,49 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 
-# To the child:
-SERVE = "serve"  # followed by the names of queues
-STOP = "stop"  # start nothing new, and exit when the rest is done
-ABORT = "abort"  # hand back what is running
-# To the supervisor:
-READY = "ready"
-RETIRING = "retiring"  # it has reached --max-jobs or --max-memory
-REPORT = "report"  # followed by one, as reports.py writes it
+import msgspec
+from msgspec import Struct
+
+Measures = dict[str, dict[str, int]]  # task -> measure -> amount
+
+
+# From the supervisor to a child
+
+
+class Serve(Struct, tag=True):
+    """Take jobs from these queues too."""
+
+    queues: list[str]
+
+
+class Stop(Struct, tag=True):
+    """Start no more jobs, and exit when the running ones have ended."""
+
+
+class Abort(Struct, tag=True):
+    """Interrupt the running jobs, and requeue them."""
+
+
+# From a child to the supervisor
+
+
+class Ready(Struct, tag=True):
+    """The child has loaded the app."""
+
+
+class Retiring(Struct, tag=True):
+    """The child will exit when its running jobs have ended, and needs a replacement."""
+
+
+class Report(Struct, tag=True):
+    """What the child has seen since its last report. It is sent only under `--http`."""
+
+    failing: list[str]  # the queues that it can't fetch from
+    measured: list[tuple[str, Measures]]  # by queue
+
+
+Message = Serve | Stop | Abort | Ready | Retiring | Report
+_decode = msgspec.json.Decoder(Message).decode
 
 
 def readable(sockets: Sequence[socket.socket], seconds: float) -> list[object]:
@@ -25,25 +60,27 @@ def readable(sockets: Sequence[socket.socket], seconds: float) -> list[object]:
 
 
 class Channel:
+    """One end of a socket pair. Any thread may send."""
+
     def __init__(self, end: socket.socket) -> None:
         self.socket = end
         self._partial = b""
         self._unsent = bytearray()
-        self._speaking = threading.Lock()
+        self._sending = threading.Lock()
 
-    def say(self, *words: str) -> None:
-        with self._speaking:
-            self._unsent += " ".join(words).encode() + b"\n"
+    def send(self, message: Message) -> None:
+        with self._sending:
+            self._unsent += msgspec.json.encode(message) + b"\n"
         self.flush()
 
     def flush(self) -> None:
-        """Send what is left to say. A socket that doesn't block may take only a part."""
-        with self._speaking, suppress(OSError):  # the other side's death is noticed elsewhere
+        """Send what is still buffered, since a non-blocking socket may have taken only a part."""
+        with self._sending, suppress(OSError):  # the other side's exit is noticed elsewhere
             while self._unsent:
                 del self._unsent[: self.socket.send(self._unsent)]
 
-    def listen(self) -> list[list[str]] | None:
-        """The messages that have arrived, or None once the other side is gone."""
+    def receive(self) -> list[Message] | None:
+        """Return the messages that have arrived, or None once the other side is gone."""
         try:
             received = self.socket.recv(65536)
         except BlockingIOError:
@@ -51,4 +88,4 @@ class Channel:
         except OSError:
             return None
         *lines, self._partial = (self._partial + received).split(b"\n")
-        return [line.decode().split() for line in lines] if received else None
+        return list(map(_decode, lines)) if received else None

@@ -7,8 +7,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from redis_tasks.execution.transitions import log, note, one_line
-from redis_tasks.worker.child.pool import Work
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.transitions import note
+from redis_tasks.utils.log import log, one_line
 
 _TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 
@@ -47,7 +48,7 @@ def announce(message: str, level: str = "INFO") -> None:
     _write(f"{_prefix(level)}{message}\n")
 
 
-def successes(runs: Sequence[Work]) -> None:
+def successes(runs: Sequence[Attempt]) -> None:
     if not runs or not log.isEnabledFor(logging.INFO):
         return
     handlers = log.handlers + logging.root.handlers
@@ -59,27 +60,6 @@ def successes(runs: Sequence[Work]) -> None:
     else:
         for run in runs:
             note(logging.INFO, run, f"done in {int(run.elapsed * 1000)} ms")
-
-
-class ErrorThrottle:
-    """Logs an error that keeps coming back less and less often, and its end."""
-
-    def __init__(self, subject: str) -> None:
-        self.count = 0
-        self._subject = subject
-        self._quiet_until, self._quiet_for = 0.0, 1.0
-
-    def report(self, error: BaseException, expected: bool) -> None:
-        self.count += 1
-        if (now := time.monotonic()) >= self._quiet_until:
-            self._quiet_until, self._quiet_for = now + self._quiet_for, min(self._quiet_for * 2, 60)
-            level, trace = (logging.WARNING, None) if expected else (logging.ERROR, error)
-            log.log(level, "%s: %s (will keep trying)", self._subject, error, exc_info=trace)
-
-    def clear(self) -> None:
-        if self.count:
-            log.info("%s: working again", self._subject)
-            self.count, self._quiet_until, self._quiet_for = 0, 0.0, 1.0
 
 
 def _prefix(level: str) -> str:

@@ -1,13 +1,20 @@
-"""How a worker was asked to run."""
+"""How a worker was asked to run, and what its supervisor passes on to a child."""
 
 from msgspec import Struct
 
-# So many queues get threads and connections of their own. The rest share, and are polled.
+# This many queues get threads and connections of their own. The rest share, and are polled.
 MAX_WATCHED_QUEUES = 50
+
+CHILD_CONFIG_VARIABLE = "REDIS_TASKS_CHILD"  # holds a child's `ChildConfig` as JSON
+RELOADER_VARIABLE = (
+    "REDIS_TASKS_RELOADER"  # holds the reloader's pid, for the worker that it starts
+)
 
 
 class WorkerOptions(Struct, frozen=True):
-    queues: tuple[str, ...] = ()  # none: every queue that a task names or that has been sent to
+    """The flags of the `worker` subcommand."""
+
+    queues: tuple[str, ...] = ()  # if empty, every queue that a task names or that has had a job
     strict: bool = False
     processes: int = 1
     threads: int = 8
@@ -22,16 +29,12 @@ class WorkerOptions(Struct, frozen=True):
 
 
 class ChildConfig(Struct, frozen=True):
-    """What a supervisor tells a child at birth, in this environment variable."""
+    """What a supervisor tells a child as it starts it."""
 
-    flags: WorkerOptions
-    consumer: str
+    options: WorkerOptions
+    consumer: str  # the child's name in Redis
     queues: list[str]
-    group_size: int | None  # if it runs suspect jobs, how many at once; see suspects.py
-    supervisor: int
+    group_size: int | None  # if the child runs quarantined jobs, how many it runs at once
+    supervisor_pid: int
     table_fd: int
     channel_fd: int
-
-
-CHILD_CONFIG_VARIABLE = "REDIS_TASKS_CHILD"
-RELOADER_VARIABLE = "REDIS_TASKS_RELOADER"  # its pid, for the worker that it starts

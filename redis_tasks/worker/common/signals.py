@@ -1,15 +1,22 @@
-"""The supervisor's signals. A handler only sets a flag and wakes the main thread."""
+"""Signal handling for the supervisor and the reloader, and for the processes under them."""
 
+import ctypes
+import os
 import signal
 import socket
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
 
 from redis_tasks.worker.common.ipc import readable
 
+_PR_SET_PDEATHSIG = 1
+
 
 class Signals:
+    """Notes the stop signals. A handler only sets a flag and wakes the main thread."""
+
     def __init__(self) -> None:
         self.stop = False
         self.stop_now = False
@@ -48,3 +55,11 @@ class Signals:
         self.stop |= number != signal.SIGCHLD
         self.stop_now |= number == signal.SIGQUIT or (number == signal.SIGINT and self._interrupted)
         self._interrupted |= number == signal.SIGINT
+
+
+def die_with(parent: int) -> None:
+    """Have Linux kill this process when its parent dies. Elsewhere the watchdog notices that."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)

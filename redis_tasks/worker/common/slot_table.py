@@ -1,6 +1,8 @@
-"""A table in shared memory, where a child shows what it runs without a message or a write to Redis.
+"""A table in shared memory, in which a child shows its supervisor the jobs that it is running.
 
-Times are `time.monotonic()`, which all processes of a machine share.
+Each thread and each coroutine has a slot. Writing to one costs no message and no call to Redis,
+and the table can still be read after the child has been killed.
+Times are from `time.monotonic()`, which all the processes of a machine share.
 """
 
 import mmap
@@ -9,84 +11,98 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
-_HEADER = struct.Struct("dq")  # the feeder's last sign of life; jobs finished but unacknowledged
-_PULSE, _WATCHDOG, _GIL_HOLDER = 2, 3, 4  # the next 8-byte cells; see the properties below
-_ROWS_AT = 8 * 5
-_ROW = struct.Struct("dd96p159pB")  # see Row. It is free if `started` is 0.
-_NEW_ROW = struct.Struct("dd96p159px")  # the padding sets `state` to RUNNING
+# The table begins with these 8-byte cells. The properties of `SlotTable` explain them.
+_FETCHED_AT, _UNACKNOWLEDGED, _WATCHED_AT, _WATCHDOG_THREAD, _GIL_HOLDER = range(5)
+_RECORDS_AT = 8 * 5
+_RECORD = struct.Struct("dd96p159pB")  # the fields of `SlotRecord`
+_NEW_RECORD = struct.Struct("dd96p159px")  # the padding byte sets `state` to RUNNING
 _STARTED, _DEADLINE = 0, 1
-NEVER = float("inf")
 
 
 class SlotState(IntEnum):
     RUNNING = 0
     CANCELLED = 1
     TIMED_OUT = 2
-    HELD_UP = 3  # another job is blocking its event loop
-    IN_DOUBT = 4  # it is overdue, but another job may have stalled it
+    HELD_UP = 3  # another job is blocking this job's event loop
+    IN_DOUBT = 4  # the job is overdue, but another job may have stalled it
 
 
 class SlotRecord(NamedTuple):
+    """One running job. A slot is free while its `started` is 0."""
+
     started: float
     deadline: float
     job: bytes
     task: bytes
     state: int
-    number: int = 0
+    number: int = 0  # the slot's position in the table
 
     def is_for(self, job_id: str) -> bool:
         return job_id.encode()[:95] == self.job
 
 
 class SlotTable:
-    def __init__(self, fd: int, rows: int) -> None:
-        self._rows_end = self.offset(rows)
-        size = self._rows_end + 8 * rows
+    def __init__(self, fd: int, slots: int) -> None:
+        self._records_end = self.offset(slots)
+        size = self._records_end + 8 * slots
         os.ftruncate(fd, size)
         self.memory = mmap.mmap(fd, size)
         self.times = memoryview(self.memory).cast("d")
         self._numbers = memoryview(self.memory).cast("q")
-        self.threads = self._numbers[self._rows_end // 8 :]  # the native id of each row's thread
+        self.threads = self._numbers[self._records_end // 8 :]  # each slot's native thread id
 
-    write_row = staticmethod(_NEW_ROW.pack_into)
+    write_record = staticmethod(_NEW_RECORD.pack_into)
 
-    def offset(self, row: int) -> int:
-        return _ROWS_AT + row * _ROW.size
+    def offset(self, slot: int) -> int:
+        return _RECORDS_AT + slot * _RECORD.size
 
-    def state_offset(self, row: int) -> int:
-        return self.offset(row + 1) - 1
+    def state_offset(self, slot: int) -> int:
+        return self.offset(slot + 1) - 1
 
-    def set_state(self, row: SlotRecord, state: SlotState) -> None:
-        self.memory[self.state_offset(row.number)] = state
+    def set_state(self, record: SlotRecord, state: SlotState) -> None:
+        self.memory[self.state_offset(record.number)] = state
 
-    def stamp(self, now: float, unacknowledged: int) -> None:
-        self.memory[: _HEADER.size] = _HEADER.pack(now, unacknowledged)
+    def running(self) -> list[SlotRecord]:
+        """Return the running jobs. One whose record is just being written is left out."""
+        first, second = (
+            _RECORD.iter_unpack(self.memory[_RECORDS_AT : self._records_end]) for _ in range(2)
+        )
+        return [
+            SlotRecord._make((*fields, number))
+            for number, (fields, again) in enumerate(zip(first, second, strict=True))
+            if fields[_STARTED] and fields[_DEADLINE] and fields == again
+        ]
 
-    def header(self) -> tuple[float, int]:
-        stamp, unacknowledged = _HEADER.unpack_from(self.memory)
-        return stamp, unacknowledged
+    def note_fetcher(self, now: float, unacknowledged: int) -> None:
+        self.times[_FETCHED_AT], self._numbers[_UNACKNOWLEDGED] = now, unacknowledged
 
-    def set_pulse(self, now: float, watchdog: int) -> None:
-        self.times[_PULSE], self._numbers[_WATCHDOG], self.gil_holder = now, watchdog, 0
+    @property
+    def fetched_at(self) -> float:
+        """When the child's fetcher last showed that it is alive."""
+        return self.times[_FETCHED_AT]
 
-    def pulse(self) -> tuple[float, int]:
-        """When the child's watchdog last ran, and the native id of its thread."""
-        return self.times[_PULSE], self._numbers[_WATCHDOG]
+    @property
+    def unacknowledged(self) -> int:
+        """How many jobs have finished without Redis having heard of it yet."""
+        return self._numbers[_UNACKNOWLEDGED]
+
+    def note_watchdog(self, now: float, thread: int) -> None:
+        self.times[_WATCHED_AT], self._numbers[_WATCHDOG_THREAD], self.gil_holder = now, thread, 0
+
+    @property
+    def watched_at(self) -> float:
+        """When the child's watchdog last ran."""
+        return self.times[_WATCHED_AT]
+
+    @property
+    def watchdog_thread(self) -> int:
+        return self._numbers[_WATCHDOG_THREAD]
 
     @property
     def gil_holder(self) -> int:
-        """The thread that the supervisor has seen holding the GIL since the last pulse, or 0."""
+        """The thread that the supervisor has seen holding the GIL since `watched_at`, or 0."""
         return self._numbers[_GIL_HOLDER]
 
     @gil_holder.setter
     def gil_holder(self, thread: int) -> None:
         self._numbers[_GIL_HOLDER] = thread
-
-    def running(self) -> list[SlotRecord]:
-        """A row that is being rewritten is left out: its job has only just started."""
-        first, second = (_ROW.iter_unpack(self.memory[_ROWS_AT : self._rows_end]) for _ in range(2))
-        return [
-            SlotRecord._make((*row, number))
-            for number, (row, again) in enumerate(zip(first, second, strict=True))
-            if row[_STARTED] and row[_DEADLINE] and row == again
-        ]

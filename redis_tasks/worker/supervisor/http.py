@@ -12,8 +12,7 @@ from prometheus_client.exposition import choose_encoder
 
 from redis_tasks.broker import RedisBroker
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.execution.transitions import log, one_line
-from redis_tasks.worker.child.reports import read_report
+from redis_tasks.utils.log import log, one_line
 from redis_tasks.worker.common.logs import announce
 from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
 from redis_tasks.worker.supervisor.heartbeat import Heartbeat
@@ -47,9 +46,9 @@ class HttpServer:
         host, port = f"[{host}]" if ":" in host else host, server.server_address[1]
         announce(f"/health and /metrics are at http://{host}:{port}")
 
-    def absorb(self, child: ChildProcess) -> None:
+    def read_reports(self, child: ChildProcess) -> None:
         while child.reports:
-            report = read_report(child.reports.pop(0))
+            report = child.reports.pop(0)
             child.failing = report.failing
             for queue, measures in report.measured:
                 self._metrics.add(queue, measures)
@@ -64,9 +63,7 @@ class HttpServer:
             encode, content_type = choose_encoder(accept)
             # Asking a silent Redis about each queue in turn would outlast the scrape.
             queues = [
-                queue
-                for queue, heartbeat in health.heartbeats.items()
-                if not heartbeat.errors.count
+                queue for queue, heartbeat in health.heartbeats.items() if not heartbeat.failing
             ]
             return (
                 200,
@@ -82,7 +79,7 @@ def _problems(health: HealthState) -> Iterator[str]:
         yield "stopping" if health.stopping else "starting"
     elif health.crashing and not ready:
         yield "its processes keep dying"
-    failing = [queue for queue, heartbeat in health.heartbeats.items() if heartbeat.errors.count]
+    failing = [queue for queue, heartbeat in health.heartbeats.items() if heartbeat.failing]
     for queue in failing + [queue for child in ready for queue in child.failing]:
         yield f"can't fetch from queue {queue}"
     for child in ready:
@@ -91,7 +88,7 @@ def _problems(health: HealthState) -> Iterator[str]:
             if now > row.deadline + CLEAN_UP_TIME:
                 task = row.task.decode(errors="replace")
                 yield f"process {child.pid} is stuck: {task} ignored its deadline"
-        if not running and now > max(child.table.header()[0], child.last_busy) + _SILENCE:
+        if not running and now > max(child.table.fetched_at, child.last_busy) + _SILENCE:
             yield f"process {child.pid} is stuck: it shows no life"
 
 

@@ -1,98 +1,143 @@
-"""Keeps the right children alive, and stops them in good order. Never calls Redis or a task."""
+"""The supervisor's main loop: it keeps the right children alive, and stops them in good order.
+
+The main thread never calls Redis, so it answers a signal at once. Services do that for it.
+"""
 
 import gc
 import os
 import socket
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from redis_tasks.app.application import Integration
-from redis_tasks.broker.connection.client import backoff
+from redis_tasks.app.application import App
+from redis_tasks.broker.server_check import wait_for_server
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.execution.quarantine import ALONE, EXCLUSIVE
-from redis_tasks.execution.transitions import log
-from redis_tasks.protocol.message import encode, now_ms, random_token
-from redis_tasks.tasks.registry import registry
+from redis_tasks.protocol.message import encode, random_token
+from redis_tasks.tasks.registry import all_tasks, registry
 from redis_tasks.tasks.schedules import all_schedules
-from redis_tasks.worker.common import ipc, startup
+from redis_tasks.utils.clock import NEVER, backoff, now_ms
+from redis_tasks.utils.log import log
+from redis_tasks.utils.service import Service
+from redis_tasks.worker.common import ipc
 from redis_tasks.worker.common.logs import announce
 from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES, WorkerOptions
+from redis_tasks.worker.common.services import follow_failovers
 from redis_tasks.worker.common.signals import Signals
-from redis_tasks.worker.common.slot_table import NEVER
-from redis_tasks.worker.supervisor import services
-from redis_tasks.worker.supervisor.children import ChildProcess, Command
-from redis_tasks.worker.supervisor.heartbeat import Heartbeat, HeartbeatThread
-from redis_tasks.worker.supervisor.scheduler import Scheduler
+from redis_tasks.worker.supervisor.children import ChildExit, ChildProcess
+from redis_tasks.worker.supervisor.heartbeat import Heartbeat
+from redis_tasks.worker.supervisor.isolation import groups_to_start
+from redis_tasks.worker.supervisor.services import Burst, Discovery, start_schedules
 from redis_tasks.worker.supervisor.stuck import StuckJobMonitor
 
 if TYPE_CHECKING:
     from redis_tasks.worker.supervisor.http import HttpServer
 
 _TICK = 0.25
-_SETTLED_AFTER = 5.0  # a child that dies sooner counts towards the backoff
-_LONG_SUSPECT = 3.0  # the next one doesn't wait for it, but gets a process too
-_MAX_EXCLUSION = 300.0  # how long the other suspects wait for one that must be the only one
-_DEPARTURE_TIMEOUT = 0.3  # how long Redis gets to hear of a departure when no job depends on it
+_STABLE_AFTER = 5.0  # if a child dies sooner than this, the next one is started after a backoff
+_DEPARTURE_TIMEOUT = 0.3  # how long to try telling Redis about children that held no jobs
+_SERVICE_STOP_TIMEOUT = 2.0
+
+Spawn = Callable[[list[str], int | None], ChildProcess]  # takes the queues and the group size
 
 
 class Supervisor:
-    def __init__(
-        self,
-        integration: Integration,
-        flags: WorkerOptions,
-        signals: Signals,
-        command: Command,
-    ) -> None:
-        self._integration, self._broker = integration, integration.broker
-        self._flags, self._signals, self._command = flags, signals, command
+    def __init__(self, app: App, options: WorkerOptions, signals: Signals, spawn: Spawn) -> None:
+        self._app, self._options, self._signals, self._spawn = app, options, signals, spawn
         self._id, self._since = random_token(), now_ms()
-        self._children: list[ChildProcess] = []  # replaced, never changed: other threads read it
-        self._consumers: set[str] = set()
-        self._heartbeats: dict[str, Heartbeat] = {}
-        self._heartbeat_threads: list[HeartbeatThread] = []
-        self._inspector = StuckJobMonitor(flags, self._broker.settings.lease)
-        named = {task.plan().options.queue for task in registry.values()}
         self._schedules = all_schedules()
+        named = {task.options.queue for task in all_tasks()}
         named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
-        self._queues = list(flags.queues) or sorted(named or {"default"})
-        self._discovered: set[str] = set()
-        self._discover = services.Discovery(self._broker, self._queues, self._found)
-        self._announced = self._drained = False
-        self._early_deaths, self._spawn_at = 0, 0.0
-        self._deadline = NEVER  # of the stop, once it has begun
-        self._last_tick = self._awake_since = time.monotonic()
-        self._exit_code = 0
-        self._monitor = self._start_monitor(flags.http) if flags.http else None
+        # Other threads read these three, so they are replaced and never changed.
+        self._queues = list(options.queues) or sorted(named or {"default"})
+        self._children: list[ChildProcess] = []
+        self._burst_consumers: set[str] = set()
+        self._heartbeats: dict[str, Heartbeat] = {}
+        self._discovery = Discovery(app.broker, self._queues, signals.wake)
+        self._stuck_jobs = StuckJobMonitor(options, app.settings.lease)
+        self._framework_services: list[Service] = []
+        self._announced = False  # the first children have all loaded the app
+        self._burst_is_over = False
+        self._stop_deadline = NEVER  # it is set when the stop begins
+        self._early_crashes, self._spawn_at = 0, 0.0
+        self._last_step = self._awake_since = time.monotonic()
+        self.exit_code = 0
+        self._http = self._start_http(options.http) if options.http else None
 
     def run(self) -> int:
-        if self._start():
-            while self._tick():
-                pass
-            self._await_recovery()
+        """Run the worker until it has stopped, and return the exit code."""
+        if self._wait_for_redis():
+            follow_failovers(self._app.broker)
+            gc.freeze()  # this also makes the exit quick
+            while (wake_at := self.step(time.monotonic())) is not None:
+                sockets = [child.channel.socket for child in self._children if child.channel]
+                self._signals.sleep(wake_at - time.monotonic(), sockets)
+            self.await_recovery()
         announce("worker stopped")
-        return self._exit_code
+        for service in self._framework_services:  # an exit during a driver's TLS set-up can crash
+            service.stop(_SERVICE_STOP_TIMEOUT)
+        return self.exit_code
 
-    def _start_monitor(self, address: tuple[str, int]) -> "HttpServer":
-        from redis_tasks.worker.supervisor.http import HealthState, HttpServer
+    def step(self, now: float) -> float | None:
+        """Do what is due. Return the time of the next step, or None once every child has gone."""
+        if now - self._last_step > 4 * _TICK:
+            self._awake_since = now  # this process was frozen, and perhaps the children were too
+        self._last_step = now
+        self._reap(now)
+        if self._signals.stop or self._burst_is_over or self.exit_code:
+            self._stop_children(now)
+            if not self._children:
+                return None
+        else:
+            self._adopt_queues()
+            self._start_children(now)
+            if not self._announced and self._children and all(c.ready for c in self._children):
+                self._announce()
+                self._start_services()
+        self._check_for_stuck_jobs(now)
+        wake_at = min([now + _TICK, *(child.enforce_deadlines(now) for child in self._children)])
+        return self._spawn_at if now < self._spawn_at < wake_at else wake_at
+
+    def await_recovery(self) -> None:
+        """Wait until the heartbeats have requeued whatever the children left behind."""
+        started = time.monotonic()
+        patience = self._app.settings.socket_timeout + 1
+        heartbeats = self._heartbeats.values()
+        while exits := [each for heartbeat in heartbeats for each in list(heartbeat.exits)]:
+            holding = any(each.running or each.unacknowledged for each in exits)
+            left = started + (patience if holding else _DEPARTURE_TIMEOUT) - time.monotonic()
+            if left <= 0:
+                if holding:
+                    log.error("couldn't hand jobs back; they run again when the lease runs out")
+                    self.exit_code = 1
+                return
+            self._signals.sleep(left)
+
+    # Starting up
+
+    def _start_http(self, address: tuple[str, int]) -> "HttpServer":
+        from redis_tasks.worker.supervisor.http import HealthState, HttpServer  # a slow import
 
         def health() -> HealthState:
-            stopping, crashing = self._deadline != NEVER, self._early_deaths > 0
-            return HealthState(
-                self._announced, stopping, crashing, self._children, dict(self._heartbeats)
-            )
+            stopping, crashing = self._stop_deadline != NEVER, self._early_crashes > 0
+            heartbeats = dict(self._heartbeats)
+            return HealthState(self._announced, stopping, crashing, self._children, heartbeats)
 
-        return HttpServer(self._broker, address, health)
+        return HttpServer(self._app.broker, address, health)
 
-    def _start(self) -> bool:
+    def _wait_for_redis(self) -> bool:
+        """Wait until Redis has been checked. Return False if a stop signal comes first."""
         checked: Future[None] = Future()
 
         def check() -> None:
             try:
-                discover = None if self._flags.queues else self._discover
-                startup.wait_for_server(self._broker, self._queues, discover)
+                app, discovers = self._app, not self._options.queues
+                wait_for_server(app.broker.client(), app.settings, self._queues, discovers)
+                with suppress(ConnectionError):  # the service will try again, and report it
+                    self._discover()
                 checked.set_result(None)
             except Exception as error:
                 checked.set_exception(error)
@@ -101,193 +146,78 @@ class Supervisor:
         threading.Thread(target=check, name="start-up", daemon=True).start()
         while not (checked.done() or self._signals.stop):
             self._signals.sleep(_TICK)
-        if self._signals.stop:
-            return False
-        checked.result()
-        services.follow_failovers(self._broker)
-        gc.freeze()  # makes the exit quick, too
-        return True
+        if not self._signals.stop:
+            checked.result()
+        return not self._signals.stop
 
-    def _tick(self) -> bool:
-        now = time.monotonic()
-        if now - self._last_tick > 4 * _TICK:
-            self._awake_since = now  # we were frozen, and perhaps the children too
-        self._last_tick = now
-        self._reap()
-        if self._signals.stop or self._drained or self._exit_code:
-            self._stop(now)
-            if not self._children:
-                return False
-        else:
-            self._adopt_queues()
-            self._replenish(now)
-            self._announce()
-        self._inspect(now)
-        wake_at = min([now + _TICK, *(child.enforce(now) for child in self._children)])
-        if now < self._spawn_at < wake_at:
-            wake_at = self._spawn_at
-        sockets = [child.channel.socket for child in self._children if child.channel]
-        self._signals.sleep(wake_at - now, sockets)
-        return True
-
-    def _inspect(self, now: float) -> None:
-        heartbeats = self._heartbeats.values()
-        cancelled = {job for heartbeat in heartbeats for job in heartbeat.cancelled}
-        stalled = self._inspector.inspect(self._children, now, self._awake_since, cancelled)
-        for heartbeat in heartbeats:
-            heartbeat.stalled = stalled
-
-    def _stop(self, now: float) -> None:
-        grace = 0.0 if self._signals.stop_now else self._flags.grace
-        if self._deadline == NEVER or (self._signals.stop_now and now < self._deadline):
-            self._deadline = now + grace
-            for child in self._children:
-                child.stop(grace)
-            if running := sum(len(child.table.running()) for child in self._children):
-                log.info("stopping: %s, with %g s to finish", _count(running, "running job"), grace)
-
-    def _reap(self) -> None:
-        for child in self._children:
-            child.listen()
-            child_exit = child.child_exit()
-            if self._monitor:
-                self._monitor.absorb(child)
-            if not child_exit:
-                continue
-            self._children = [other for other in self._children if other is not child]
-            for heartbeat in self._heartbeats.values():
-                heartbeat.exits.append(child_exit)
-                heartbeat.hurry()
-                heartbeat.suspects = heartbeat.suspects if child.group_size is None else 0
-            stopping = self._deadline != NEVER or self._signals.stop
-            if stopping and child_exit.unacknowledged:
-                log.error(
-                    "%s finished jobs weren't acknowledged, and will run again",
-                    child_exit.unacknowledged,
-                )
-                self._exit_code = 1
-            if child.ready and child_exit.planned:
-                continue
-            if not stopping:
-                log.error("process %s %s", child.pid, child_exit.crash.cause)
-                self._note_crash(child, child_exit.time)
-        if os.getpid() == 1:
-            self._reap_orphans()
-
-    def _note_crash(self, child: ChildProcess, now: float) -> None:
-        if not (self._announced or child.ready):
-            self._exit_code = 1  # the app doesn't load, and the child has said why
-        elif child.group_size is None or not child.ready:
-            self._early_deaths = self._early_deaths + 1 if now - child.born < _SETTLED_AFTER else 0
-            self._spawn_at = now + backoff(self._early_deaths, 2.0 if child.ready else 10.0)
-
-    def _reap_orphans(self) -> None:
-        """As a container's first process, we inherit whatever the jobs leave behind."""
-        ours = {child.pid for child in self._children}
-        with suppress(ChildProcessError):
-            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if ended.si_pid in ours:
-                    return
-                os.waitpid(ended.si_pid, 0)
-
-    def _adopt_queues(self) -> None:
-        if new := sorted(self._discovered.difference(self._queues)):
-            self._queues = [*self._queues, *new]
-            for child in self._children:
-                child.say(ipc.SERVE, *new)
-        for queue in self._queues[len(self._heartbeats) :]:
-            if len(self._heartbeat_threads) < MAX_WATCHED_QUEUES:
-                self._heartbeat_threads.append(HeartbeatThread(self._broker, self._signals.wake))
-            thread = self._heartbeat_threads[len(self._heartbeats) % MAX_WATCHED_QUEUES]
-            self._heartbeats[queue] = Heartbeat(self._broker, queue, self._describe, thread)
-
-    def _replenish(self, now: float) -> None:
-        if now < self._spawn_at:
-            return
-        ordinary = sum(c.group_size is None and not c.retiring for c in self._children)
-        for size in [None] * (self._flags.processes - ordinary) + self._groups_to_start(now):
-            try:
-                child = ChildProcess(self._command, self._flags, self._queues, size)
-            except OSError as error:
-                if not self._announced:
-                    raise ConfigurationError(f"can't start a process: {error}") from None
-                log.error("can't start a process: %s", error)
-                self._spawn_at = now + 1
-                return
-            self._children = [*self._children, child]
-            self._consumers = self._consumers | {child.consumer} if self._flags.burst else set()
-            for heartbeat in self._heartbeats.values():
-                heartbeat.hurry()
-
-    def _groups_to_start(self, now: float) -> list[int]:
-        """The group size of each process that the waiting suspects need now."""
-        if not (
-            heartbeats := [
-                heartbeat for heartbeat in self._heartbeats.values() if heartbeat.suspects
-            ]
-        ):
-            return []
-        size = min(heartbeat.group_size for heartbeat in heartbeats)
-        others = [child for child in self._children if child.group_size is not None]
-        recent = [child for child in others if not _has_run(_MAX_EXCLUSION, child, now)]
-        if recent and EXCLUSIVE in (size, *(child.group_size for child in recent)):
-            return []
-        if not all(child.retiring or _has_run(_LONG_SUSPECT, child, now) for child in others):
-            return []
-        at_once = 2 if ALONE < size < sum(heartbeat.suspects for heartbeat in heartbeats) else 1
-        room = max(self._flags.threads, at_once) - sum(not child.retiring for child in others)
-        return [size] * min(at_once, room)
+    def _discover(self) -> list[str]:
+        """Look for new queues, unless `--queues` was given, and return all that are served."""
+        if not self._options.queues:
+            self._discovery.tick()
+        return sorted(self._discovery.queues)
 
     def _announce(self) -> None:
-        if self._announced or not self._children or not all(c.ready for c in self._children):
-            return
         self._announced = True
-        flags, tasks = self._flags, _count(len(set(registry.values())), "task")
         names = ", ".join(self._queues[:MAX_WATCHED_QUEUES])
         if more := len(self._queues[MAX_WATCHED_QUEUES:]):
             names += f" and {more} more"
+        options, tasks = self._options, _count(len(set(registry.values())), "task")
         announce(
-            f"worker ready: queues {names}; {flags.processes} x {flags.threads} "
-            f"threads; {tasks}; Redis at {self._broker.settings.url}"
+            f"worker ready: queues {names}; {options.processes} x {options.threads} "
+            f"threads; {tasks}; Redis at {self._app.settings.url}"
         )
-        chores = [*self._integration.duties()]
-        if self._schedules:
-            chores.append(Scheduler(self._schedules))
-        begun = [services.repeat(getattr(c, "__name__", type(c).__name__), c) for c in chores]
-        if flags.burst:
+
+    def _start_services(self) -> None:
+        app = self._app
+        from_framework = app.framework.services(app.settings, app.transport)
+        self._framework_services = [service.start() for service in from_framework]
+        senders = [*self._framework_services, *start_schedules(self._schedules)]
+        if self._options.burst:
 
             def queues() -> list[str]:
-                for first_round in begun:  # which may send jobs
-                    first_round.wait()
-                if not flags.queues:
-                    self._discover()
-                return sorted({*self._queues, *self._discovered})
+                for service in senders:  # the burst includes the jobs of their first tick
+                    service.has_run.wait()
+                return self._discover()
 
-            services.repeat(
-                "burst", services.Burst(self._broker, queues, lambda: self._consumers, self._finish)
+            burst = Burst(app.broker, queues, lambda: self._burst_consumers, self._end_burst)
+            Service("burst", burst.tick).start()
+        elif not self._options.queues:
+            Service("finding queues", self._discovery.tick).start()
+
+    def _end_burst(self) -> None:
+        self._burst_is_over = True
+        self._signals.wake()
+
+    # Queues
+
+    def _adopt_queues(self) -> None:
+        """Tell the children about new queues, and give every queue a heartbeat."""
+        if new := sorted(self._discovery.queues.difference(self._queues)):
+            self._queues = [*self._queues, *new]
+            for child in self._children:
+                child.send(ipc.Serve(new))
+        for number in range(len(self._heartbeats), len(self._queues)):
+            # Past the limit, a queue shares the thread and the client of an earlier one.
+            partner = self._heartbeats.get(self._queues[number % MAX_WATCHED_QUEUES])
+            client, queue = (
+                partner.client if partner else self._app.broker.client(),
+                self._queues[number],
             )
-        elif not flags.queues:
-            services.repeat("finding queues", self._discover)
-
-    def _found(self, queues: set[str]) -> None:
-        self._discovered = queues
-        self._signals.wake()
-
-    def _finish(self) -> None:
-        self._drained = True
-        self._signals.wake()
+            heartbeat = Heartbeat(self._app, client, queue, self._describe, self._signals.wake)
+            heartbeat.service.start(beside=partner.service if partner else None)
+            self._heartbeats[queue] = heartbeat
 
     def _describe(self) -> dict[str, bytes]:
-        """What `status` shows of each child. Called by the keepers."""
+        """Return what `status` shows about each child. The heartbeats call this."""
         now, described = time.monotonic(), {}
         for child in self._children:
             running = [
                 {
-                    "id": row.job.decode(errors="replace"),
-                    "task": row.task.decode(errors="replace"),
-                    "seconds": round(now - row.started, 1),
+                    "id": record.job.decode(errors="replace"),
+                    "task": record.task.decode(errors="replace"),
+                    "seconds": round(now - record.started, 1),
                 }
-                for row in child.table.running()
+                for record in child.table.running()
             ]
             described[child.consumer] = encode(
                 {
@@ -296,33 +226,95 @@ class Supervisor:
                     "pid": os.getpid(),
                     "child": child.pid,
                     "since": self._since / 1000,
-                    "threads": self._flags.threads,
-                    "grace": self._flags.grace,
-                    "stopping": self._deadline != NEVER,
+                    "threads": self._options.threads,
+                    "grace": self._options.grace,
+                    "stopping": self._stop_deadline != NEVER,
                     "running": running,
                 }
             )
         return described
 
-    def _await_recovery(self) -> None:
-        """Wait until the keepers have handed back whatever the children left."""
-        started = time.monotonic()
-        patience = self._broker.settings.socket_timeout + 1
-        while exits := [
-            child_exit for k in self._heartbeats.values() for child_exit in list(k.exits)
-        ]:
-            holding = any(child_exit.running or child_exit.unacknowledged for child_exit in exits)
-            left = started + (patience if holding else _DEPARTURE_TIMEOUT) - time.monotonic()
-            if left <= 0:
-                if holding:
-                    log.error("couldn't hand jobs back; they run again when the lease runs out")
-                    self._exit_code = 1
+    # Children
+
+    def _start_children(self, now: float) -> None:
+        """Replace the children that have gone or are retiring, and start those for quarantine."""
+        if now < self._spawn_at:
+            return
+        options, heartbeats = self._options, self._heartbeats.values()
+        ordinary = sum(c.group_size is None and not c.retiring for c in self._children)
+        for_quarantine = groups_to_start(heartbeats, self._children, options.threads, now)
+        for group_size in [None] * (options.processes - ordinary) + for_quarantine:
+            try:
+                child = self._spawn(self._queues, group_size)
+            except OSError as error:
+                if not self._announced:
+                    raise ConfigurationError(f"can't start a process: {error}") from None
+                log.error("can't start a process: %s", error)
+                self._spawn_at = now + 1
                 return
-            self._signals.sleep(left)
+            self._children = [*self._children, child]
+            if options.burst:
+                self._burst_consumers = self._burst_consumers | {child.consumer}
+            for heartbeat in heartbeats:
+                heartbeat.service.wake()
 
+    def _stop_children(self, now: float) -> None:
+        """Begin the stop, or cut its grace period short after a second signal."""
+        grace = 0.0 if self._signals.stop_now else self._options.grace
+        if self._stop_deadline == NEVER or (self._signals.stop_now and now < self._stop_deadline):
+            self._stop_deadline = now + grace
+            for child in self._children:
+                child.stop(abort_at=self._stop_deadline)
+            if running := sum(len(child.table.running()) for child in self._children):
+                log.info("stopping: %s, with %g s to finish", _count(running, "running job"), grace)
 
-def _has_run(seconds: float, child: ChildProcess, now: float) -> bool:
-    return any(now - row.started > seconds for row in child.table.running())
+    def _check_for_stuck_jobs(self, now: float) -> None:
+        heartbeats = self._heartbeats.values()
+        cancelled = {job for heartbeat in heartbeats for job in heartbeat.cancelled}
+        stalled = self._stuck_jobs.inspect(self._children, now, self._awake_since, cancelled)
+        for heartbeat in heartbeats:
+            heartbeat.stalled = stalled
+
+    def _reap(self, now: float) -> None:
+        """Read the children's messages, and handle those children that have ended."""
+        for child in self._children:
+            child.receive()
+            child_exit = child.poll()
+            if self._http:
+                self._http.read_reports(child)
+            if child_exit:
+                self._handle_exit(child, child_exit, now)
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def _handle_exit(self, child: ChildProcess, child_exit: ChildExit, now: float) -> None:
+        self._children = [other for other in self._children if other is not child]
+        for heartbeat in self._heartbeats.values():
+            if child.group_size is not None:
+                heartbeat.quarantined = 0  # the count is out of date until the next renewal
+            heartbeat.exits.append(child_exit)
+            heartbeat.service.wake()
+        if self._stop_deadline != NEVER or self._signals.stop:
+            if count := child_exit.unacknowledged:
+                log.error("%s finished jobs weren't acknowledged, and will run again", count)
+                self.exit_code = 1
+        elif not (child.ready and child_exit.planned):
+            log.error("process %s %s", child.pid, child_exit.crash.cause)
+            if not (self._announced or child.ready):
+                self.exit_code = 1  # the app doesn't load, and the child has said why
+            elif child.group_size is None or not child.ready:
+                early = now - child.born < _STABLE_AFTER
+                self._early_crashes = self._early_crashes + 1 if early else 0
+                self._spawn_at = now + backoff(self._early_crashes, 2.0 if child.ready else 10.0)
+
+    def _reap_orphans(self) -> None:
+        """Wait for the processes that jobs leave behind. A container's first process gets them."""
+        ours = {child.pid for child in self._children}
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if ended.si_pid in ours:
+                    return
+                os.waitpid(ended.si_pid, 0)
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from redis_tasks.admin.overview import summarize
 from redis_tasks.broker import RedisBroker
+from redis_tasks.broker.inspector import summarize
 from redis_tasks.broker.stats import BUSY, OUTCOMES, RUN, WAIT, bucket, histogram, middle
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.worker.child.stats import Measures
+from redis_tasks.worker.common.ipc import Measures
 from redis_tasks.worker.supervisor.children import ChildProcess
 
 _BOUNDS = [4.0**power for power in range(-5, 7)]  # 1 ms to an hour; each is the edge of a bucket

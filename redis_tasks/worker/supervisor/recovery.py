@@ -1,29 +1,18 @@
 """Decides who is to blame among the jobs of a process that has died."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from redis_tasks.errors import JobTimeout, Requeue
 from redis_tasks.execution import transitions
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.protocol.commands import Settlement
-from redis_tasks.protocol.message import now_ms
-from redis_tasks.worker.common.slot_table import SlotRecord, SlotState
+from redis_tasks.utils.clock import now_ms
+from redis_tasks.worker.common.slot_table import SlotState
+from redis_tasks.worker.supervisor.children import ChildExit
 
 
-class ChildExit(NamedTuple):
-    """The end of one of our own children."""
-
-    consumer: str
-    crash: Crash
-    planned: bool  # it left in good order, or we killed it
-    running: list[SlotRecord]
-    unacknowledged: int
-    time: float
-
-
-def judge(
+def settle_orphans(
     queue: str,
     child_exit: ChildExit | None,
     read_progress: Callable[[list[str]], list[str]],

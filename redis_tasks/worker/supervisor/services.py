@@ -1,116 +1,91 @@
-"""The supervisor's other threads, which keep its main thread out of Redis."""
+"""The supervisor's background work: schedules, finding queues, and the end of a burst."""
 
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from redis.exceptions import RedisError
-
-from redis_tasks.broker import RedisBroker, leases, queues
-from redis_tasks.broker.connection.client import backoff
+from redis_tasks.broker import RedisBroker, leases
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.worker.common.logs import ErrorThrottle
+from redis_tasks.tasks.schedules import Schedule
+from redis_tasks.utils.clock import NEVER
+from redis_tasks.utils.service import Service
 from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES
 
-_FORGET_EVERY = 3600.0
+_MAX_SCHEDULE_PAUSE = 60.0  # Redis's clock may be changed, or its data lost
 _DISCOVER_EVERY = 2.5
-_FOLLOW_EVERY = 1.0
+_FORGET_EVERY = 3600.0
+_BURST_SCAN_EVERY = 0.02
 
 
-def repeat(name: str, duty: Callable[[], float]) -> threading.Event:
-    """Run `duty` for ever in a thread. It returns the seconds until it is due again.
+def start_schedules(schedules: Sequence[Schedule]) -> list[Service]:
+    """Start a service for each schedule. They share one thread."""
 
-    The event is set after its first round.
-    """
-    begun = threading.Event()
+    def service_for(schedule: Schedule) -> Service:
+        name = f"schedule {schedule.name}"
+        return Service(name, lambda: min(schedule.advance(), _MAX_SCHEDULE_PAUSE))
 
-    def loop() -> None:
-        errors = ErrorThrottle(name)
-        while True:
-            try:
-                pause = duty()
-                errors.clear()
-            except Exception as error:
-                errors.report(error, expected=isinstance(error, RedisError | BrokerUnavailable))
-                pause = backoff(errors.count + 2, 5)
-            begun.set()
-            time.sleep(pause)
-
-    threading.Thread(target=loop, name=name, daemon=True).start()
-    return begun
-
-
-def follow_failovers(broker: RedisBroker) -> None:
-    """A primary that Sentinel has replaced goes on serving for seconds, and tells no client."""
-
-    def look() -> float:
-        broker.topology.refresh()
-        return _FOLLOW_EVERY
-
-    if broker.settings.url.kind == "sentinel":
-        repeat("following failovers", look)
+    services = list(map(service_for, schedules))
+    return [each.start(beside=None if each is services[0] else services[0]) for each in services]
 
 
 class Discovery:
     """Finds the queues that have been sent to, and forgets those that have long been unused."""
 
-    def __init__(
-        self, broker: RedisBroker, named: list[str], found: Callable[[set[str]], None]
-    ) -> None:
-        self._broker, self._client, self._found = broker, broker.client(), found
-        self._named, self._served = named, set(named)
+    def __init__(self, broker: RedisBroker, named: list[str], changed: Callable[[], None]) -> None:
+        self.queues = set(named)  # it is replaced, never changed, since another thread reads it
+        self._broker, self._named, self._changed = broker, named, changed
         self._forget_at = 0.0
 
-    def __call__(self) -> float:
-        prefix = self._broker.settings.prefix
-        new = queues.known(self._client, prefix) - self._served
-        if len(self._served) + len(new) > MAX_WATCHED_QUEUES:  # an empty one isn't worth its cost
+    def tick(self) -> float:
+        new = self._broker.known_queues() - self.queues
+        if len(self.queues) + len(new) > MAX_WATCHED_QUEUES:  # an empty queue isn't worth polling
             new = set(filter(self._has_work, new))
         if new:
-            self._served = self._served | new
-            self._found(self._served)
+            self.queues = self.queues | new
+            self._changed()
         if time.monotonic() >= self._forget_at:
             self._forget_at = time.monotonic() + _FORGET_EVERY
-            with suppress(RedisError):
-                queues.forget_unused(self._client, prefix, spare=self._named)
+            with suppress(BrokerUnavailable):
+                self._broker.forget_unused_queues(spare=self._named)
         return _DISCOVER_EVERY
 
     def _has_work(self, queue: str) -> bool:
         try:
-            return queues.contents(self._client, self._broker.keys(queue)).has_work
-        except RedisError:  # its shard may be down
+            return self._broker.has_work(queue)
+        except BrokerUnavailable:  # its shard may be down
             return False
 
 
 class Burst:
-    """Finds the moment when nothing is ready, and nothing is held by us or by a dead worker."""
+    """Calls `finished` once no job is ready, and none is held by this worker or by a dead one."""
 
     def __init__(
         self,
         broker: RedisBroker,
         queues: Callable[[], list[str]],
-        ours: Callable[[], set[str]],
+        our_consumers: Callable[[], set[str]],
         finished: Callable[[], None],
     ) -> None:
         self._broker, self._client = broker, broker.client()
-        self._queues, self._ours, self._finished = queues, ours, finished
+        self._queues, self._our_consumers, self._finished = queues, our_consumers, finished
         self._first_deadlines: dict[tuple[str, str], int] = {}
-        self._last_quiet: object = None
+        self._last_idle_scan: object = None
 
-    def __call__(self) -> float:
-        quiet, versions = True, {}
+    def tick(self) -> float:
+        idle, versions = True, {}
         for queue in self._queues():
-            backlog, ours = leases.backlog(self._client, self._broker.keys(queue)), self._ours()
-            quiet &= not backlog.waiting
+            backlog = leases.backlog(self._client, self._broker.keys(queue))
+            ours = self._our_consumers()
+            idle &= not backlog.waiting
             for consumer, deadline in backlog.holding.items():
-                # Another worker has shown that it is alive once its lease has moved.
+                # Another worker has shown that it is alive once the end of its lease has moved.
                 renewed = deadline > self._first_deadlines.setdefault((queue, consumer), deadline)
-                quiet &= renewed and consumer not in ours
+                idle &= renewed and consumer not in ours
             versions[queue] = {name: backlog.versions.get(name) for name in ours}
-        # Twice the same, or a job could have sent one to a queue that was already looked at.
-        if quiet and versions == self._last_quiet:
+        # Finish only after two identical idle scans. During one scan, a job may send another to a
+        # queue that the scan has already passed.
+        if idle and versions == self._last_idle_scan:
             self._finished()
-            return 1.0
-        self._last_quiet = versions if quiet else None
-        return 0.02
+            return NEVER
+        self._last_idle_scan = versions if idle else None
+        return _BURST_SCAN_EVERY

@@ -1,29 +1,35 @@
-"""The supervisor's watch over children whose jobs won't end, or which have stopped working."""
+"""Replaces or kills a child whose jobs won't end, or that has stopped working."""
 
-from redis_tasks.execution.transitions import log, one_line
+from redis_tasks.utils.clock import NEVER
+from redis_tasks.utils.log import log, one_line
 from redis_tasks.worker.common.options import WorkerOptions
-from redis_tasks.worker.common.slot_table import NEVER, SlotRecord, SlotState
+from redis_tasks.worker.common.slot_table import SlotRecord, SlotState
 from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
 
-_STALLED_AFTER = 0.3
+_STALLED_AFTER = 0.3  # a watchdog that is silent for this long can't get the GIL
 _START_UP_LIMIT = 300.0
 _MAX_LINGERING = 4  # for each of --processes
+_INTERRUPTED = (SlotState.CANCELLED, SlotState.TIMED_OUT, SlotState.IN_DOUBT)
 
 
 class StuckJobMonitor:
-    def __init__(self, flags: WorkerOptions, lease: float) -> None:
-        self._flags, self._lease = flags, lease
+    def __init__(self, options: WorkerOptions, lease: float) -> None:
+        self._options, self._lease = options, lease
+        # These hold the arguments of the current `inspect` call.
+        self._children: list[ChildProcess] = []
         self._now = self._awake_since = 0.0
         self._cancelled: set[bytes] = set()
 
     def inspect(
         self, children: list[ChildProcess], now: float, awake_since: float, cancelled: set[bytes]
     ) -> list[bytes]:
-        """Returns the jobs of stalled children, for the caller to find out which are `cancelled`.
+        """Check each child, and return the ids of the jobs in children that have stalled.
 
-        `awake_since` is when the supervisor itself was last frozen.
+        A stalled child can't ask Redis whether its jobs are cancelled, so the caller must, and
+        passes the answer as `cancelled`. `awake_since` is when the supervisor was last frozen.
         """
-        self._now, self._awake_since, self._cancelled = now, awake_since, cancelled
+        self._children, self._now = children, now
+        self._awake_since, self._cancelled = awake_since, cancelled
         stalled = []
         for child in children:
             if child.killed:
@@ -32,89 +38,85 @@ class StuckJobMonitor:
                 self._check_idle(child)
                 continue
             child.last_busy = now
-            stalled_for = now - max(child.table.pulse()[0], awake_since)
+            stalled_for = now - max(child.table.watched_at, awake_since)
             if stalled_for > _STALLED_AFTER:
-                self._check_stalled(child, running, stalled_for, children)
-                stalled += [row.job for row in running]
+                self._check_stalled(child, running, stalled_for)
+                stalled += [record.job for record in running]
             else:
                 child.gil.reset()
-            self._check_interrupted(child, running, children)
+            self._check_interrupted(child, running)
         return stalled
 
     def _check_idle(self, child: ChildProcess) -> None:
+        """Kill a child that runs no job, and whose fetcher has stopped too."""
         limit = max(2 * self._lease, 5) if child.ready else _START_UP_LIMIT
-        if self._now - max(child.table.header()[0], child.last_busy, self._awake_since) > limit:
+        if self._now - max(child.table.fetched_at, child.last_busy, self._awake_since) > limit:
             log.error("killing process %s: it has shown no life for %g s", child.pid, limit)
             child.kill()
 
-    def _check_interrupted(
-        self, child: ChildProcess, running: list[SlotRecord], children: list[ChildProcess]
-    ) -> None:
-        """A job that ignores its interrupt costs its process, once no other job can go on there."""
-        interrupted = (SlotState.CANCELLED, SlotState.TIMED_OUT, SlotState.IN_DOUBT)
-        stuck = [row for row in running if row.state in interrupted and self._is_overdue(row)]
-        hopeless = len(stuck) + sum(row.state == SlotState.HELD_UP for row in running) == len(
-            running
-        )
-        if hopeless and child.retiring and not child.table.header()[1]:
-            child.stop(0)
+    def _check_interrupted(self, child: ChildProcess, running: list[SlotRecord]) -> None:
+        """Replace a child in which a job ignores its interrupt. End it when no other can run."""
+        stuck = [each for each in running if each.state in _INTERRUPTED and self._is_overdue(each)]
+        held_up = sum(record.state == SlotState.HELD_UP for record in running)
+        hopeless = len(stuck) + held_up == len(running)
+        if hopeless and child.retiring and not child.table.unacknowledged:
+            child.stop(abort_at=self._now)
         if stuck:
-            self._replace(child, stuck, children, at_any_cost=hopeless)
+            self._replace(child, stuck, at_any_cost=hopeless)
 
     def _check_stalled(
-        self,
-        child: ChildProcess,
-        running: list[SlotRecord],
-        stalled_for: float,
-        children: list[ChildProcess],
+        self, child: ChildProcess, running: list[SlotRecord], stalled_for: float
     ) -> None:
-        """No Python code runs in the child. Blame only a job that is seen to hold the GIL."""
-        table, watchdog = child.table, child.table.pulse()[1]
-        threads = {row: table.threads[row.number] for row in running}
-        waiting = child.gil.waiting([watchdog, *threads.values()], self._now)
-        holders = [row for row in running if watchdog in waiting and threads[row] not in waiting]
-        table.gil_holder = threads[holders[0]] if len({threads[row] for row in holders}) == 1 else 0
+        """Handle a child in which no Python code can run. Blame only a job that holds the GIL."""
+        holders = self._find_gil_holders(child, running)
         # A child with one thread couldn't take another job anyway.
-        has_idle_threads = self._flags.threads > 1 and child.group_size is None
+        has_idle_threads = self._options.threads > 1 and child.group_size is None
         holds_up_queue = has_idle_threads and stalled_for > 2 * CLEAN_UP_TIME
         if stalled_for < CLEAN_UP_TIME or not (holds_up_queue or any(map(self._must_end, running))):
             return
         suspects = holders or running
         overdue = list(filter(self._must_end, suspects))
-        self._replace(child, overdue or suspects, children, at_any_cost=False)
-        # A suspect that still has time may be the one that holds the GIL, as it is allowed to.
-        if overdue == suspects or (overdue and stalled_for > CLEAN_UP_TIME + self._flags.grace):
-            proven = child.isolated or len(holders) == 1
+        self._replace(child, overdue or suspects, at_any_cost=False)
+        # A suspect that still has time may be the one that holds the GIL, which it is allowed to.
+        if overdue == suspects or (overdue and stalled_for > CLEAN_UP_TIME + self._options.grace):
+            blame = (
+                SlotState.TIMED_OUT if child.isolated or len(holders) == 1 else SlotState.IN_DOUBT
+            )
             child.kill()
-            for row in suspects:
-                if row.job in self._cancelled:
-                    table.set_state(row, SlotState.CANCELLED)
-                elif row.state not in (SlotState.CANCELLED, SlotState.TIMED_OUT):
-                    table.set_state(row, SlotState.TIMED_OUT if proven else SlotState.IN_DOUBT)
+            for record in suspects:
+                if record.job in self._cancelled:
+                    child.table.set_state(record, SlotState.CANCELLED)
+                elif record.state not in (SlotState.CANCELLED, SlotState.TIMED_OUT):
+                    child.table.set_state(record, blame)
 
-    def _must_end(self, row: SlotRecord) -> bool:
-        return row.job in self._cancelled or self._is_overdue(row)
+    def _find_gil_holders(self, child: ChildProcess, running: list[SlotRecord]) -> list[SlotRecord]:
+        """Return the jobs that may hold the GIL. If they share one thread, tell the child."""
+        table = child.table
+        threads = {record: table.threads[record.number] for record in running}
+        waiting = child.gil.waiting([table.watchdog_thread, *threads.values()], self._now)
+        holders = [record for record in running if threads[record] not in waiting]
+        holders = holders if table.watchdog_thread in waiting else []
+        holding_threads = {threads[record] for record in holders}
+        table.gil_holder = holding_threads.pop() if len(holding_threads) == 1 else 0
+        return holders
 
-    def _is_overdue(self, row: SlotRecord) -> bool:
-        return self._now > max(row.deadline, self._awake_since) + CLEAN_UP_TIME
+    def _must_end(self, record: SlotRecord) -> bool:
+        return record.job in self._cancelled or self._is_overdue(record)
 
-    def _replace(
-        self,
-        child: ChildProcess,
-        rows: list[SlotRecord],
-        children: list[ChildProcess],
-        at_any_cost: bool,
-    ) -> None:
-        """Let the child finish its other jobs, however long they take, while a new one starts.
+    def _is_overdue(self, record: SlotRecord) -> bool:
+        return self._now > max(record.deadline, self._awake_since) + CLEAN_UP_TIME
 
-        If too many are doing so already, the child goes on taking jobs until one of them has ended.
+    def _replace(self, child: ChildProcess, culprits: list[SlotRecord], at_any_cost: bool) -> None:
+        """Let the child finish its other jobs, however long they take, while a new child starts.
+
+        If too many children are lingering already, this one goes on taking jobs for now.
         """
-        lingering = sum(other.lingering for other in children)
-        has_room = at_any_cost or lingering < _MAX_LINGERING * self._flags.processes
+        lingering = sum(other.lingering for other in self._children)
+        has_room = at_any_cost or lingering < _MAX_LINGERING * self._options.processes
         if has_room and not child.lingering:
-            names = ", ".join(sorted({one_line(r.task.decode(errors="replace")) for r in rows}))
-            late = any(map(self._is_overdue, rows))
+            names = {one_line(record.task.decode(errors="replace")) for record in culprits}
+            late = any(map(self._is_overdue, culprits))
             reason = "ignored its deadline" if late else "holds the GIL"
-            log.error("replacing process %s: %s %s", child.pid, names, reason)
+            log.error("replacing process %s: %s %s", child.pid, ", ".join(sorted(names)), reason)
             child.lingering = True
-            child.stop(NEVER)
+            child.stop(abort_at=NEVER)

@@ -1,0 +1,27 @@
+"""Connects a broker to an in-memory Redis, for the test helpers."""
+
+from importlib import import_module
+
+from redis.connection import Connection
+
+from redis_tasks.broker.connection.topology import Topology
+from redis_tasks.config.url import Address, Location
+from redis_tasks.errors import ConfigurationError
+
+try:
+    from fakeredis import FakeRedisConnection, FakeServer
+
+    import_module("lupa")  # without it, fakeredis would only say that it knows no EVALSHA
+except ModuleNotFoundError as missing:
+    raise ConfigurationError("the test helpers need this package's `testing` extra") from missing
+
+__all__ = ["FakeServer", "FakeTopology"]
+
+
+class FakeTopology(Topology):
+    def __init__(self, location: Location, server: FakeServer) -> None:
+        super().__init__(location)
+        self._server = server
+
+    def connection(self, address: Address, timeout: float) -> Connection:
+        return FakeRedisConnection(server=self._server, protocol=2)

@@ -1,0 +1,42 @@
+"""The library's logger, and helpers that keep its output readable."""
+
+import logging
+import time
+
+log = logging.getLogger("redis_tasks")
+
+_MAX_QUIET = 60.0
+
+
+def one_line(text: str) -> str:
+    """Escape line breaks and control characters, so that a user's text can't forge a log line."""
+    return text if text.isprintable() else repr(text)[1:-1]
+
+
+class ErrorThrottle:
+    """Logs a repeated error less and less often, and logs once when it has stopped.
+
+    An error of an `expected` class is a warning. Any other is a bug, and gets a traceback.
+    """
+
+    def __init__(
+        self, subject: str, expected: tuple[type[Exception], ...] = (ConnectionError,)
+    ) -> None:
+        self.count = 0  # failures since the last success
+        self._subject, self._expected = subject, expected
+        self._quiet_until, self._quiet_for = 0.0, 1.0
+
+    def report(self, error: BaseException) -> None:
+        self.count += 1
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + self._quiet_for
+            self._quiet_for = min(self._quiet_for * 2, _MAX_QUIET)
+            expected = isinstance(error, self._expected)
+            level, trace = (logging.WARNING, None) if expected else (logging.ERROR, error)
+            log.log(level, "%s: %s (will keep trying)", self._subject, error, exc_info=trace)
+
+    def clear(self) -> None:
+        """Record a success."""
+        if self.count:
+            log.info("%s: working again", self._subject)
+            self.count, self._quiet_until, self._quiet_for = 0, 0.0, 1.0
