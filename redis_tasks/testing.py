@@ -15,9 +15,10 @@ from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.fake import FakeServer, FakeTopology
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.inspector import QueueInspector, StoredJob
-from redis_tasks.execution import transitions
+from redis_tasks.execution.admission import apply_start_reply, start_notices
 from redis_tasks.execution.attempt import Attempt, AttemptContext, current_attempt
-from redis_tasks.execution.inline import MAX_WAITS, decode_one, endless, run_here
+from redis_tasks.execution.inline import MAX_WAITS, decode_inline, endless, run_inline
+from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.message import random_token
 from redis_tasks.protocol.transport import MergedIds, Transport
@@ -62,7 +63,7 @@ class TaskQueue:
             while True:
                 ran = [a for queue in self._fake.queues() if (a := _run_one(*queue, scheduled))]
                 for attempt in ran:
-                    waits[attempt.job.id] += not (attempt.failed or attempt.succeeded)
+                    waits[attempt.job.id] += _is_waiting(attempt.outcome)
                     if waits[attempt.job.id] > MAX_WAITS:
                         raise endless(attempt)
                 if not (ran or (scheduled and self._skip_next_wait())):
@@ -149,6 +150,11 @@ class FakeTransport:
         raise TimeoutError(f"job {job_id} hasn't run, and in a test only drain() runs it")
 
 
+def _is_waiting(outcome: Outcome | None) -> bool:
+    """Return whether the job will run again without having spent an attempt."""
+    return outcome is not None and not outcome.is_final and outcome.kind is not Kind.RETRY
+
+
 def _describe(stored: StoredJob) -> WaitingJob:
     job = stored.job
     eta = datetime.fromtimestamp(job.at / 1000, UTC) if stored.cursor.job_set.timed else None
@@ -157,28 +163,24 @@ def _describe(stored: StoredJob) -> WaitingJob:
     )
 
 
-def _run_one(app: App, queue: str, retrying: bool) -> Attempt | None:
-    broker, host = app.broker, AttemptContext(app, queue, random_token())
+def _run_one(app: App, queue: str, skips_waits: bool) -> Attempt | None:
+    """Claim, run and settle the queue's next job, if it has one. Raise the job's failure."""
+    broker, context = app.broker, AttemptContext(app, queue, random_token())
     with closing(broker.client()) as client:
-        consumer = Consumer(client, broker.keys(host.queue), host.name, _LEASE, Attempt)
+        consumer = Consumer(client, broker.keys(queue), context.consumer, _LEASE, Attempt)
         if not (reply := consumer.exchange(1)).claimed:
             return None
-        [run], failure = reply.claimed, None
-        run.queue, run.host, run.claimed_at = host.queue, host, reply.now // 1000
-        if decode_one(run):
-            if notes := transitions.opening_notes([run], consumer.cancellations):
-                transitions.take_answer([run], reply := consumer.exchange(0, piggyback=notes))
-            if reply.cancelled:
-                run.settlement = transitions.cancelled(run)
-            else:
-                failure = run_here(run, run.claimed_at)
+        [attempt] = reply.claimed
+        runnable = decode_inline(attempt, context, reply.now // 1000)
+        if notices := start_notices(runnable, consumer.cancellations):
+            runnable = apply_start_reply(runnable, consumer.exchange(0, piggyback=notices))
+        failure = run_inline(attempt) if runnable else None
         if consumer.exchange(0).outgoing:
-            broker.producer.forward(host.queue)
-        consumer.sweep(lambda runs: None, even_if_leased=True)
-    will_be_retried = retrying and run.failed and run.settlement and run.settlement.ops.place
-    if failure and not will_be_retried:
+            broker.producer.forward(queue)
+        consumer.sweep(lambda attempts: None, even_if_leased=True)
+    if failure and not (skips_waits and attempt.outcome and attempt.outcome.kind is Kind.RETRY):
         raise failure
-    return run
+    return attempt
 
 
 @contextmanager

@@ -31,7 +31,7 @@ _SUBCOMMANDS: dict[str, tuple[Callable[[Given], int], str]] = {
 
 def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     """Returns each verb's parser, for a front end to add its own flags to."""
-    subcommands = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="VERB")
     summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _SUBCOMMANDS.items()}
     parsers = {
         n: subcommands.add_parser(n, help=about, description=about)
@@ -66,7 +66,7 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
 
 
 def execute(find_app: Callable[[], App], options: Given) -> int:
-    """Run `options["verb"]`, and return the exit code."""
+    """Run `options["subcommand"]`, and return the exit code."""
 
     def load() -> App:
         activate(loaded := find_app())
@@ -75,12 +75,12 @@ def execute(find_app: Callable[[], App], options: Given) -> int:
         return loaded
 
     try:
-        if options["verb"] == "worker":
+        if options["subcommand"] == "worker":
             return worker.run(load, options)
         load()
         if isinstance(sys.stdout, TextIOWrapper):  # a job's text may not fit the locale
             sys.stdout.reconfigure(errors="backslashreplace")
-        code = _SUBCOMMANDS[options["verb"]][0](options)
+        code = _SUBCOMMANDS[options["subcommand"]][0](options)
         sys.stdout.flush()
         return code
     except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:

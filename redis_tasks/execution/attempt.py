@@ -1,20 +1,18 @@
-"""One attempt at a job: calling its task, in a worker or in a test alike."""
+"""`Attempt`: all that a process knows about a job that it has claimed."""
 
 import asyncio
-import os
-import sys
 import time
-import traceback
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from functools import partial
-from types import CoroutineType
-from typing import Any, NoReturn
+from enum import Enum, auto
+from typing import Any, Protocol
 
 from redis_tasks.app.application import App
+from redis_tasks.app.framework import Framework
 from redis_tasks.broker.consumer import Delivery
 from redis_tasks.config.options import Options
-from redis_tasks.errors import Interrupt, InvalidArguments
+from redis_tasks.errors import Interrupt
+from redis_tasks.execution.outcome import Outcome
 from redis_tasks.protocol.message import (
     NO_CONTROL,
     NO_HISTORY,
@@ -22,61 +20,106 @@ from redis_tasks.protocol.message import (
     JobControl,
     JobMessage,
 )
-from redis_tasks.tasks.results import read_failure
-from redis_tasks.tasks.signature import Arguments
 from redis_tasks.tasks.spec import ResolvedTask
+from redis_tasks.utils.clock import NEVER
 
-BLANK = JobMessage("")
-_DEFAULTS = Options()
-_running_loop: Callable[[], object] = asyncio._get_running_loop
-# While a plain decorator returns its coroutine this quickly, the task's jobs go to the event loop
-# and hold no thread. A slower one keeps them on the threads, where it can be interrupted.
-_QUICK_DECORATOR = 0.1
-_DOLLAR = ord("$")  # one byte is found far faster than two
+# A hook gets the outcome, and the exception that led to it if there was one.
+OutcomeHook = Callable[[Outcome, BaseException | None], None]
+CoroutineRunner = Callable[[Coroutine[Any, Any, Any]], Any]
+
+UNDECODED = JobMessage("")
+_DEFAULT_OPTIONS = Options()
 
 
-class IncompatibleJob(Exception):
-    """This code can't run the job, though an older or newer release might."""
+class Phase(Enum):
+    """How far the job's own code has got. A job that never starts stays CLAIMED."""
+
+    CLAIMED = auto()
+    RUNNING = auto()  # also for the jobs of a dead process, which may have started
+    RETURNED = auto()  # the task has returned, so an interrupt comes too late
+    FINISHED = auto()  # the attempt has its outcome
+
+
+# Looking up a member of an enum is slow in Python 3.11, and every job goes through these.
+CLAIMED, RUNNING, RETURNED, FINISHED = Phase
+
+
+class Revocation(Enum):
+    """Why the process should no longer run a job that it has claimed."""
+
+    CANCELLED = auto()
+    LEASE_LOST = auto()  # the job was swept, and another worker may have it now
 
 
 class AttemptContext:
-    """Where the jobs of one queue are being run."""
+    """What the attempts of one consumer on one queue have in common."""
 
-    def __init__(self, app: App, queue: str, name: str) -> None:
-        self.app, self.queue, self.name = app, queue, name
-        self.stopping = False
+    def __init__(
+        self, app: App, queue: str, consumer: str, run_coroutine: CoroutineRunner | None = None
+    ) -> None:
+        self.app, self.queue, self.consumer = app, queue, consumer
+        self.stopping = False  # the process starts no more jobs, and wants the running ones back
+        # This runs a coroutine that a plain task has returned, and waits for its result.
+        self.run_coroutine = run_coroutine or self._run_in_new_loop
 
-    def restart_timeout(self, run: "Attempt") -> None:
-        """Only a worker has deadlines."""
-
-    def seconds_running(self, run: "Attempt") -> float:
-        return 0.0
-
-    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
-        """Run what a plain job has returned, and wait for its result."""
+    def _run_in_new_loop(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run(self.app.framework.inline_scope().await_for_thread(coroutine))
 
 
+class Timer(Protocol):
+    """Enforces the timeout of a running job. Only a worker has one."""
+
+    def move_deadline(self, attempt: "Attempt", deadline: float) -> None: ...
+
+
+_NO_CONTEXT = AttemptContext(App(Framework()), "", "")
+
+
 class Attempt(Delivery):
-    queue: str = ""
-    host: Any = None
+    """One try at a job. The fields are grouped by the thread that writes them."""
+
+    # The fetcher sets these before the job starts.
+    context: AttemptContext = _NO_CONTEXT
     claimed_at: int = 0  # by Redis's clock, in milliseconds
-    elapsed: float = -1.0  # negative: it certainly didn't start
-    lost: bool = False  # another worker has it now
-    state: dict[str, Any] | None = None  # what it has read of its cursor and steps
-    job: JobMessage = BLANK
-    task: ResolvedTask | None = None
-    options: Options = _DEFAULTS
-    returned: bool = False
-    succeeded: bool = False
-    failed: bool = False
+    job: JobMessage = UNDECODED
+    task: ResolvedTask | None = None  # None if this process can't run the job
+    start_by: float = NEVER  # until this time, the process is certain to have its lease
+    time_limit: float = NEVER
+
+    # The fetcher may set this at any time.
+    revoked: Revocation | None = None
+
+    # The job's own thread sets these.
+    phase: Phase = CLAIMED
+    timer: Timer | None = None
+    started_at: float = 0.0  # by `time.monotonic()`
+    elapsed: float = 0.0
     result: Any = None
-    interrupt: type[Interrupt] | None = None
-    rivals: int = 0  # its time ran out while one of this many jobs held up the others
-    superseded: bool = False  # a later call of its debounced task has started
-    on_loop: bool = False  # its code runs on the event loop
-    forked: bool = False  # this process is one that the job has forked
-    left_loop: bool = False  # it left an event loop running, so its thread can't serve another job
+    state: dict[str, Any] | None = None  # what the job has read of its cursor and inputs
+    outcome_hooks: tuple[OutcomeHook, ...] = ()
+    outcome: Outcome | None = None  # for a job that never starts, the fetcher sets it
+    on_settled: Callable[[], None] | None = None  # the fetcher calls it once Redis has answered
+    on_loop: bool = False  # the job's code runs on the event loop
+    left_loop: bool = False  # the job left an event loop running in its thread
+    forked: bool = False  # this process is a fork that the job has made
+
+    # The watchdog sets these.
+    interrupt: type[Interrupt] | None = None  # what has been raised in the job
+    extra_time: float = 0.0  # added to the deadline for stalls that this job may have caused
+    stall_suspects: int = 0  # its time ran out while one of this many jobs stalled the process
+
+    @property
+    def queue(self) -> str:
+        return self.context.queue
+
+    @property
+    def task_name(self) -> str:
+        """The task's present name. The job may have been sent under an alias."""
+        return self.task.name if self.task else self.job.task
+
+    @property
+    def options(self) -> Options:
+        return self.task.options if self.task else _DEFAULT_OPTIONS
 
     @property
     def history(self) -> AttemptHistory:
@@ -89,11 +132,9 @@ class Attempt(Delivery):
     @property
     def retries(self) -> int:
         overrides = self.job.overrides
-        return (
-            overrides.retries
-            if overrides and overrides.retries is not None
-            else self.options.retries
-        )
+        if overrides and overrides.retries is not None:
+            return overrides.retries
+        return self.options.retries
 
     @property
     def timeout(self) -> float | None:
@@ -102,74 +143,27 @@ class Attempt(Delivery):
             return overrides.timeout or None
         return self.options.timeout
 
+    @property
+    def may_have_started(self) -> bool:
+        return self.phase is not CLAIMED
 
-current_attempt: ContextVar[Attempt | None] = ContextVar("redis_tasks.run", default=None)
+    @property
+    def is_lost(self) -> bool:
+        return self.revoked is Revocation.LEASE_LOST
 
+    def restart_timeout(self) -> None:
+        """Give the job its whole timeout again, counted from now."""
+        if self.timer:
+            self.extra_time, self.stall_suspects = 0.0, 0
+            self.timer.move_deadline(self, time.monotonic() + self.time_limit)
 
-def _arguments(run: Attempt, task: ResolvedTask) -> Arguments:
-    job, body = run.job, run.body
-    try:
-        if job.control and job.control.is_failure_callback:
-            return (read_failure(job.args),), {}
-        return task.signature.decode(job.args, _DOLLAR in body and b'"$' in body)
-    except InvalidArguments as error:
-        raise IncompatibleJob(str(error)) from None
+    def add_outcome_hook(self, hook: OutcomeHook) -> None:
+        """Have `hook` called with this attempt's outcome. Only the running job may call this.
 
-
-def invoke(run: Attempt) -> None:
-    task = run.task
-    assert task is not None
-    current_attempt.set(run)
-    args, kwargs = _arguments(run, task)
-    try:
-        result = task.spec.function(*args, **kwargs)
-    finally:
-        if run.forked:
-            _exit_fork()
-        if _running_loop():  # Playwright's sync API leaves one, and Django refuses to work under it
-            run.left_loop = True
-            asyncio._set_running_loop(None)
-    if type(result) is CoroutineType:  # an `async def` under a plain decorator
-        task.spec.is_async = run.host.seconds_running(run) < _QUICK_DECORATOR
-        run.on_loop = True
-        result = run.host.run_coroutine(result)
-    run.returned, run.result = True, result
+        The hook runs in the job's `contextvars` context and under its timeout, in a new scope of
+        the framework. It isn't called if the process dies.
+        """
+        self.outcome_hooks += (hook,)
 
 
-async def ainvoke(run: Attempt) -> None:
-    task = run.task
-    assert task is not None
-    current_attempt.set(run)
-    args, kwargs = _arguments(run, task)
-    if task.spec.is_coroutine_function:
-        try:
-            result = await task.spec.function(*args, **kwargs)
-        finally:
-            if run.forked:
-                _exit_fork()
-    else:  # the plain decorator may block, or use the ORM
-        result = await run.host.app.framework.offload(partial(_call_decorator, task, args, kwargs))
-        result = await result if type(result) is CoroutineType else result
-    run.returned, run.result = True, result
-
-
-def _call_decorator(task: ResolvedTask, args: Any, kwargs: Any) -> Any:
-    started = time.monotonic()
-    try:
-        return task.spec.function(*args, **kwargs)
-    finally:
-        task.spec.is_async = time.monotonic() - started < _QUICK_DECORATOR
-
-
-def _exit_fork() -> NoReturn:
-    """End a process that a job has forked as it leaves the task, or it would go on as a worker."""
-    error, code = sys.exception(), 0
-    try:
-        if isinstance(error, SystemExit):
-            code = error.code if isinstance(error.code, int) else int(bool(error.code))
-        elif error:
-            code = 1
-            traceback.print_exception(error)
-        sys.stdout.flush()
-    finally:
-        os._exit(code)
+current_attempt: ContextVar[Attempt | None] = ContextVar("redis_tasks.attempt", default=None)

@@ -1,10 +1,10 @@
 """What the end of a job sets off: its record, its workflow's next steps, and `on_failure`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from redis_tasks.errors import InvalidArguments
 from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.commands import Completion, FollowUp, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
@@ -18,105 +18,101 @@ from redis_tasks.protocol.message import (
 from redis_tasks.tasks import results
 from redis_tasks.utils.clock import now_ms
 
-CANCELLED = Error("Cancelled", "the job was cancelled")
+_CANCELLED = Error("Cancelled", "the job was cancelled")
 _SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
-_MAX_COPIED = 256 * 1024  # the bytes of one result that the next steps in a queue get as copies
+_MAX_COPIED = 256 * 1024  # past this many bytes of copies, a queue's steps share one result
 
 
-def success(run: Attempt) -> Completion | None:
-    """None if there is nothing to do. Raises InvalidArguments for a result that must be kept."""
-    job, control = run.job, run.control
-    if not (control.ttl or control.successors):
-        if run.options.debounce and control.unique:
-            return Completion(job.id, unique=control.unique)
-        return (
-            Completion(job.id) if job.history or control.inputs or run.state is not None else None
-        )
-    limit = run.host.app.settings.max_payload
-    try:
-        result = results.write_result(run.result, limit, f"the result of {job.task}", job.task)
-    except InvalidArguments as error:
-        if control.ttl:
-            raise
-        result = results.write_error("InvalidResult", str(error))  # fails only a step that asks
-    text = result.decode()
-    return _end(run, "succeeded", text, _inputs(run, text))
+def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
+    """Return what Redis must do because the job is over, or None if there is nothing."""
+    if outcome.kind is Kind.SUCCEEDED:
+        return _succeeded(attempt, outcome.result)
+    if outcome.kind is Kind.SUPERSEDED:  # the job was merged into a later call, so it didn't fail
+        completion = _completion(attempt, "cancelled", _encoded(_SUPERSEDED), ())
+        completion.superseded = True
+        return completion
+    error = outcome.error or _CANCELLED
+    follow_ups = list(_failure_callbacks(attempt, error))
+    if outcome.kind is not Kind.DEAD:  # the next steps of a dead job wait, since it may be retried
+        follow_ups += _cancellations(attempt)
+    status = "cancelled" if outcome.kind is Kind.CANCELLED else "failed"
+    return _completion(attempt, status, _encoded(error), follow_ups)
 
 
-def superseded(run: Attempt) -> Completion:
-    """It has been merged into a later call, which is no failure."""
-    ending = _end(run, "cancelled", _written(_SUPERSEDED), ())
-    ending.superseded = True
-    return ending
+def on_discard(attempt: Attempt) -> tuple[str, ...]:
+    """Return the follow-ups to send if the job is deleted while it is dead."""
+    return tuple(encode(follow_up).decode() for follow_up in _cancellations(attempt))
 
 
-def failure(run: Attempt, status: str, error: Error, resumable: bool = False) -> Completion:
-    """The later steps of a workflow are cancelled, unless a retry may yet resume them."""
-    messages = [*_failure_callbacks(run, error), *(() if resumable else _cancellations(run))]
-    return _end(run, status, _written(error), messages)
+def _succeeded(attempt: Attempt, result: str | None) -> Completion | None:
+    if result is not None:
+        return _completion(attempt, "succeeded", result, _inputs(attempt, result))
+    job, control = attempt.job, attempt.control
+    if attempt.options.debounce and control.unique:
+        return Completion(job.id, unique=control.unique)
+    may_have_state = job.history or control.inputs or attempt.state is not None
+    return Completion(job.id) if may_have_state else None
 
 
-def on_discard(run: Attempt) -> tuple[str, ...]:
-    """What to send if the dead job is deleted."""
-    return tuple(encode(message).decode() for message in _cancellations(run))
-
-
-def _end(run: Attempt, status: str, outcome: str, messages: Iterable[FollowUp]) -> Completion:
-    ttl, unique = run.control.ttl, run.control.unique
-    # A unique job may be tracked for the sake of a call that was merged into it.
-    ending = (
-        Completion(run.job.id, status, outcome, ttl, unique)
-        if ttl or unique
-        else Completion(run.job.id)
+def _completion(
+    attempt: Attempt, status: str, encoded: str, follow_ups: Iterable[FollowUp]
+) -> Completion:
+    job_id, ttl, unique = attempt.job.id, attempt.control.ttl, attempt.control.unique
+    # A unique job may be tracked because a tracked call was merged into it.
+    may_be_tracked = ttl or unique
+    completion = (
+        Completion(job_id, status, encoded, ttl, unique) if may_be_tracked else Completion(job_id)
     )
-    for message in messages:
-        if message.queue == run.queue:
-            ending.here.append(message)
+    for follow_up in follow_ups:
+        if follow_up.queue == attempt.queue:
+            completion.here.append(follow_up)
         else:
-            outgoing = ending.shared if message.route.readers else ending.elsewhere
-            outgoing.append(encode(message).decode())
-    return ending
+            outgoing = completion.shared if follow_up.route.readers else completion.elsewhere
+            outgoing.append(encode(follow_up).decode())
+    return completion
 
 
-def _written(error: Error) -> str:
+def _encoded(error: Error) -> str:
     return results.write_error(error.type, error.message).decode()
 
 
-def _inputs(run: Attempt, result: str) -> Iterable[FollowUp]:
-    """The result for each next step. Where copies would be large, a queue's steps share one."""
+def _inputs(attempt: Attempt, result: str) -> Iterator[FollowUp]:
+    """Yield the follow-ups that pass the result on to the next steps."""
     by_queue: defaultdict[str, list[Successor]] = defaultdict(list)
-    for step in run.control.successors:
+    for step in attempt.control.successors:
         by_queue[queue_of(step.id)].append(step)
     for queue, steps in by_queue.items():
         if (len(steps) - 1) * len(result) > _MAX_COPIED:
-            yield FollowUp(queue, Route.for_shared_result(run.job.id, steps), result)
+            yield FollowUp(queue, Route.for_shared_result(attempt.job.id, steps), result)
         else:
-            yield from (FollowUp(queue, Route.for_input(s), result) for s in steps)
+            yield from (FollowUp(queue, Route.for_input(step), result) for step in steps)
 
 
-def _cancellations(run: Attempt) -> list[FollowUp]:
-    return [FollowUp(queue_of(s.id), Route.for_cancellation(s.id)) for s in run.control.successors]
+def _cancellations(attempt: Attempt) -> list[FollowUp]:
+    steps = attempt.control.successors
+    return [FollowUp(queue_of(step.id), Route.for_cancellation(step.id)) for step in steps]
 
 
-def _failure_callbacks(run: Attempt, error: Error) -> Iterable[FollowUp]:
-    shared = failure_callbacks = run.control.failure_callbacks
-    if run.task and (own := run.options.on_failure):
-        # As a default, the handler would go on reporting its own failures.
-        chosen = run.task.spec.declared.get("on_failure") not in (None, run.task.name)
-        if chosen or not run.control.is_failure_callback:
-            failure_callbacks = (results.failure_callback_for(own, run.queue), *shared)
-    for callback in failure_callbacks:
-        args = results.write_failure(run.job, run.task.name if run.task else run.job.task, error)
-        control = JobControl(is_failure_callback=True)
+def _failure_callbacks(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
+    """Yield a job for the task's own `on_failure`, and one for that of each enclosing workflow."""
+    task, control = attempt.task, attempt.control
+    callbacks = control.failure_callbacks
+    if task and (own := task.options.on_failure):
+        # A callback from TASK_DEFAULTS would otherwise report its own failures for ever.
+        chosen = task.spec.declared.get("on_failure") not in (None, task.name)
+        if chosen or not control.is_failure_callback:
+            callbacks = (results.failure_callback_for(own, attempt.queue), *callbacks)
+    for callback in callbacks:
+        args = results.write_failure(attempt.job, attempt.task_name, error)
         job = JobMessage(
             callback.task,
             args,
             callback.id,
             FORMAT_VERSION,
             now_ms(),
-            run.job.meta,
-            control=control,
+            attempt.job.meta,
+            control=JobControl(is_failure_callback=True),
         )
-        queue, keep_dedupe_marker = queue_of(callback.id), callback in shared
-        route = Route(callback.id, once=keep_dedupe_marker or queue != run.queue)
-        yield FollowUp(queue, route, encode(job).decode(errors="replace"), keep_dedupe_marker)
+        queue, of_workflow = queue_of(callback.id), callback in control.failure_callbacks
+        route = Route(callback.id, once=of_workflow or queue != attempt.queue)
+        yield FollowUp(queue, route, encode(job).decode(errors="replace"), of_workflow)

@@ -1,4 +1,4 @@
-"""`current_job()`: what a task can know about, and ask of, the job that it is running."""
+"""`current_job()`: a task's view of the job that it is running."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -18,15 +18,15 @@ from redis_tasks.utils import validators
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_MAX_STEP_NAME = 4000  # it may hold a path or a URL
+_MAX_STEP_NAME = 4000  # a name may hold a path or a URL
 
 
 class RunningJob:
-    """Falsy in a plain call of the task, where its methods work but save nothing."""
+    """The running job. In a plain call of the task it is falsy, and its methods save nothing."""
 
-    def __init__(self, run: Attempt | None) -> None:
-        self._live = run is not None
-        self._run = run or Attempt(b"")
+    def __init__(self, attempt: Attempt | None) -> None:
+        self._live = attempt is not None
+        self._attempt = attempt or Attempt(b"")
 
     def __bool__(self) -> bool:
         return self._live
@@ -36,66 +36,63 @@ class RunningJob:
 
     @property
     def id(self) -> str:
-        return self._run.job.id
+        return self._attempt.job.id
 
     @property
     def task(self) -> str:
-        return self._run.task.name if self._run.task else ""
+        return self._attempt.task.name if self._attempt.task else ""
 
     @property
     def queue(self) -> str:
-        return self._run.queue
+        return self._attempt.queue
 
     @property
     def args(self) -> dict[str, Any]:
-        return results.read_args(self._run.job.task, self._run.job.args)
+        return results.read_args(self._attempt.job.task, self._attempt.job.args)
 
     @property
     def meta(self) -> dict[str, Any]:
-        return show(self._run.job.meta)
+        return show(self._attempt.job.meta)
 
     @property
     def attempt(self) -> int:
-        return self._run.history.attempt
+        return self._attempt.history.attempt
 
     @property
     def is_last_attempt(self) -> bool:
-        return self.attempt > self._run.retries
+        return self.attempt > self._attempt.retries
 
     @property
     def stopping(self) -> bool:
-        """Whether the worker wants the job back: it is stopping, or has lost its lease."""
-        return self._live and (self._run.host.stopping or self._run.lost)
+        """Whether the worker wants the job back, because it is stopping or has lost its lease."""
+        return self._live and (self._attempt.context.stopping or self._attempt.is_lost)
 
     @property
     def previous(self) -> Any:
-        """In a workflow, the result of the step before; after a group, the list of results."""
-        return CheckpointStore(self._run).previous() if self._live else None
+        """The result of the workflow's previous step, or the list of results after a group."""
+        return CheckpointStore(self._attempt).previous() if self._live else None
 
     @property
     def cursor(self) -> Any:
-        """What the last checkpoint saved, or None."""
-        return CheckpointStore(self._run).cursor() if self._live else None
+        """The value that the last checkpoint saved, or None."""
+        return CheckpointStore(self._attempt).cursor() if self._live else None
 
     def checkpoint(self, cursor: Any) -> None:
-        """Save how far the job has come. On a deploy, hands it back to resume from here."""
+        """Save how far the job has come. During a deploy, this also hands the job back."""
         if self._live:
-            checkpoints = CheckpointStore(self._run)
-            self._run.host.restart_timeout(self._run)
-            if (
-                checkpoints.save("cursor", checkpoints.write(cursor, "the cursor"))
-                and self.stopping
-            ):
+            checkpoints = CheckpointStore(self._attempt)
+            self._attempt.restart_timeout()
+            saved = checkpoints.save("cursor", checkpoints.encode(cursor, "the cursor"))
+            if saved and self.stopping:
                 raise Requeue
 
     async def acheckpoint(self, cursor: Any) -> None:
         await self._offload(partial(self.checkpoint, cursor))
 
     def step(self, name: str, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call the function, unless this job has saved a result under `name`: then return that."""
-        if inspect.iscoroutinefunction(
-            function.function if isinstance(function, Task) else function
-        ):
+        """Return the result saved under `name`. If there is none, call the function for it."""
+        target = function.function if isinstance(function, Task) else function
+        if inspect.iscoroutinefunction(target):
             return cast(T, self.astep(name, cast(Any, function), *args, **kwargs))
         saved = self._saved_step(name)
         result: T = results.read_step(saved, function) if saved else function(*args, **kwargs)
@@ -113,16 +110,17 @@ class RunningJob:
         return result
 
     def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
-        """Tell `job.progress()` how far a tracked job is. Never fails the job for want of Redis."""
+        """Set what `job.progress()` returns. If Redis is away, the report is dropped."""
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
             given = f"{validators.shown(done)} and {validators.shown(total)}"
             raise InvalidArguments(f"report(): expected numbers, got {given}.")
-        run = self._run
-        if self._live and run.control.ttl and not run.lost:
+        attempt = self._attempt
+        if self._live and attempt.control.ttl and not attempt.is_lost:
             written = encode([done, total, str(message)[:1000].encode(errors="replace").decode()])
             with suppress(BrokerUnavailable):
-                records = run.host.app.transport.store(run.queue)
-                records.save(run.host.name, run.claimed_at, f"job:{self.id}", "progress", written)
+                store = attempt.context.app.transport.store(attempt.queue)
+                claim = attempt.context.consumer, attempt.claimed_at
+                store.save(*claim, f"job:{self.id}", "progress", written)
 
     async def areport(self, done: float = 0, total: float | None = None, message: str = "") -> None:
         await self._offload(partial(self.report, done, total, message))
@@ -132,20 +130,20 @@ class RunningJob:
             validators.label(name, _MAX_STEP_NAME)
         except ValueError as error:
             raise InvalidArguments(f"step(): the first argument is its name: {error}.") from None
-        return CheckpointStore(self._run).load(f"step:{name}") if self._live else None
+        return CheckpointStore(self._attempt).load(f"step:{name}") if self._live else None
 
     def _save_step(self, name: str, function: results.StepFunction, result: Any) -> None:
-        """The step has run, so something is saved in any case: its result, or why that can't be."""
+        """Save the step's result, or why it can't be stored, so that the step never runs twice."""
         if not self._live:
             return
-        checkpoints, subject = CheckpointStore(self._run), f"the result of step {name!r}"
+        checkpoints, subject = CheckpointStore(self._attempt), f"the result of step {name!r}"
 
         def write() -> tuple[bytes, Exception | None]:
             try:
                 with suppress(InvalidArguments):
-                    return checkpoints.write(result, subject), None
-                # The annotation comes second, since a library's may be wrong.
-                return checkpoints.write(result, subject, function), None
+                    return checkpoints.encode(result, subject), None
+                # The return annotation is only the second choice, since a library's may be wrong.
+                return checkpoints.encode(result, subject, function), None
             except Exception as error:
                 return results.write_step_error(error), error
 
@@ -159,8 +157,13 @@ class RunningJob:
             raise refusal
 
     async def _offload(self, call: Callable[[], T]) -> T:
-        return cast(T, await self._run.host.app.framework.offload(call)) if self._live else call()
+        return (
+            cast(T, await self._attempt.context.app.framework.offload(call))
+            if self._live
+            else call()
+        )
 
 
 def current_job() -> RunningJob:
+    """Return the job that the calling code is running in."""
     return RunningJob(current_attempt.get())

@@ -1,34 +1,144 @@
-"""Puts the `around_run` hooks of `MIDDLEWARE` around a job, if there are any."""
+"""Runs an admitted job, and gives it its outcome. Threads, coroutines and inline runs share this.
 
+From the outside in, a task is wrapped in an empty `contextvars` context, the caller's guard, the
+framework's scope, and the `around_run` middleware.
+"""
+
+import logging
+import time
+from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import Context
+from functools import partial
+from time import monotonic
+from typing import Any
 
 from redis_tasks.app.application import App
-from redis_tasks.execution.attempt import Attempt, ainvoke, current_attempt, invoke
+from redis_tasks.app.scope import JobScope
+from redis_tasks.errors import Interrupt, JobTimeout, Retry, Snooze
+from redis_tasks.execution import classify
+from redis_tasks.execution.attempt import FINISHED, RETURNED, RUNNING, Attempt, current_attempt
 from redis_tasks.execution.current import RunningJob
+from redis_tasks.execution.invoke import ainvoke, invoke
+from redis_tasks.execution.outcome import PLAIN_SUCCESS, Outcome
+from redis_tasks.execution.quarantine import Crash
+from redis_tasks.execution.reporting import log_job, log_outcome
+
+# `guard(scope, call, attempt)` runs `scope(call, attempt)`, and returns what that raised, if
+# anything. The job can be interrupted only inside its guard.
+Guard = Callable[[Any, Any, Attempt], BaseException | None]
+AsyncGuard = Callable[[Any, Any, Attempt], Awaitable[BaseException | None]]
 
 
-def invokers(
-    app: App,
-) -> tuple[Callable[[Attempt], None], Callable[[Attempt], Awaitable[None]]]:
-    """What to call for a plain task, and for an `async def` one."""
-    if not (hooks := app.hooks.around_run):
-        return invoke, ainvoke
+class Executor:
+    def __init__(self, app: App, scope: JobScope) -> None:
+        self.scope, self._offload = scope, app.framework.offload
+        self._in_scope, self._in_async_scope = scope.run, scope.arun
+        self._middleware = app.hooks.around_run
+        self._invoke = self._invoke_in_middleware if self._middleware else invoke
+        self._ainvoke = self._ainvoke_in_middleware if self._middleware else ainvoke
+
+    def run(self, attempt: Attempt, guard: Guard) -> Outcome:
+        """Run a plain job in the calling thread. The caller has set `attempt.started_at`."""
+        attempt.phase = RUNNING
+        in_context = Context().run
+        error = in_context(guard, self._in_scope, self._invoke, attempt)
+        outcome = in_context(self.conclude, attempt, error)
+        if attempt.outcome_hooks:
+            hooks = self._hooks_of(attempt, outcome, error)
+            _log_hook_error(attempt, in_context(guard, self._in_scope, hooks, attempt))
+            del hooks
+        del error  # its traceback refers to this frame, and the cycle would keep the job in memory
+        return outcome
+
+    async def arun(self, attempt: Attempt, guard: AsyncGuard) -> Outcome:
+        """Like `run`, for an `async def` job. The caller gives it a task with an empty context."""
+        attempt.phase, attempt.on_loop = RUNNING, True
+        error = await guard(self._in_async_scope, self._ainvoke, attempt)
+        outcome = self.conclude(attempt, error)
+        if attempt.outcome_hooks:
+            hooks = partial(self._in_thread, self._hooks_of(attempt, outcome, error))
+            _log_hook_error(attempt, await guard(self._in_async_scope, hooks, attempt))
+            del hooks
+        del error
+        return outcome
+
+    def conclude(self, attempt: Attempt, error: BaseException | None) -> Outcome:
+        """Decide and log the outcome of a job that has returned, or has raised `error`."""
+        attempt.elapsed = monotonic() - attempt.started_at
+        try:
+            if error is not None:
+                error = self._cause(attempt, error)
+                if isinstance(error, Interrupt) and attempt.phase is RETURNED:
+                    error = None  # the interrupt came too late, during the framework's clean-up
+            if error is None:
+                outcome = classify.after_return(attempt)
+            else:
+                outcome = classify.after_error(attempt, error)
+        except BaseException as problem:
+            outcome, error = _after_failing_to_classify(attempt, problem), None
+        if outcome is not PLAIN_SUCCESS:
+            log_outcome(attempt, outcome, error)
+        attempt.outcome, attempt.phase = outcome, FINISHED
+        return outcome
+
+    def _cause(self, attempt: Attempt, error: BaseException) -> BaseException:
+        """Return the job's interrupt if `error` is only a side effect of it, and else `error`."""
+        if not attempt.interrupt or isinstance(error, Interrupt | Retry | Snooze):
+            return error
+        interrupt = attempt.interrupt()
+        if isinstance(error, CancelledError):  # this is how a coroutine is interrupted
+            return interrupt.with_traceback(error.__traceback__)
+        # A library that is interrupted in mid-call may fail to clean up. After a timeout the job
+        # fails in any case, so its own error is kept unless a cancelled query explains it.
+        if attempt.interrupt is JobTimeout and not self.scope.is_database_error(error):
+            return error
+        interrupt.__cause__ = error
+        return interrupt
+
+    def _hooks_of(
+        self, attempt: Attempt, outcome: Outcome, error: BaseException | None
+    ) -> Callable[[Attempt], None]:
+        """Return a function that calls the attempt's outcome hooks."""
+        cause = None if error is None else self._cause(attempt, error)
+        hooks, attempt.outcome_hooks = attempt.outcome_hooks, ()  # a hook may refer to the attempt
+
+        def call_all(_: Attempt) -> None:
+            for hook in hooks:
+                hook(outcome, cause)
+
+        return call_all
+
+    async def _in_thread(self, call: Callable[[Attempt], None], attempt: Attempt) -> None:
+        await self._offload(partial(call, attempt))
 
     @contextmanager
-    def around(run: Attempt) -> Iterator[None]:
-        current_attempt.set(run)
+    def _around_run(self, attempt: Attempt) -> Iterator[None]:
+        current_attempt.set(attempt)
         with ExitStack() as stack:
-            for hook in hooks:
-                stack.enter_context(hook(RunningJob(run)))
+            for hook in self._middleware:
+                stack.enter_context(hook(RunningJob(attempt)))
             yield
 
-    def wrapped(run: Attempt) -> None:
-        with around(run):
-            invoke(run)
+    def _invoke_in_middleware(self, attempt: Attempt) -> None:
+        with self._around_run(attempt):
+            invoke(attempt)
 
-    async def awrapped(run: Attempt) -> None:
-        with around(run):
-            await ainvoke(run)
+    async def _ainvoke_in_middleware(self, attempt: Attempt) -> None:
+        with self._around_run(attempt):
+            await ainvoke(attempt)
 
-    return wrapped, awrapped
+
+def _after_failing_to_classify(attempt: Attempt, problem: BaseException) -> Outcome:
+    """Count the failure as a crash, so that the job runs again but can't do so for ever."""
+    log_job(logging.ERROR, attempt, "ended in a way that can't be recorded", problem)
+    time.sleep(1)
+    crash = Crash("couldn't record how it ended", isolated=True)
+    return classify.after_crash(attempt, crash, attempt.history.progress)
+
+
+def _log_hook_error(attempt: Attempt, error: BaseException | None) -> None:
+    """Log what a hook has raised. The outcome stands."""
+    if isinstance(error, Exception):
+        log_job(logging.ERROR, attempt, "has an outcome hook that failed", error)

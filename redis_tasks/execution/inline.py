@@ -1,75 +1,95 @@
-"""Runs one job in the calling thread, as a worker would, for `EAGER` and the test helpers."""
+"""Runs one job in the calling thread, as a worker would. EAGER and the test helpers use this."""
 
 import asyncio
 import time
 from contextvars import Context
+from functools import partial
+from typing import Any
 
-from msgspec.json import decode
-
-from redis_tasks.errors import InvalidArguments, JobFailed, Retry, Snooze
-from redis_tasks.execution import advice, transitions
-from redis_tasks.execution.attempt import Attempt, IncompatibleJob
-from redis_tasks.execution.executor import invokers
-from redis_tasks.protocol.message import Error
+from redis_tasks.errors import InvalidArguments, JobFailed, Retry
+from redis_tasks.execution import advice
+from redis_tasks.execution.admission import admit, decode_and_resolve
+from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.executor import Executor
+from redis_tasks.execution.invoke import IncompatibleJob
+from redis_tasks.execution.outcome import Kind, Outcome
+from redis_tasks.execution.transitions import settle
 from redis_tasks.tasks.registry import registry
 
-MAX_WAITS = 100  # no time passes here, so a job that waits for something would never end
+MAX_WAITS = 100  # no time passes inline, so a job that waits for something would never end
 
 
-def endless(run: Attempt) -> JobFailed:
-    reason = f"{run.job.task} has been snoozed, or sent again for later, {MAX_WAITS} times"
+def endless(attempt: Attempt) -> JobFailed:
+    """Return the error for a job that has reached MAX_WAITS."""
+    reason = f"{attempt.job.task} has been snoozed, or sent again for later, {MAX_WAITS} times"
     return JobFailed("Endless", f"{reason}. No time passes for it here")
 
 
-def decode_one(run: Attempt) -> bool:
-    """A worker imports every task first, which a process that only sends hasn't done."""
-    if (readable := transitions.decode_one(run)) and run.task is None:
-        run.host.app.import_tasks()
-        transitions.decode_one(run)
+def decode_inline(attempt: Attempt, context: AttemptContext, now: int) -> list[Attempt]:
+    """Like `decode_and_resolve`, but import the app's tasks if needed, as a worker has done."""
+    if (readable := decode_and_resolve([attempt], context, now)) and attempt.task is None:
+        context.app.import_tasks()
+        return decode_and_resolve(readable, context, now)
     return readable
 
 
-def run_here(run: Attempt, now: int) -> BaseException | None:
-    """Give a recognized job its verdict. Returns the failure that its caller should see."""
-    run.settlement = transitions.before_start(run, now)
-    if run.task is None:
-        return JobFailed("UnknownTask", advice.for_unknown_task(run.job.task, registry))
-    if run.settlement:
+def run_inline(attempt: Attempt) -> BaseException | None:
+    """Admit, run and settle a decoded job. Return the exception that the caller should see."""
+    admitted = admit([attempt])
+    if not (admitted.plain or admitted.asynchronous):
+        if attempt.task is None and not attempt.revoked:
+            return JobFailed("UnknownTask", advice.for_unknown_task(attempt.job.task, registry))
         return None
-    started = time.monotonic()
-    try:
-        _call_outside_any_loop(run)
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:
-        run.elapsed = time.monotonic() - started
-        run.settlement = transitions.after_error(run, error, now)
-        if isinstance(error, IncompatibleJob):
-            return InvalidArguments(*error.args)
-        steered = isinstance(error, Retry | Snooze) and not run.settlement.ops.dead_letter
-        return None if steered or isinstance(error, run.options.throws) or not run.failed else error
-    run.elapsed = time.monotonic() - started
-    run.settlement = transitions.after_success(run)
-    dead_letter = run.settlement.ops.dead_letter
-    return (
-        JobFailed("InvalidResult", decode(dead_letter.error, type=Error).message)
-        if dead_letter
-        else None
-    )
+    guard = _Guard()
+    run = partial(_run, attempt, guard, bool(admitted.asynchronous))
+    # The caller's event loop can't serve the job, and Django wouldn't let the ORM run inside it.
+    outcome = attempt.context.app.framework.block_on(run) if asyncio._get_running_loop() else run()
+    settle([attempt])
+    return _failure(outcome, guard.errors[0])
 
 
-def _call_outside_any_loop(run: Attempt) -> None:
-    """A caller's loop couldn't serve the job, nor would Django let the ORM run in it."""
-    if asyncio._get_running_loop():
-        run.host.app.framework.block_on(lambda: Context().run(_call, run))
-    else:
-        Context().run(_call, run)
+class _Guard:
+    """Catches everything but Ctrl-C, and keeps it for the caller. Nothing interrupts inline."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException | None] = []  # the first is the task's
+
+    def call(self, scope: Any, call: Any, attempt: Attempt) -> BaseException | None:
+        try:
+            scope(call, attempt)
+            self.errors.append(None)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            self.errors.append(error)
+        return self.errors[-1]
+
+    async def acall(self, scope: Any, call: Any, attempt: Attempt) -> BaseException | None:
+        try:
+            await scope(call, attempt)
+            self.errors.append(None)
+        except BaseException as error:
+            task = asyncio.current_task()  # `asyncio.run` turns Ctrl-C into a cancellation
+            if isinstance(error, KeyboardInterrupt) or (task and task.cancelling()):
+                raise
+            self.errors.append(error)
+        return self.errors[-1]
 
 
-def _call(run: Attempt) -> None:
-    app = run.host.app
-    invoke, ainvoke = invokers(app)
-    if run.task and run.task.spec.is_async:
-        asyncio.run(app.framework.inline_scope().arun(ainvoke, run))
-    else:
-        app.framework.inline_scope().run(invoke, run)
+def _run(attempt: Attempt, guard: _Guard, is_async: bool) -> Outcome:
+    app = attempt.context.app
+    executor = Executor(app, app.framework.inline_scope())
+    attempt.started_at = time.monotonic()
+    if is_async:
+        return Context().run(asyncio.run, executor.arun(attempt, guard.acall))
+    return executor.run(attempt, guard.call)
+
+
+def _failure(outcome: Outcome, error: BaseException | None) -> BaseException | None:
+    if isinstance(error, IncompatibleJob):
+        return InvalidArguments(*error.args)
+    if outcome.kind is Kind.DEAD and outcome.error and error is None:
+        return JobFailed(outcome.error.type, outcome.error.message)  # the result can't be stored
+    if outcome.kind is Kind.DEAD or (outcome.kind is Kind.RETRY and not isinstance(error, Retry)):
+        return error
+    return None

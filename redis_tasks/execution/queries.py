@@ -1,6 +1,6 @@
-"""Cancels the database queries of an interrupted job, which can't stop while it waits for one.
+"""Cancels an interrupted job's database queries, since a job can't stop while it waits for one.
 
-An integration keeps a `Guard` for each connection, and tells it when the connection is used and
+A framework keeps a `Guard` for each connection, and tells it when the connection is used and
 when it is closed or returned to a pool.
 """
 
@@ -14,20 +14,20 @@ from typing import Any
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import drivers
 from redis_tasks.execution.attempt import Attempt, current_attempt
-from redis_tasks.execution.transitions import note
+from redis_tasks.execution.reporting import log_job
 
-CLEAN_UP = 3.0  # for the queries that a job starts after its interrupt, as in a `finally` block
-_AGAIN_AFTER = 0.5  # a cancel can overtake its query
+CLEAN_UP = 3.0  # seconds for the queries that a job starts after its interrupt, as in `finally`
+_AGAIN_AFTER = 0.5  # a cancel is repeated, because it can reach the server before its query
 _FOLLOW_FOR = 10.0
-_MAX_CANCELS = 3  # PgBouncer ignores them for a client that waits for a session
+_MAX_CANCELS = 3  # PgBouncer ignores cancels for a client that is waiting for a session
 
 
 class Guard:
-    """Knows which job is using one connection. It can't change hands during a cancel."""
+    """Tracks which job is using one connection, so that a cancel never hits another job."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._run: Attempt | None = None
+        self._attempt: Attempt | None = None
         self._raw: Any = None
         self._connect: Any = None
         self._mysql_id: int | None = None
@@ -38,49 +38,49 @@ class Guard:
             _guards.add(self)
 
     def use(self, raw: Any, connect: Callable[[], Any]) -> None:
-        """The calling job will use the driver's connection `raw`. `connect` opens another."""
-        run = current_attempt.get()
+        """Note that the calling job will use the connection `raw`. `connect` opens another."""
+        attempt = current_attempt.get()
         with self._lock:
-            if run is not self._run or raw is not self._raw:
-                self._run, self._raw, self._connect = run, raw, connect
+            if attempt is not self._attempt or raw is not self._raw:
+                self._attempt, self._raw, self._connect = attempt, raw, connect
                 self._spared_until, self._cancels = 0.0, 0
             self._hit, self._mysql_id = False, drivers.mysql_id(raw)
-            if run is not None and run.interrupt and not self._spared_until:
+            if attempt is not None and attempt.interrupt and not self._spared_until:
                 self._spared_until = time.monotonic() + CLEAN_UP
-                cancel(run)
+                cancel(attempt)
 
     def raise_if_overdue(self) -> None:
-        """Before a query. Nothing else stops the thread that an `async def` job was waiting for."""
-        run = self._run
-        if run is not None and run.interrupt and 0 < self._spared_until < time.monotonic():
-            raise run.interrupt
+        """Refuse a new query of an interrupted job. Only this stops an async job's thread."""
+        attempt = self._attempt
+        if attempt is not None and attempt.interrupt and 0 < self._spared_until < time.monotonic():
+            raise attempt.interrupt
 
     def interrupt(self) -> type[Interrupt] | None:
-        """After a query: what to raise in place of its result or error, if it was cancelled."""
-        run = self._run
-        return run.interrupt if run is not None and self._hit else None
+        """Return what to raise in place of the last query's result, if it was cancelled."""
+        attempt = self._attempt
+        return attempt.interrupt if attempt is not None and self._hit else None
 
     def may_be_mid_reply(self) -> bool:
-        """After an interrupt has broken off a query: whether the connection is of no more use."""
+        """Return whether an interrupted query may have left the connection unusable."""
         return not drivers.is_sqlite(self._raw) and drivers.is_busy(self._raw) is not False
 
-    def cancel(self, run: Attempt) -> None:
+    def cancel(self, attempt: Attempt) -> None:
         with self._lock:
-            if self._run is run and time.monotonic() > self._spared_until:
-                self._cancel(run)
+            if self._attempt is attempt and time.monotonic() > self._spared_until:
+                self._cancel(attempt)
 
     def release(self) -> bool:
-        """Before a close or a return to a pool. True if a late cancel could still hit it."""
+        """Detach the job from the connection. Return True if a late cancel may still hit it."""
         with self._lock:
-            run, raw = self._run, self._raw
-            if run is not None and run.interrupt:
-                self._cancel(run)  # the interrupt may have broken off the wait, but not the query
+            attempt, raw = self._attempt, self._raw
+            if attempt is not None and attempt.interrupt:
+                self._cancel(attempt)  # the interrupt may have ended only the wait
             unsafe = self._cancels > 0 and not drivers.is_sqlite(raw)
-            self._run = self._raw = self._connect = None
+            self._attempt = self._raw = self._connect = None
             self._cancels = 0
             return unsafe
 
-    def _cancel(self, run: Attempt) -> None:
+    def _cancel(self, attempt: Attempt) -> None:
         busy = drivers.is_busy(self._raw)
         if busy is False:
             return
@@ -91,31 +91,33 @@ class Guard:
         try:
             drivers.cancel(self._raw, self._mysql_id, self._connect)
         except Exception as error:
-            note(logging.WARNING, run, f"has a query that can't be cancelled: {error}")
+            log_job(logging.WARNING, attempt, f"has a query that can't be cancelled: {error}")
             drivers.hang_up(self._raw)
 
 
-def cancel(run: Attempt) -> None:
+def cancel(attempt: Attempt) -> None:
     """Keep cancelling the job's queries, from another thread, while it holds a connection."""
     with _registering:
-        if id(run) not in _followed and _guards_of(run):
-            threading.Thread(target=_follow, args=[run], name="query cancel", daemon=True).start()
-            _followed.add(id(run))
+        if id(attempt) not in _followed and _guards_of(attempt):
+            threading.Thread(
+                target=_follow, args=[attempt], name="query cancel", daemon=True
+            ).start()
+            _followed.add(id(attempt))
 
 
-def _follow(run: Attempt) -> None:
+def _follow(attempt: Attempt) -> None:
     until = time.monotonic() + _FOLLOW_FOR
     while True:
         with _registering:
-            if time.monotonic() > until or not (guards := _guards_of(run)):
-                return _followed.discard(id(run))
+            if time.monotonic() > until or not (guards := _guards_of(attempt)):
+                return _followed.discard(id(attempt))
         for guard in guards:
-            guard.cancel(run)
+            guard.cancel(attempt)
         time.sleep(_AGAIN_AFTER)
 
 
-def _guards_of(run: Attempt) -> list[Guard]:
-    return [guard for guard in _guards if guard._run is run]
+def _guards_of(attempt: Attempt) -> list[Guard]:
+    return [guard for guard in _guards if guard._attempt is attempt]
 
 
 _guards: weakref.WeakSet[Guard] = weakref.WeakSet()

@@ -3,50 +3,49 @@
 import itertools
 
 from redis_tasks.broker.connection.replicas import Replicas
-from redis_tasks.execution import transitions
-from redis_tasks.protocol.commands import ACK
+from redis_tasks.errors import Requeue
+from redis_tasks.execution import admission, classify, transitions
+from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind
 from redis_tasks.tasks import limits, results
 from redis_tasks.tasks.enqueue import SendPlan
 
 
 def drop_orphans():
     """The sweep throws away what a dead worker held. Jobs are lost."""
-    transitions.after_crash = lambda *arguments, **options: ACK
+    classify.after_crash = lambda *arguments: PLAIN_SUCCESS
 
 
 def drop_acknowledgements():
     """One finished job in ten goes back to the queue, and is repeated."""
-    acknowledge, turns = transitions.after_success, itertools.cycle([False] * 9 + [True])
+    succeed, turns = classify.after_return, itertools.cycle([False] * 9 + [True])
 
-    def sometimes(run, *arguments):
-        if next(turns) and not run.history.started:
-            return transitions.requeue(run, started=True)
-        return acknowledge(run, *arguments)
+    def sometimes(attempt):
+        if next(turns) and not attempt.history.started:
+            return classify.after_error(attempt, Requeue())
+        return succeed(attempt)
 
-    transitions.after_success = sometimes
+    classify.after_return = sometimes
 
 
 def give_up_at_once():
     """One crash makes a job dead, though it is healthy."""
-    transitions.after_crash = lambda run, *arguments, **options: _dead(run, "Crash")
+    classify.after_crash = lambda *arguments: classify.dead("Crash", "sabotage")
 
 
 def blame_neighbours():
     """A job that was cut short beside a guilty one is dead of its timeout."""
-    rerun = transitions._first_in_line
+    to_settlement = transitions.to_settlement
 
-    def blame(run, *arguments):
-        return _dead(run, "JobTimeout") if run.elapsed >= 0 else rerun(run, *arguments)
+    def blame(attempt, outcome):
+        if outcome.kind is Kind.REQUEUED and attempt.may_have_started:
+            outcome = classify.dead("JobTimeout", "sabotage")
+        return to_settlement(attempt, outcome)
 
-    transitions._first_in_line = blame
-
-
-def _dead(run, error):
-    return transitions._dead(run, transitions._error(error, "sabotage"))
+    transitions.to_settlement = blame
 
 
 def widen_limits():
-    """Each gate admits one job more at a time than it should, and twice its rate."""
+    """Each limiter admits one job more at a time than it should, and twice its rate."""
     limiter = limits.Limiter
 
     def wider(name, most, rate, window):
@@ -67,7 +66,7 @@ def keep_first_arguments():
 
 def run_superseded_calls():
     """A debounced job is retried with its old arguments, though a newer call has started."""
-    transitions.take_answer = lambda *arguments: None
+    admission.apply_start_reply = lambda attempts, reply: attempts
 
 
 def cut_results():

@@ -120,11 +120,11 @@ class Machine(World):
     @rule(seat=seats, want=st.integers(0, 4), starts=st.integers(0, 4), mishap=mishaps)
     def claim(self, seat, want, starts, mishap):
         worker = self.workers[seat]
-        suspects = want == 1 and bool(self.book.queues[worker.queue]["suspect"])
+        from_quarantine = want == 1 and bool(self.book.queues[worker.queue]["suspect"])
         with self.wire.suffering(mishap):
-            worker.exchange(want, suspects)
-        for run in list(worker.unstarted)[: 4 - starts]:
-            worker.start(run)
+            worker.turn(want, from_quarantine)
+        for _ in range(min(worker.unstarted, 4 - starts)):
+            worker.start_next()
 
     @rule(seat=seats, endings=st.lists(st.tuples(picks, errors), min_size=1), mishap=mishaps)
     def finish_and_claim(self, seat, endings, mishap):
@@ -134,18 +134,17 @@ class Machine(World):
     @rule(seat=seats, endings=st.lists(st.tuples(picks, errors), min_size=1, max_size=2))
     def finish(self, seat, endings):
         for pick, error in endings:
-            for run in _pick(self.workers[seat].running, pick):
-                self.workers[seat].finish(run, error)
+            for attempt in _pick(self.workers[seat].running, pick):
+                self.workers[seat].finish(attempt, error)
 
     @rule(seat=seats)
     def requeue(self, seat):
-        for run in list(self.workers[seat].unstarted):
-            self.workers[seat].requeue(run)
+        self.workers[seat].requeue_unstarted()
 
     @rule(seat=seats)
     def checkpoint(self, seat):
-        for run in self.workers[seat].running:
-            self.workers[seat].checkpoint(run, b"%d" % next(self.numbers))
+        for attempt in self.workers[seat].running:
+            self.workers[seat].checkpoint(attempt, b"%d" % next(self.numbers))
 
     @rule(seat=seats, mishap=mishaps)
     def wait_for_a_job(self, seat, mishap):
@@ -278,8 +277,8 @@ class Machine(World):
             while dead := self._dead():
                 self.retry_or_delete(0, retry and len(dead[0].ends) < 2)
             for seat, worker in enumerate(self.workers):
-                for run in list(worker.running):
-                    worker.finish(run, None)
+                for attempt in list(worker.running):
+                    worker.finish(attempt, None)
                 self.claim(seat, 1 if self.book.queues[worker.queue]["suspect"] else 20, 0, None)
             self._forward_all()
             idle_rounds = idle_rounds + 1 if self._places() == before else 0

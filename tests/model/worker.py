@@ -1,140 +1,128 @@
-"""A worker's process on one queue, taken one step at a time. It follows worker/feeder.py."""
+"""A child process on one queue. It takes the real fetcher one turn at a time, and checks it."""
 
-from redis_tasks.broker.consumer import Consumer, wait_for_job
+from unittest import mock
+
+from redis_tasks.broker.consumer import wait_for_job
 from redis_tasks.errors import Cancelled
-from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.attempt import Revocation
+from redis_tasks.execution.outcome import Kind
 from redis_tasks.execution.quarantine import Crash
-from redis_tasks.protocol.commands import Permit, Piggyback
+from redis_tasks.protocol.commands import Source
 from redis_tasks.tasks import results
-from redis_tasks.utils.clock import NEVER
-from redis_tasks.worker.common.slot_table import SlotRecord, SlotState
 from redis_tasks.worker.supervisor.children import ChildExit
-from tests.model.app import LEASE
+from tests.model import stored
 from tests.model.wire import SECOND
+from tests.support.stepping import SteppedChild
+
+_SLOTS = 100  # more than the machine ever fills
+_ENDS = {
+    Kind.SUCCEEDED: "succeeded",
+    Kind.EXPECTED_FAILURE: "failed",
+    Kind.CANCELLED: "cancelled",
+    Kind.SUPERSEDED: "superseded",
+    Kind.DEAD: "dead",
+}
 
 
-class Worker(AttemptContext):
-    def __init__(self, integration, queue, name, wire, book):
-        super().__init__(integration, queue, name)
-        broker = integration.broker
-        self._wire, self._book = wire, book
-        self._client, self._keys = broker.client(), broker.keys(queue)
-        self._records = broker.store(queue)
-        self.consumer = Consumer(self._client, self._keys, name, LEASE, Attempt)
-        self.unstarted = {}  # run -> by when it must start
-        self.running = []
-        self.cancelled = set()
+class Worker:
+    def __init__(self, app, queue, name, wire, book):
+        self.queue, self.name, self._wire, self._book = queue, name, wire, book
+        self._client, self._keys = app.broker.client(), app.broker.keys(queue)
+        self._store = app.broker.store(queue)
+        self._child = SteppedChild(app, [queue], lambda: wire.now / SECOND, name, threads=_SLOTS)
+        # The machine, and not the number of free slots, decides how many jobs each turn claims.
+        self._to_claim = self._child.fetcher._capacity.to_claim = mock.Mock(return_value=0)
+        self._child.fetcher.turn()
+        [self._subscription] = self._child.fetcher.subscriptions
+        consumer = self._subscription.consumer
+        self._real_exchange, consumer.exchange = consumer.exchange, self._checked_exchange
+        self._booked, self._failure = set(), None
         self.has_exchanged = False
 
-    def exchange(self, want, suspects=False):
-        notes = Piggyback(check=[run.job.id for run in self.consumer.held if not run.settlement])
-        for run in self.running:
-            if run.control.limiter and not run.lost:
-                notes.started.append(Permit(run.job.id, run.control.limiter))
-        self._exchange(want, suspects, notes)
+    @property
+    def running(self):
+        return self._child.running
+
+    @property
+    def unstarted(self):
+        """How many jobs wait in the pool."""
+        return self._child.pool.todo.qsize()
+
+    def turn(self, want, from_quarantine=False):
+        subscription = self._subscription
+        for kind in list(subscription.watcher.waits):
+            subscription.watcher.end_wait(kind)
+        subscription.claim_again()
+        subscription._from_quarantine, self._to_claim.return_value = from_quarantine, want
+        self._child.fetcher.turn()
+        if self._failure:
+            raise self._failure
+        in_pool = self._child.pool.outstanding
+        unsettled = sum(not attempt.settlement for attempt in subscription.consumer.held)
+        assert unsettled <= in_pool, "a claimed job is in no pool, and has no settlement"
 
     def wait(self):
         wait_for_job(self._client, self._keys, self.name, 1)
 
-    def start(self, run):
-        if self._wire.now > self.unstarted.pop(run) or run in self.cancelled:
-            self._settle(run, transitions.requeue(run))
-            return
-        cursor = self._records.load(f"state:{run.job.id}", "cursor")
-        inputs = list(self._records.inputs(run.job.id, run.control.inputs))
-        values = [found and results.read_result(found) for found in inputs]
-        self._book.note_start(self.name, run.job, cursor, values)
-        self.running.append(run)
+    def start_next(self):
+        if attempt := self._child.start_next():
+            cursor = self._store.load(f"state:{attempt.job.id}", "cursor")
+            inputs = list(self._store.inputs(attempt.job.id, attempt.control.inputs))
+            values = [found and results.read_result(found) for found in inputs]
+            self._book.note_start(self.name, attempt.job, cursor, values)
 
-    def requeue(self, run):
-        del self.unstarted[run]
-        self._settle(run, transitions.requeue(run))
+    def requeue_unstarted(self):
+        self._child.pool.take_back()
 
-    def checkpoint(self, run, cursor):
-        if run.lost and self._milliseconds - run.claimed_at >= 3_600_000:
+    def checkpoint(self, attempt, cursor):
+        if attempt.is_lost and self._wire.now // 1000 - attempt.claimed_at >= 3_600_000:
             return  # Redis has forgotten the sweep, but a lost job saves nothing
-        run.state = {}
-        saved = self._records.save(
-            self.name, run.claimed_at, f"state:{run.job.id}", "cursor", cursor
-        )
-        assert saved == self._holds(run), "a checkpoint is taken from the job's holder alone"
+        attempt.state = {}
+        where = f"state:{attempt.job.id}", "cursor"
+        saved = self._store.save(self.name, attempt.claimed_at, *where, cursor)
+        assert saved == self._holds(attempt), "a checkpoint is taken from the job's holder alone"
         if saved:
-            self._book[run.job].cursor = cursor
+            self._book[attempt.job].cursor = cursor
 
-    def finish(self, run, error):
-        self.running.remove(run)
-        run.elapsed, run.result = 1.0, run.job.id
-        if run in self.cancelled:
-            self._settle(
-                run, transitions.after_error(run, Cancelled(), self._milliseconds), "cancelled"
-            )
-        elif error:
-            self._settle(run, transitions.after_error(run, error(), self._milliseconds), "failed")
-        else:
-            self._settle(run, transitions.after_success(run), "succeeded")
+    def finish(self, attempt, error):
+        attempt.result = attempt.job.id
+        error = Cancelled if attempt.revoked is Revocation.CANCELLED else error
+        self._child.finish(attempt, error and error())
 
     def child_exit(self, planned):
-        """What its supervisor would know."""
-        rows = [
-            SlotRecord(1, NEVER, run.job.id.encode(), b"", SlotState.RUNNING)
-            for run in self.running
-        ]
-        return ChildExit(self.name, Crash("died", len(rows)), planned, rows, 0)
+        """Return what the supervisor would know if this process ended now."""
+        running = self._child.table.running()
+        return ChildExit(self.name, Crash("died", len(running)), planned, running, 0)
 
-    @property
-    def _milliseconds(self):
-        return self._wire.now // 1000
-
-    def _holds(self, run):
+    def _holds(self, attempt):
         held = self._book.queues[self.queue][f"processing:{self.name}"]
-        return not run.lost and run.body.decode() in held
+        return not attempt.is_lost and attempt.body.decode() in held
 
-    def _settle(self, run, settlement, outcome=None):
-        run.settlement = settlement
-        if self._holds(run):
-            entry, step = self._book[run.job], settlement.ops
-            entry.running = False
-            if step.place:
-                entry.not_before = self._wire.now + (step.place.delay or 0)
-            else:
-                entry.outcome = "dead" if step.dead_letter else outcome
+    def _book_settlements(self):
+        for attempt in self._subscription.consumer.held:
+            if attempt.settlement and attempt not in self._booked and self._holds(attempt):
+                self._booked.add(attempt)
+                entry, route = self._book[attempt.job], attempt.settlement.ops.place
+                entry.running = False
+                if route:
+                    entry.not_before = self._wire.now + (route.delay or 0)
+                else:
+                    entry.outcome = _ENDS[attempt.outcome.kind]
 
-    def _exchange(self, want, suspects, notes):
-        """Returns whether Redis did as it was asked."""
-        asked_at = self._wire.now
+    def _checked_exchange(self, want, source, piggyback):
         try:
-            reply = self.consumer.exchange(want, suspects, notes)
+            self._book_settlements()
+            asked_at = self._wire.now
+            reply = self._real_exchange(want, source, piggyback)
+            self.has_exchanged, self._book.heard_from[self.name] = True, asked_at
+            in_redis = self._book.queues[self.queue][f"processing:{self.name}"]
+            assert [a.body.decode() for a in self._subscription.consumer.held] == list(in_redis)
+            if reply.in_sync and source is not Source.QUARANTINE:
+                jobs = [stored.decode(attempt.body.decode()) for attempt in reply.claimed]
+                self._book.check_claims(self.queue, jobs, want)
         except ConnectionError:
-            return False
-        self.has_exchanged, self._book.heard_from[self.name] = True, asked_at
-        in_redis = self._book.queues[self.queue][f"processing:{self.name}"]
-        assert [run.body.decode() for run in self.consumer.held] == list(in_redis)
-        if reply.in_sync and notes.begin:
-            begun = {job.id for job in notes.begin}
-            transitions.take_answer([r for r in self.consumer.held if r.job.id in begun], reply)
-        for run in reply.lost:
-            run.lost = True
-            self.unstarted.pop(run, None)
-        self.cancelled.update(run for run in self.consumer.held if run.job.id in reply.cancelled)
-        for run in reply.claimed:
-            run.queue, run.host, run.claimed_at = self.queue, self, reply.now // 1000
-            assert transitions.decode_one(run)
-        if reply.in_sync and not suspects:
-            self._book.check_claims(self.queue, [run.job for run in reply.claimed], want)
-        if reply.claimed:
-            self._admit(reply.claimed, asked_at + LEASE * SECOND // 2)
-        return reply.in_sync
-
-    def _admit(self, runs, start_by):
-        notes = transitions.opening_notes(runs, self.consumer.cancellations)
-        heard = notes is None or self._exchange(0, False, notes)
-        for run in runs:
-            if not heard:
-                self._settle(run, transitions.requeue(run))
-            elif run in self.cancelled:
-                self._settle(run, transitions.cancelled(run), "cancelled")
-            elif settlement := transitions.before_start(run, self._milliseconds):
-                self._settle(run, settlement, "superseded")
-            else:
-                self.unstarted[run] = start_by
+            raise
+        except Exception as error:  # the fetcher would only log it, and try again
+            self._failure = error
+            raise
+        return reply

@@ -11,7 +11,7 @@ from redis_tasks.app.application import App, activate
 from redis_tasks.app.framework import Framework
 from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.protocol import message
 from redis_tasks.protocol.commands import Route
 from redis_tasks.worker.supervisor.recovery import settle_orphans
@@ -107,6 +107,8 @@ class World(RuleBasedStateMachine):
         progress = partial(leases.saved_progress, self.client, self.broker.keys(queue))
         with contextlib.suppress(ConnectionError, Died), self.wire.suffering(accident):
             sweeper.sweep(
-                partial(settle_orphans, queue, child_exit, progress),
+                partial(
+                    settle_orphans, AttemptContext(self.app, queue, name), child_exit, progress
+                ),
                 even_if_leased=child_exit is not None,
             )

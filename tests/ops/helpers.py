@@ -7,8 +7,10 @@ from urllib.error import HTTPError
 from redis_tasks import enqueue_many
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.execution import transitions
+from redis_tasks.execution import classify
+from redis_tasks.execution.admission import decode_and_resolve
 from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.transitions import settle_as
 from redis_tasks.protocol.message import random_token
 from redis_tasks.tasks.enqueue import prepare_by_name
 from redis_tasks.utils.clock import now_ms
@@ -29,10 +31,9 @@ def hold(count, queue="default", error=None):
             claimed = consumer.exchange(count).claimed
             assert claimed, "the queue ran dry"
             count -= len(claimed)
-            for run in claimed if error else ():
-                run.queue, run.host = queue, AttemptContext(current_app(), queue, name)
-                if transitions.decode_one(run):
-                    run.settlement = transitions.after_error(run, error, now_ms())
+            context = AttemptContext(current_app(), queue, name)
+            for attempt in decode_and_resolve(claimed, context, now_ms()) if error else ():
+                settle_as(attempt, classify.after_error(attempt, error))
         consumer.exchange(0)
 
 

@@ -9,11 +9,12 @@ import pytest
 from redis_tasks import ConfigurationError, admin, task
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.consumer import Consumer
-from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.attempt import FINISHED, Attempt
+from redis_tasks.execution.classify import dead
+from redis_tasks.execution.outcome import PLAIN_SUCCESS
 from redis_tasks.protocol.commands import Piggyback
 from redis_tasks.protocol.message import JobMessage, random_token
 from redis_tasks.utils.clock import now_ms
-from redis_tasks.worker.child.pool import Work
 from redis_tasks.worker.child.stats import StatsBuffer
 from tests.support.waiting import wait_until
 
@@ -21,11 +22,15 @@ pytestmark = pytest.mark.usefixtures("redis")
 
 
 def ran(name, seconds, waited=0, failed=False):
-    run = Work(b"")
-    run.task, run.job = task(name=name)(print), JobMessage(name, at=1000)
-    run.elapsed, run.claimed_at = seconds, 1000 + round(waited * 1000)
-    run.succeeded, run.failed = not failed, failed
-    return run
+    return Attempt(
+        b"",
+        job=JobMessage(name, at=1000),
+        task=task(name=name)(print).spec.resolve(current_app().settings),
+        claimed_at=1000 + round(waited * 1000),
+        phase=FINISHED,
+        elapsed=seconds,
+        outcome=dead("ValueError", "") if failed else PLAIN_SUCCESS,
+    )
 
 
 def record(runs, queue="default", ago=0):

@@ -7,7 +7,7 @@ import pytest
 
 from redis_tasks.broker.connection.topology import Topology
 from redis_tasks.config.url import parse_location
-from redis_tasks.execution import transitions
+from redis_tasks.execution import classify
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol.message import AttemptHistory, JobMessage
 from redis_tasks.worker.common.options import WorkerOptions
@@ -24,7 +24,7 @@ def test_a_workers_flags():
 )
 def test_backoff_doubles_with_jitter_up_to_an_hour(attempt, least, most):
     run = Attempt(b"", job=JobMessage("shop.work", history=AttemptHistory(attempt)))
-    waits = {transitions._backoff(run) for _ in range(50)}
+    waits = {classify.backoff(run) for _ in range(50)}
     assert least <= min(waits) <= max(waits) <= most
     assert len(waits) > 1 or least == most
 

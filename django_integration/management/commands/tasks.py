@@ -21,7 +21,7 @@ class Command(BaseCommand):
                 subcommand.add_argument(flag, default=SUPPRESS, help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
-        load = _load_worker if options.setdefault("verb", "worker") == "worker" else _load
+        load = _load_worker if options.setdefault("subcommand", "worker") == "worker" else _load
         with redirect_stdout(self.stdout._out):
             if code := execute(load, options):
                 raise SystemExit(code)

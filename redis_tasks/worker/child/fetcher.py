@@ -1,294 +1,317 @@
-"""A child's exchanges with Redis, one turn at a time: acknowledges, claims, and hands back."""
+"""Makes all of a child's exchanges with Redis: it acknowledges finished jobs and claims more.
+
+The fetcher works in turns, one thread at a time. After each turn, every job that the child has
+claimed is either in a pool or has a settlement, which the next exchange will send.
+"""
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
-from time import monotonic, sleep
 
 from redis_tasks.app.application import App
 from redis_tasks.broker.consumer import Exchange
-from redis_tasks.execution import quarantine, transitions
-from redis_tasks.tasks.registry import registry
+from redis_tasks.execution import admission, quarantine
+from redis_tasks.execution.attempt import FINISHED, Attempt, AttemptContext, Revocation
+from redis_tasks.execution.executor import Executor
+from redis_tasks.execution.reporting import log_job
+from redis_tasks.execution.transitions import requeue, settle
 from redis_tasks.utils.log import ErrorThrottle
-from redis_tasks.worker.child import dispatch
 from redis_tasks.worker.child.async_pool import AsyncPool
-from redis_tasks.worker.child.pool import Work, WorkerPool
-from redis_tasks.worker.child.subscription import Subscription
+from redis_tasks.worker.child.capacity import Capacity
+from redis_tasks.worker.child.pool import WorkerPool
+from redis_tasks.worker.child.queue_order import QueueOrder
+from redis_tasks.worker.child.subscription import State, Subscription
 from redis_tasks.worker.child.thread_pool import ThreadPool
-from redis_tasks.worker.child.watcher import Poller
-from redis_tasks.worker.common import logs
-from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES, ChildConfig
+from redis_tasks.worker.child.watcher import Event, Post, Watcher
+from redis_tasks.worker.common.logs import log_successes
+from redis_tasks.worker.common.options import ChildConfig
 from redis_tasks.worker.common.slot_table import SlotTable
 
-_BUSY_TICK = 0.01  # while jobs wait in this process, or their acknowledgements do
-_IDLE_TICK = 0.25
-_OTHER_CREW_EVERY = 0.25
-_LAST_FORWARDS = 1.0
+_BUSY_PAUSE = 0.01  # between turns, while jobs or acknowledgements are waiting in this process
+_IDLE_PAUSE = 0.25
+_FORWARD_AT_EXIT = 1.0  # follow-ups that aren't delivered by then stay for the next worker
 
 
 class Fetcher:
+    """`retire_if_due` gets the number of jobs done. It and `retire` have the child replaced."""
+
     def __init__(
         self,
         app: App,
         config: ChildConfig,
         table: SlotTable,
-        retire_if_worn_out: Callable[[int], None],
+        make_watcher: Callable[[AttemptContext, Post], Watcher],
+        retire_if_due: Callable[[int], None],
         retire: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        flags = config.options
-        self._signals: SimpleQueue[None] = SimpleQueue()
-        rows = range(flags.threads, flags.threads + flags.coroutines)
-        self.threads = ThreadPool(app, table, self.wake, self.fetch_inline, retire, flags.threads)
-        self.coroutines = AsyncPool(app, table, self.wake, rows)
+        self._app, self._config, self._table, self._clock = app, config, table, clock
+        self._make_watcher, self._retire_if_due = make_watcher, retire_if_due
+        self._client = app.broker.client()
+        options, executor = config.options, Executor(app, app.framework.worker_scope())
+        async_slots = range(options.threads, options.threads + options.coroutines)
+        self.threads = ThreadPool(
+            executor, table, options.threads, self.wake, self.fetch_inline, retire
+        )
+        self.coroutines = AsyncPool(executor, table, async_slots, self.wake)
         self.pools: tuple[WorkerPool, WorkerPool] = self.threads, self.coroutines
         self.stopping = False
-        self._broker, self._config, self._table = app.broker, config, table
-        self._app, self._client = app, self._broker.client()
-        self._retire_if_worn_out = retire_if_worn_out
-        self._subscriptions: list[Subscription] = []
-        self._new_queues = deque(config.queues)
-        self._poller: Poller | None = None
-        self._group_size = config.group_size
-        self._turning = threading.Lock()
-        self._next_turn = 0.0
+        self._capacity = Capacity(*self.pools, options.max_jobs, config.group_size)
+        self._order = QueueOrder[Subscription](options.strict)
+        self._by_context: dict[AttemptContext, Subscription] = {}
+        self._unacknowledged = 0  # jobs that have run, and whose settlement Redis hasn't confirmed
+        self._events: deque[Event] = deque()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._turn_lock = threading.Lock()
+        self._next_turn_at = 0.0
         self._errors = ErrorThrottle("the fetcher", expected=())
-        self._started = self._finished = self._unacknowledged = 0
+        self.serve(config.queues)
+
+    # Any thread may call these.
 
     @property
     def subscriptions(self) -> list[Subscription]:
-        return list(self._subscriptions)
+        return self._order.queues
 
     def wake(self) -> None:
-        self._signals.put(None)
+        """Have the fetcher's own thread take a turn."""
+        self._wake_ups.put(None)
 
     def fetch_inline(self) -> None:
-        """Take a turn in the calling thread, which is quicker than waking the feeder's."""
-        if not self._turning.acquire(False):
+        """Take a turn in the calling thread, which is quicker than waking the fetcher's."""
+        if not self._turn_lock.acquire(False):
             return self.wake()
         try:
-            if monotonic() + self._safe_turn() < self._next_turn:
+            if self._clock() + self._turn_or_log() < self._next_turn_at:
                 self.wake()
         finally:
-            self._turning.release()
+            self._turn_lock.release()
 
     def serve(self, queues: list[str]) -> None:
-        self._new_queues.extend(queues)
+        self._events.extend(partial(self._subscribe, queue) for queue in queues)
         self.wake()
 
     def stop(self) -> None:
-        """Start nothing new. Safe in a signal handler."""
-        self.stopping = self.threads.closed = self.coroutines.closed = True
-        for subscription in self._subscriptions:
-            subscription.stopping = True
+        """Start no more jobs. A signal handler may call this."""
+        self.stopping = True
+        for subscription in self.subscriptions:
+            subscription.context.stopping = True
         self.wake()
 
+    def _post(self, event: Event) -> None:
+        self._events.append(event)
+        self.fetch_inline()
+
+    # The fetcher's own thread
+
     def run(self) -> None:
-        """Returns once it has been stopped and holds nothing."""
+        """Take turns until the fetcher has been stopped and holds no job."""
         while True:
-            with self._turning:
-                if self._is_done():
+            with self._turn_lock:
+                if self.is_done():
                     break
-                pause = self._safe_turn()
-                self._next_turn = monotonic() + pause
-            self._rest(pause)
-        deadline = monotonic() + _LAST_FORWARDS
-        for subscription in self._subscriptions:
-            subscription.forwarder.wait_until_idle(deadline - monotonic())
-            if monotonic() < deadline:  # a silent Redis must not cost a timeout per queue
-                with self._turning:
+                pause = self._turn_or_log()
+                self._next_turn_at = self._clock() + pause
+            with suppress(Empty):
+                self._wake_ups.get(pause > 0, max(pause, 0))
+                for _ in range(self._wake_ups.qsize()):
+                    self._wake_ups.get()
+        deadline = self._clock() + _FORWARD_AT_EXIT
+        for subscription in self.subscriptions:
+            subscription.watcher.forwarder.wait_until_idle(deadline - self._clock())
+            if self._clock() < deadline:  # a silent Redis must not cost one timeout for each queue
+                with self._turn_lock:
                     subscription.send_last_stats()
 
-    def _rest(self, seconds: float) -> None:
-        with suppress(Empty):
-            self._signals.get(seconds > 0, max(seconds, 0))
-            for _ in range(self._signals.qsize()):
-                self._signals.get()
+    # A turn
 
-    def _is_done(self) -> bool:
-        return self.stopping and not any(
-            subscription.consumer.held for subscription in self._subscriptions
-        )
+    def is_done(self) -> bool:
+        return self.stopping and not any(each.consumer.held for each in self.subscriptions)
 
-    def _safe_turn(self) -> float:
-        try:
-            return self._turn()
-        except Exception as error:
-            self._errors.report(error)
-            sleep(0.1)
-            return 0
-
-    def _turn(self) -> float:
-        """One round over the queues. Returns how long the next can wait."""
-        while self._new_queues:
-            self._subscribe(self._new_queues.popleft())
+    def turn(self) -> float:
+        """Visit each queue that needs it, and return the seconds until the next turn is due."""
+        while self._events:
+            self._events.popleft()()
         self._collect()
-        subscriptions = [
-            subscription for subscription in self._subscriptions if not subscription.broken
-        ]
-        strict, now = self._config.options.strict, monotonic()
-        for subscription in subscriptions:
-            if subscription.paused and now >= subscription.visit_at:
-                subscription.stocked = True
-        sharing = 1 if strict else sum(subscription.stocked for subscription in subscriptions)
-        served = None
-        for subscription in subscriptions:
-            now, want = monotonic(), 0
-            if subscription.stocked and sharing > 0:
-                want = self._want(subscription, sharing, now)
-            if want or subscription.owed or now >= subscription.visit_at:
-                self._table.note_fetcher(now, self._unacknowledged)
-                if reply := subscription.exchange(want, self._group_size is not None):
-                    self._digest(subscription, reply, now)
+        order, now, ready = self._order, self._clock(), 0
+        for subscription in order.queues:
+            subscription.poll_if_paused(now)
+            ready += subscription.state is State.READY
+        for subscription in order.begin_turn(ready):
+            if subscription.state is State.DISCONNECTED:
+                continue
+            now, want = self._clock(), 0
+            if subscription.state is State.READY and order.sharing > 0 and not self.stopping:
+                want = self._capacity.to_claim(subscription, order.queues, order.sharing, now)
+            if want or subscription.needs_flush or now >= subscription.exchange_at:
+                self.exchange(subscription, want)
             if want:
-                served = subscription
-                sharing -= subscription.stocked if strict else 1  # in order: it may have more
-        if served and not strict:
-            first = self._subscriptions.index(served) + 1  # the next turn begins after it
-            self._subscriptions = self._subscriptions[first:] + self._subscriptions[:first]
+                order.note_served(subscription, has_more=subscription.state is State.READY)
+        self._stop_if_quarantine_is_empty()
         return self._pause()
 
-    def _subscribe(self, queue: str) -> None:
-        if len(self._subscriptions) == MAX_WATCHED_QUEUES:
-            self._poller = Poller(self._broker.client(), self.wake)
-        place = self._app, self._client, queue, self._config.consumer
-        self._subscriptions.append(
-            Subscription(*place, self.threads, self.coroutines, self.fetch_inline, self._poller)
-        )
+    def exchange(self, subscription: Subscription, want: int) -> None:
+        """Send one queue's settlements, and claim and dispatch up to `want` of its jobs."""
+        asked_at = self._clock()
+        self._table.note_fetcher(asked_at, self._unacknowledged)
+        if reply := subscription.exchange(want):
+            self._handle_reply(subscription, reply, asked_at)
 
-    def _pause(self) -> float:
-        now = monotonic()
-        self._table.note_fetcher(now, self._unacknowledged)
-        subscriptions = [
-            subscription for subscription in self._subscriptions if not subscription.broken
-        ]
-        busy = any(pool.outstanding for pool in self.pools)
-        if (
-            self._group_size is not None
-            and not busy
-            and not any(subscription.stocked or subscription.owed for subscription in subscriptions)
-        ):
-            self.stopping = True
-        if self._is_done():
+    def _turn_or_log(self) -> float:
+        try:
+            return self.turn()
+        except Exception as error:
+            self._errors.report(error)
+            time.sleep(0.1)
             return 0
-        if any(
-            subscription.owed or (subscription.stocked and self._room(subscription.pool) > 0)
-            for subscription in subscriptions
-        ):
-            return 0
-        for pool in self.pools:
-            # A lone job for idle threads is taken at once, and its thread calls when it is done.
-            lone = pool is self.threads and pool.outstanding == 1
-            if pool.finished or not (lone or pool.todo.empty()):
-                return _BUSY_TICK
-        return min([_IDLE_TICK, *(subscription.visit_at - now for subscription in subscriptions)])
+
+    def _subscribe(self, queue: str) -> None:
+        config = self._config
+        context = AttemptContext(self._app, queue, config.consumer, self.coroutines.run_for_thread)
+        watcher, from_quarantine = (
+            self._make_watcher(context, self._post),
+            config.group_size is not None,
+        )
+        subscription = Subscription(
+            context, self._client, watcher, self.threads, from_quarantine, self._clock
+        )
+        self._by_context[context] = subscription
+        self._order.add(subscription)
 
     def _collect(self) -> None:
-        now = monotonic()
+        """Settle the jobs that the pools have finished, and requeue those that shouldn't wait."""
+        capacity, now = self._capacity, self._clock()
         for pool in self.pools:
             if not pool.outstanding:
                 continue
             if pool.prefetch_is_stale(now) or (self.stopping and not pool.todo.empty()):
                 pool.take_back()
-            runs = pool.collect()
-            ran = [run for run in runs if run.outcome]
-            logs.successes([run for run in ran if run.succeeded])
-            self._started -= len(runs) - len(ran)
-            self._finished += len(ran)
-            for run in runs:
-                if run.lost:  # there is nothing to acknowledge
-                    if run.acknowledged:
-                        run.acknowledged()
-                    continue
-                self._unacknowledged += run.outcome is not None
-                run.settlement = run.outcome or transitions.safely(transitions.requeue, run)
-                run.host.owed = True
+            ran, unstarted = pool.collect()
+            log_successes(ran)
+            capacity.submitted -= len(unstarted)
+            capacity.finished += len(ran)
+            to_acknowledge = _without_lost(ran)
+            self._unacknowledged += len(to_acknowledge)
+            settle(to_acknowledge)
+            requeue(_without_lost(unstarted))
+            for context in {attempt.context for attempt in (*to_acknowledge, *unstarted)}:
+                self._by_context[context].request_flush()
             if ran:
-                self._retire_if_worn_out(self._finished)
-        if self._idles_beside_its_last_jobs():
-            self._retire_if_worn_out(self._finished + len(self._table.running()))
+                self._retire_if_due(capacity.finished)
+        if capacity.is_idle_beside_last_jobs() and not self.stopping:
+            self._retire_if_due(capacity.finished + len(self._table.running()))
 
-    def _idles_beside_its_last_jobs(self) -> bool:
-        """They may be long. Until one job has ended it stays, or processes would pile up."""
-        last = self._started == self._config.options.max_jobs and self._finished > 0
-        return last and not self.stopping and all(pool.free > 0 for pool in self.pools)
-
-    def _room(self, pool: WorkerPool) -> int:
-        """How many more jobs `crew` should be given."""
-        if self.stopping:
-            return 0
-        if self._group_size is not None:
-            held = sum(len(subscription.consumer.held) for subscription in self._subscriptions)
-            return min(pool.free, max(self._group_size, quarantine.ALONE) - held)
-        room = pool.free + pool.prefetch
-        for subscription in self._subscriptions:
-            if subscription.broken and pool is self.threads:  # these threads are waiting for Redis
-                room -= sum(
-                    run.settlement is not None and bool(run.acknowledged)
-                    for run in subscription.consumer.held
-                )
-        if most := self._config.options.max_jobs:
-            room = min(room, most - self._started)
-        return room
-
-    def _want(self, subscription: Subscription, sharing: int, now: float) -> int:
-        room = self._room(subscription.pool)
-        if room > 0:
-            # Free slots are shared out, since the jobs that take them may be long.
-            free = max(subscription.pool.free, 0)
-            return max(1, room - free + -(-free // sharing)) if sharing > 1 else room
-        other = self.coroutines if subscription.pool is self.threads else self.threads
-        if now >= subscription.try_other_crew_at and other.free > 0 and self._room(other) > 0:
-            subscription.try_other_crew_at = now + _OTHER_CREW_EVERY
-            return int(any(task.is_async for task in list(registry.values())))
-        return 0
-
-    def _digest(self, subscription: Subscription, reply: Exchange[Work], asked_at: float) -> None:
-        for run in reply.settled:
-            if run.outcome:
+    def _handle_reply(
+        self, subscription: Subscription, reply: Exchange[Attempt], asked_at: float
+    ) -> None:
+        for attempt in reply.settled:
+            if attempt.phase is FINISHED:
                 self._unacknowledged -= 1
-                if run.acknowledged:
-                    run.acknowledged()
-        for run in reply.lost:
+                if attempt.on_settled:
+                    attempt.on_settled()
+        for attempt in reply.lost:
+            attempt.revoked = Revocation.LEASE_LOST
             what = "was given to another worker: the lease ran out; or else Redis has lost its data"
-            transitions.note(logging.WARNING, run, what)
-            run.lost, run.start_by = True, 0.0
-        if not reply.in_sync or len(reply.settled) > 1:
-            subscription.owed |= any(run.settlement for run in subscription.consumer.held)
+            log_job(logging.WARNING, attempt, what)
+        # One exchange carries a limited number of settlements, so some may be left.
+        if len(reply.settled) > 1 and any(each.settlement for each in subscription.consumer.held):
+            subscription.request_flush()
         if reply.claimed:
-            self._dispatch(subscription, reply, asked_at + self._broker.settings.lease / 2)
+            # The exchange renewed the lease, so no sweep can take these jobs before `start_by`.
+            self._dispatch(subscription, reply, start_by=asked_at + self._app.settings.lease / 2)
 
-    def _select_suspects(
-        self, subscription: Subscription, runs: list[Work], size: int
-    ) -> list[Work]:
-        """Suspects that need a smaller group go back, and end this process's work on the queue."""
-        if others := [run for run in runs if not quarantine.may_run(run.history, size)]:
-            dispatch.refuse(subscription, others)
-            subscription.stocked = False
-        return [run for run in runs if not run.settlement]
-
-    def _dispatch(self, subscription: Subscription, reply: Exchange[Work], start_by: float) -> None:
-        runs = dispatch.decode_one(subscription, reply)
-        if self._group_size is not None:
-            runs = self._select_suspects(subscription, runs, self._group_size)
-        if notes := transitions.opening_notes(
-            runs, subscription.consumer.cancellations, racing=True
-        ):
-            asked_at, answer = monotonic(), subscription.exchange(0, notes=notes)
-            if not (answer and answer.in_sync):  # they may have been cancelled, or lost
-                dispatch.refuse(subscription, runs)
-                runs = []
-            if answer:
-                transitions.take_answer(runs, answer)
-                self._digest(subscription, answer, asked_at)
-                if answer.early:
-                    runs, subscription.owed = [run for run in runs if not run.settlement], True
-        plain, asynchronous = dispatch.admit(subscription, runs, reply.now // 1000, start_by)
-        self._started += len(plain) + len(asynchronous)
-        shares = zip(self.pools, (plain, asynchronous), strict=True)
-        for pool, share in sorted(shares, key=lambda pair: len(pair[1])):
+    def _dispatch(
+        self, subscription: Subscription, reply: Exchange[Attempt], start_by: float
+    ) -> None:
+        """Give each newly claimed job to a pool, or else a settlement."""
+        attempts = admission.decode_and_resolve(
+            reply.claimed, subscription.context, reply.now // 1000
+        )
+        suitable = self._select_from_quarantine(attempts)
+        try:
+            admitted = admission.admit(self._announce_starts(subscription, suitable), start_by)
+        except Exception:
+            requeue([attempt for attempt in suitable if not attempt.settlement])
+            subscription.claim_again()
+            raise
+        count = len(admitted.plain) + len(admitted.asynchronous)
+        self._capacity.submitted += count
+        if count < len(reply.claimed):
+            subscription.claim_again()
+        if len(suitable) < len(attempts):
+            subscription.stop_claiming()
+        subscription.note_admitted(admitted)
+        shares = zip(self.pools, (admitted.plain, admitted.asynchronous), strict=True)
+        for pool, share in sorted(shares, key=lambda pair: len(pair[1])):  # the larger one last
             if share:
                 subscription.pool = pool
-                pool.give(share, monotonic())
+                pool.submit(share, self._clock())
+
+    def _select_from_quarantine(self, attempts: list[Attempt]) -> list[Attempt]:
+        """In a child for quarantined jobs, requeue those that need a smaller group than its own."""
+        if (size := self._config.group_size) is None:
+            return attempts
+        requeue([each for each in attempts if not quarantine.may_run(each.history, size)])
+        return [attempt for attempt in attempts if not attempt.settlement]
+
+    def _announce_starts(
+        self, subscription: Subscription, attempts: list[Attempt]
+    ) -> list[Attempt]:
+        """Make the extra exchange that some jobs need before they start. Return those that may."""
+        notices = admission.start_notices(
+            attempts, subscription.consumer.cancellations, racing=True
+        )
+        if notices is None:
+            return attempts
+        asked_at, reply = self._clock(), subscription.exchange(0, notices)
+        if reply and reply.in_sync:
+            attempts = admission.apply_start_reply(attempts, reply)
+        else:  # Redis didn't answer the questions, so any of the jobs may be cancelled or lost
+            requeue(attempts)
+            attempts = []
+        if reply:
+            self._handle_reply(subscription, reply, asked_at)
+        return attempts
+
+    def _stop_if_quarantine_is_empty(self) -> None:
+        if self._config.group_size is None or any(pool.outstanding for pool in self.pools):
+            return
+        connected = (each for each in self.subscriptions if each.state is not State.DISCONNECTED)
+        if not any(each.state is State.READY or each.needs_flush for each in connected):
+            self.stopping = True
+
+    def _pause(self) -> float:
+        """Return the seconds until the next turn, unless an event or a job's end comes first."""
+        now, pause = self._clock(), _IDLE_PAUSE
+        self._table.note_fetcher(now, self._unacknowledged)
+        if self.is_done():
+            return 0
+        for each in self.subscriptions:
+            if each.state is not State.DISCONNECTED:
+                if each.needs_flush or (each.state is State.READY and self._has_room(each.pool)):
+                    return 0
+                pause = min(pause, each.exchange_at - now)
+        for pool in self.pools:
+            # An idle thread takes a single job at once, and wakes the fetcher when it is done.
+            single = pool is self.threads and pool.outstanding == 1
+            if pool.finished or not (single or pool.todo.empty()):
+                return _BUSY_PAUSE
+        return pause
+
+    def _has_room(self, pool: WorkerPool) -> bool:
+        return not self.stopping and self._capacity.room(pool, self.subscriptions) > 0
+
+
+def _without_lost(attempts: list[Attempt]) -> list[Attempt]:
+    """Drop the jobs that were swept, since they can't be settled, and free their threads."""
+    if not [attempt for attempt in attempts if attempt.revoked]:
+        return attempts
+    for attempt in attempts:
+        if attempt.is_lost and attempt.on_settled:
+            attempt.on_settled()
+    return [attempt for attempt in attempts if not attempt.is_lost]

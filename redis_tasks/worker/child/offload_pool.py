@@ -11,7 +11,7 @@ _MAX_ABANDONED = 32
 
 
 class OffloadPool(ThreadPoolExecutor):
-    """Has a thread for each job, so that calls which hang can't hold up those of other jobs."""
+    """Has a thread for each job and some spares, so one job's hung call can't block another's."""
 
     def __init__(self, scope: JobScope, jobs: int) -> None:
         super().__init__(jobs + _MAX_ABANDONED, "to_thread")
@@ -31,6 +31,6 @@ class OffloadPool(ThreadPoolExecutor):
         return future
 
     def is_clogged(self) -> bool:
-        """Whether calls that interrupted jobs have left behind take up all the spare threads."""
+        """Return whether the abandoned calls of interrupted jobs fill all the spare threads."""
         callers = list(self._callers.values())
-        return sum(bool(run and run.interrupt) for run in callers) >= _MAX_ABANDONED
+        return sum(bool(each and each.interrupt) for each in callers) >= _MAX_ABANDONED

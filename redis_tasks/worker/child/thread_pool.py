@@ -1,78 +1,105 @@
-"""Runs plain functions, each on one of a fixed number of threads."""
+"""Runs plain jobs on a fixed number of threads."""
 
 import ctypes
 import signal
 import threading
 from collections.abc import Callable
-from contextvars import Context
+from functools import partial
 from queue import SimpleQueue
 from time import monotonic
+from typing import Any
 
-from redis_tasks.app.application import App
 from redis_tasks.errors import Interrupt
 from redis_tasks.execution import queries
+from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.executor import Executor
+from redis_tasks.execution.outcome import PLAIN_SUCCESS, Outcome
 from redis_tasks.utils.log import log, one_line
-from redis_tasks.worker.child.pool import PREFETCH_WORK, QUICK, Slot, Work, WorkerPool
+from redis_tasks.worker.child.pool import QUICK, Slot, WorkerPool
 from redis_tasks.worker.common.slot_table import SlotTable
 
-NUDGE = signal.SIGURG  # ends a system call on the main thread; otherwise ignored
-_MAX_PREFETCH = 992  # two exchanges' worth: one runs while Redis fetches the other
+NUDGE = signal.SIGURG  # this signal ends a system call on the main thread, and does nothing else
+_PREFETCH_WORK = 0.004  # the pool prefetches about this many seconds of work
+_MAX_PREFETCH = 992  # about two exchanges, so that one runs while the other is fetched
 
 
 class ThreadSlot(Slot):
-    def __init__(self, table: SlotTable, row: int) -> None:
-        super().__init__(table, row)
-        self.thread = 0
+    def __init__(self, table: SlotTable, number: int) -> None:
+        super().__init__(table, number)
+        self._thread = 0
         self._lock = threading.Lock()
 
-    def interrupt(self, run: Work, reason: type[Interrupt]) -> None:
-        if run.interrupt:
+    def bind_to_thread(self) -> None:
+        super().bind_to_thread()
+        self._thread = threading.get_ident()
+
+    def guard(self, scope: Any, call: Any, attempt: Attempt) -> BaseException | None:
+        """The executor's `Guard`. Keep this in one piece: its order makes an interrupt safe."""
+        try:
+            try:
+                self.attempt = attempt
+                scope(call, attempt)
+            finally:
+                self.attempt = None
+                if attempt.interrupt:
+                    self._absorb_interrupt()
+        except BaseException as error:
+            self.attempt = None
+            return error
+        return None
+
+    def interrupt(self, attempt: Attempt, reason: type[Interrupt]) -> None:
+        if attempt.interrupt:
             return
         with self._lock:
-            # Mark first and look second. The thread does the opposite, so either this sees that
-            # the job has left, or the thread sees the mark and calls `absorb_interrupt`.
-            run.interrupt = reason
-            if self.run is run:
+            # This marks the attempt and then looks at the slot, and `guard` does the opposite. So
+            # either this sees that the job has left, or `guard` sees the mark.
+            attempt.interrupt = reason
+            if self.attempt is attempt:
                 raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
-                raise_in_thread(ctypes.c_ulong(self.thread), ctypes.py_object(reason))
-                if self.thread == threading.main_thread().ident:
-                    signal.pthread_kill(self.thread, NUDGE)
-        queries.cancel(run)
+                raise_in_thread(ctypes.c_ulong(self._thread), ctypes.py_object(reason))
+                if self._thread == threading.main_thread().ident:
+                    signal.pthread_kill(self._thread, NUDGE)
+        queries.cancel(attempt)
 
-    def absorb_interrupt(self) -> None:
-        """Let an interrupt that is on its way land here, and not in the next job."""
+    def _absorb_interrupt(self) -> None:
+        """Make an interrupt that is on its way land here, and not in the next job."""
         with self._lock:
             pass
-        (lambda: None)()  # Python delivers it on entering a function
+        (lambda: None)()  # Python delivers a pending exception when it enters a function
 
 
 class ThreadPool(WorkerPool):
+    """`fetch_inline` takes a turn of the fetcher. `retire` has the process replaced."""
+
+    slots: list[ThreadSlot]
+
     def __init__(
         self,
-        app: App,
+        executor: Executor,
         table: SlotTable,
-        wake: Callable[[], None],
+        count: int,
+        wake_fetcher: Callable[[], None],
         fetch_inline: Callable[[], None],
         retire: Callable[[str], None],
-        count: int,
     ) -> None:
-        super().__init__(app, table, wake)
+        super().__init__(executor, wake_fetcher)
         self._fetch_inline, self._retire = fetch_inline, retire
-        self.slots = [ThreadSlot(table, row) for row in range(count)]
-        self._work, self._jobs = 0.0, 0.0  # recent totals, fading
+        self.slots = [ThreadSlot(table, number) for number in range(count)]
+        self._recent_seconds, self._recent_jobs = 0.0, 0.0  # each batch halves the older totals
 
-    def collect(self) -> list[Work]:
-        runs = super().collect()
-        if runs:
-            lengths = [run.elapsed for run in runs]
-            if min(lengths) < 0:  # some came back unstarted: the estimate was wrong
-                self._work, self._jobs = QUICK, 1.0
-            else:
-                self._work = self._work / 2 + min(sum(lengths), 4 * QUICK * len(runs))
-                self._jobs = self._jobs / 2 + len(runs)
-            fitting = PREFETCH_WORK * self._jobs / (self._work + 1e-9)
-            self.prefetch = min(int(fitting), _MAX_PREFETCH)
-        return runs
+    def collect(self) -> tuple[list[Attempt], list[Attempt]]:
+        """Also set `prefetch` from how long the recent jobs took."""
+        ran, unstarted = super().collect()
+        if unstarted:  # too many were prefetched
+            self._recent_seconds, self._recent_jobs = QUICK, 1.0
+        elif ran:
+            seconds = min(sum([attempt.elapsed for attempt in ran]), 4 * QUICK * len(ran))
+            self._recent_seconds = self._recent_seconds / 2 + seconds
+            self._recent_jobs = self._recent_jobs / 2 + len(ran)
+        fitting = _PREFETCH_WORK * self._recent_jobs / (self._recent_seconds + 1e-9)
+        self.prefetch = min(int(fitting), _MAX_PREFETCH)
+        return ran, unstarted
 
     def prefetch_is_stale(self, now: float) -> bool:
         return super().prefetch_is_stale(now) and self.free < 0
@@ -82,74 +109,45 @@ class ThreadPool(WorkerPool):
         threading.Thread(target=self.serve, args=[slot], name=name, daemon=True).start()
 
     def serve(self, slot: ThreadSlot) -> None:
-        """Run jobs until another thread has taken the slot over. The main thread never returns."""
-        slot.thread = threading.get_ident()
-        slot.take_thread()
-        todo, finish, wake, wrap = (
-            self.todo,
-            self.finished.append,
-            self._wake,
-            self._scope.run,
-        )
-        write_record, memory, times = (
-            self._table.write_record,
-            self._table.memory,
-            self._table.times,
-        )
-        offset, started_at, invoke = slot.offset, slot.started_at, self._invoke
-        acknowledgements: SimpleQueue[None] = SimpleQueue()
+        """Run jobs until a new thread takes the slot over. On the main thread it never returns."""
+        slot.bind_to_thread()
+        # Local names are faster than attributes, and this loop runs for every job.
+        todo, hand_in, wake_fetcher = self.todo, self.finished.append, self._wake_fetcher
+        begin, guard, end, run = slot.begin, slot.guard, slot.end, self.executor.run
+        settled: SimpleQueue[None] = SimpleQueue()
         while True:
-            run = todo.get()
-            started = monotonic()
-            if self.closed or started > run.start_by:
-                finish(run)
-                wake()
+            attempt = todo.get()
+            if not begin(attempt, monotonic()):
+                hand_in(attempt)
+                wake_fetcher()
                 continue
-            job, error, run.slot = run.job, None, slot
-            write_record(
-                memory,
-                offset,
-                started,
-                started + run.time_limit,
-                job.id.encode(),
-                job.task.encode(),
-            )
-            try:
-                try:
-                    slot.run = run
-                    Context().run(wrap, invoke, run)
-                finally:
-                    slot.run = None
-                    if run.interrupt:
-                        slot.absorb_interrupt()
-            except BaseException as caught:
-                slot.run, error = None, caught
-            times[started_at] = 0.0
-            run.elapsed = elapsed = monotonic() - started
-            run.outcome = self._judge(run, error)
-            if elapsed > QUICK:
-                run.acknowledged = lambda: acknowledgements.put(None)
-                finish(run)
+            outcome = run(attempt, guard)
+            end()
+            if attempt.elapsed > QUICK:
+                # Wait for the acknowledgement, so that a crash in the next job can't repeat this.
+                attempt.on_settled = partial(settled.put, None)
+                hand_in(attempt)
                 self._fetch_inline()
-                acknowledgements.get()
+                settled.get()
             else:
-                finish(run)
+                hand_in(attempt)
                 if todo.empty():
-                    wake()
-            if (error is not None or run.interrupt or run.left_loop) and self._replace(slot, run):
+                    wake_fetcher()
+            is_unusual = outcome is not PLAIN_SUCCESS or attempt.interrupt or attempt.left_loop
+            if is_unusual and self._replace_thread(slot, attempt, outcome):
                 return
-            del run, job, error  # an idle thread shouldn't keep a large job alive
+            del attempt, outcome  # an idle thread shouldn't keep a large job in memory
 
-    def _replace(self, slot: ThreadSlot, run: Work) -> bool:
-        """Start a new thread for the slot, if `run` may have left this one in a bad state."""
-        if not (run.failed or run.interrupt or run.left_loop):
+    def _replace_thread(self, slot: ThreadSlot, attempt: Attempt, outcome: Outcome) -> bool:
+        """Start a new thread for the slot if the job may have left this one in a bad state."""
+        if not (outcome.is_failure or attempt.interrupt or attempt.left_loop):
             return False
-        if len(self.slots) == 1:  # the main thread can be replaced only with its process
-            if run.left_loop:
-                self._retire(f"{one_line(run.job.task)} left an event loop running")
+        if len(self.slots) == 1:  # the main thread can be replaced only with its whole process
+            if attempt.left_loop:
+                self._retire(f"{one_line(attempt.job.task)} left an event loop running")
             return False
         try:
-            self._scope.end_thread()
+            self.executor.scope.end_thread()
         except Exception:
             log.exception("cleaning up a thread failed")
         try:

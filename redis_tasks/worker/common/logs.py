@@ -1,4 +1,4 @@
-"""A worker's log: the app's own set-up if it has one, and otherwise plain lines on stderr."""
+"""Sets up a worker's log. It uses the app's handlers, or else writes plain lines to stderr."""
 
 import logging
 import os
@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from redis_tasks.execution.attempt import Attempt
-from redis_tasks.execution.transitions import note
+from redis_tasks.execution.outcome import Kind
+from redis_tasks.execution.reporting import log_job
 from redis_tasks.utils.log import log, one_line
 
 _TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
+_SUCCEEDED = Kind.SUCCEEDED
 
 
 class _Console(logging.StreamHandler):  # type: ignore[type-arg]
@@ -23,7 +25,7 @@ class _Console(logging.StreamHandler):  # type: ignore[type-arg]
 
 
 def _is_on_stderr(record: logging.LogRecord) -> bool:
-    """Django's and Flask's loggers have a console of their own, and pass their records on too."""
+    """Return whether another handler writes the record to stderr, as Django's and Flask's do."""
     logger = logging.getLogger(record.name)
     while logger.parent:
         for handler in logger.handlers:
@@ -44,22 +46,25 @@ def set_up(level: str | None) -> None:
 
 
 def announce(message: str, level: str = "INFO") -> None:
-    """For the few lines that scripts wait for, whatever the log's level or destination."""
+    """Write a line that scripts wait for to stderr, whatever the log's level or destination."""
     _write(f"{_prefix(level)}{message}\n")
 
 
-def successes(runs: Sequence[Attempt]) -> None:
-    if not runs or not log.isEnabledFor(logging.INFO):
+def log_successes(finished: Sequence[Attempt]) -> None:
+    """Log a line for each of these attempts that has succeeded."""
+    if not log.isEnabledFor(logging.INFO):
         return
+    done = [a for a in finished if a.outcome and a.outcome.kind is _SUCCEEDED]
     handlers = log.handlers + logging.root.handlers
-    if len(handlers) == 1 and type(handlers[0]) is _Console and not log.filters:
-        # Nobody else is listening, and a log record costs more than a small job does.
+    if done and len(handlers) == 1 and type(handlers[0]) is _Console and not log.filters:
+        # Write the lines directly. No other handler wants them, and a log record costs more than
+        # a small job does.
         prefix = _prefix("INFO")
-        lines = [f"{r.job.task} {r.job.id} done in {int(r.elapsed * 1000)} ms" for r in runs]
+        lines = [f"{a.job.task} {a.job.id} done in {int(a.elapsed * 1000)} ms" for a in done]
         _write(prefix + f"\n{prefix}".join(map(one_line, lines)) + "\n")
     else:
-        for run in runs:
-            note(logging.INFO, run, f"done in {int(run.elapsed * 1000)} ms")
+        for attempt in done:
+            log_job(logging.INFO, attempt, f"done in {int(attempt.elapsed * 1000)} ms")
 
 
 def _prefix(level: str) -> str:

@@ -42,10 +42,13 @@ class SlotRecord(NamedTuple):
 
 
 class SlotTable:
-    def __init__(self, fd: int, slots: int) -> None:
+    """Maps the file `fd`, which both processes have open. Without `fd`, nothing is shared."""
+
+    def __init__(self, slots: int, fd: int = -1) -> None:
         self._records_end = self.offset(slots)
         size = self._records_end + 8 * slots
-        os.ftruncate(fd, size)
+        if fd >= 0:
+            os.ftruncate(fd, size)
         self.memory = mmap.mmap(fd, size)
         self.times = memoryview(self.memory).cast("d")
         self._numbers = memoryview(self.memory).cast("q")

@@ -162,7 +162,7 @@ def spawn(
     ours, theirs = socket.socketpair()
     ours.setblocking(False)
     with theirs, _anonymous_file() as shared:
-        table = SlotTable(shared.fileno(), options.threads + options.coroutines)
+        table = SlotTable(options.threads + options.coroutines, shared.fileno())
         fds = shared.fileno(), theirs.fileno()
         config = ChildConfig(options, consumer, first, group_size, os.getpid(), *fds)
         process = _Popen(

@@ -12,7 +12,7 @@ from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.errors import CommandRefused
 from redis_tasks.broker.inspector import read_job
 from redis_tasks.execution import quarantine
-from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.protocol.message import NO_HISTORY
 from redis_tasks.utils.service import Service
 from redis_tasks.worker.common.services import forwarder
@@ -81,5 +81,6 @@ class Heartbeat:
         """Take back the jobs of one of our children, or of any process whose lease has run out."""
         consumer = Consumer(self.client, self._keys, name, self._settings.lease, Attempt)
         read_progress = partial(leases.saved_progress, self.client, self._keys)
-        settle = partial(settle_orphans, self._queue, child_exit, read_progress)
+        context = AttemptContext(self._app, self._queue, name)
+        settle = partial(settle_orphans, context, child_exit, read_progress)
         return consumer.sweep(settle, even_if_leased=child_exit is not None)

@@ -1,45 +1,52 @@
-"""Decides who is to blame among the jobs of a process that has died."""
+"""Decides the outcomes of the jobs that a dead process has left in its processing list."""
 
 from collections.abc import Callable
 
 from redis_tasks.errors import JobTimeout, Requeue
-from redis_tasks.execution import transitions
-from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution import classify
+from redis_tasks.execution.admission import decode_and_resolve
+from redis_tasks.execution.attempt import RUNNING, Attempt, AttemptContext
+from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.quarantine import Crash
-from redis_tasks.protocol.commands import Settlement
+from redis_tasks.execution.transitions import settle_as, settle_as_unreadable
 from redis_tasks.utils.clock import now_ms
 from redis_tasks.worker.common.slot_table import SlotState
 from redis_tasks.worker.supervisor.children import ChildExit
 
 
 def settle_orphans(
-    queue: str,
+    context: AttemptContext,
     child_exit: ChildExit | None,
     read_progress: Callable[[list[str]], list[str]],
-    runs: list[Attempt],
+    orphans: list[Attempt],
 ) -> None:
-    """Give each job a verdict. Without `death`, all that is known is that a lease ran out."""
-    for run in runs:
-        run.queue, run.elapsed = queue, 0.0  # it may have started
-    jobs = transitions.decode_and_resolve(runs)
-    crash = child_exit.crash if child_exit and child_exit.running else None
-    crash = crash or Crash(child_exit.crash.cause if child_exit else "went silent", len(jobs))
-    saved = read_progress([run.job.id for run in jobs]) if jobs else []
-    for run, progress in zip(jobs, saved, strict=True):
-        run.settlement = transitions.safely(_verdict, run, child_exit, crash, progress)
+    """Settle each job. `child_exit` is None for another worker's process, whose lease ran out."""
+    for attempt in orphans:
+        attempt.phase = RUNNING  # any of them may have started
+    attempts = decode_and_resolve(orphans, context, now_ms())
+    if child_exit and child_exit.running:
+        crash = child_exit.crash
+    else:  # nobody knows which jobs were running, so they are all suspected
+        crash = Crash(child_exit.crash.cause if child_exit else "went silent", len(attempts))
+    saved = read_progress([attempt.job.id for attempt in attempts]) if attempts else []
+    for attempt, progress in zip(attempts, saved, strict=True):
+        try:
+            outcome = child_exit and _unless_crashed(attempt, child_exit)
+            settle_as(attempt, outcome or classify.after_crash(attempt, crash, progress))
+        except Exception as error:
+            settle_as_unreadable(attempt, error)
 
 
-def _verdict(run: Attempt, child_exit: ChildExit | None, crash: Crash, progress: str) -> Settlement:
-    if child_exit is None:
-        return transitions.after_crash(run, crash, progress)
-    row = next((row for row in child_exit.running if row.is_for(run.job.id)), None)
-    if row and row.state == SlotState.CANCELLED:
-        return transitions.cancelled(run)
-    if row and child_exit.planned:
-        if row.state == SlotState.IN_DOUBT:
-            run.rivals = sum(other.state == SlotState.IN_DOUBT for other in child_exit.running)
-        overdue = row.state in (SlotState.TIMED_OUT, SlotState.IN_DOUBT)
-        return transitions.after_error(run, JobTimeout() if overdue else Requeue(), now_ms())
-    if row or not (child_exit.planned or child_exit.running):
-        return transitions.after_crash(run, crash, progress)
-    return transitions.requeue(run)
+def _unless_crashed(attempt: Attempt, child_exit: ChildExit) -> Outcome | None:
+    """Return the outcome that the slot table shows, or None if the exit counts as a crash."""
+    record = next((each for each in child_exit.running if each.is_for(attempt.job.id)), None)
+    if record is None:  # the job wasn't running; it is blamed only if no job was
+        return classify.requeued(attempt) if child_exit.planned or child_exit.running else None
+    if record.state == SlotState.CANCELLED:
+        return Outcome(Kind.CANCELLED)
+    if not child_exit.planned:
+        return None
+    if record.state == SlotState.IN_DOUBT:
+        attempt.stall_suspects = sum(r.state == SlotState.IN_DOUBT for r in child_exit.running)
+    overdue = record.state in (SlotState.TIMED_OUT, SlotState.IN_DOUBT)
+    return classify.after_error(attempt, JobTimeout() if overdue else Requeue())
