@@ -1,35 +1,36 @@
-"""A worker's copy of a queue's marks of cancellation."""
+"""A worker's local copy of a queue's cancellations."""
 
 from collections.abc import Iterable
 
-_MAX_MARKS = 100_000
-_PAST_ALL = b"%d" % 2**53
+_MAX_CACHED = 100_000
+_AFTER_ALL_SCORES = b"%d" % 2**53
 
 
 class CancellationCache:
-    """Tells which jobs are certainly not cancelled, so that Redis is asked only about the others.
+    """Knows which jobs are certainly not cancelled, so Redis is asked only about the others.
 
-    Each exchange brings the marks that are new. The copy may keep ids that Redis has dropped.
+    Each exchange brings the new cancellations. The cache may keep ids that Redis has dropped.
     """
 
     def __init__(self) -> None:
-        self.seen = b"0"  # the score of the last mark that has been read
+        self.seen = b"0"  # the score of the last cancellation that has been read
         self._ids: set[str] = set()
         self._complete = False
         self.any = True  # whether any job may be cancelled
 
     def may_include(self, ids: Iterable[str]) -> bool:
+        """Return whether any of these jobs may be cancelled."""
         return not (self._complete and self._ids.isdisjoint(ids))
 
     def update(self, total: int, page: list[bytes] | None, page_size: int) -> None:
-        """Take in an exchange's reply: how many marks there are, and the next ids and scores."""
+        """Apply an exchange's reply: the number of cancellations, and the next ids and scores."""
         if not total:
             self.reset()
             self._complete = True
-        elif total > _MAX_MARKS:
+        elif total > _MAX_CACHED:
             self.reset()
-            self.seen = _PAST_ALL
-        elif self.seen == _PAST_ALL or len(self._ids) > 2 * total + page_size:
+            self.seen = _AFTER_ALL_SCORES
+        elif self.seen == _AFTER_ALL_SCORES or len(self._ids) > 2 * total + page_size:
             self.reset()
         elif page:
             self._ids.update(job_id.decode(errors="replace") for job_id in page[::2])
@@ -39,6 +40,6 @@ class CancellationCache:
         self.any = bool(total)
 
     def reset(self) -> None:
-        """Read all marks again. Until then, any job may be cancelled."""
+        """Start reading the cancellations afresh. Until that ends, any job may be cancelled."""
         self.seen, self._complete, self.any = b"0", False, True
         self._ids.clear()

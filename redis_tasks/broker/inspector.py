@@ -1,4 +1,4 @@
-"""Reads what a queue holds, and changes its dead jobs. Each call does a small, bounded piece."""
+"""Reads what a queue holds, and changes its dead jobs. Each Redis call does bounded work."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,13 +16,15 @@ from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.keys import WAKE, Keys
 from redis_tasks.protocol.message import JobMessage, Unreadable, decode
 
-# Pages grow from the first size to the last, since most readers want only a few jobs.
+# Pages grow from FIRST_PAGE to PAGE jobs, since most callers want only a few jobs.
 FIRST_PAGE, PAGE = 25, 100
 PAGE_BYTES = 256 * 1024
 _SCAN = 1000
 
 
 class Counts(NamedTuple):
+    """The reply of admin/count.lua. Times are in microseconds."""
+
     now: int
     ready: int
     scheduled: int
@@ -35,28 +37,34 @@ class Counts(NamedTuple):
 
 
 class JobSet(NamedTuple):
-    """One list or sorted set of jobs. Shelves sort in the order in which they are shown."""
+    """One Redis list or sorted set of jobs. Job sets sort in the order in which they are shown."""
 
     queue: str
     rank: int
     name: str
-    bodies: str = ""  # the hash with the jobs of a sorted set; a list holds them itself
+    bodies: str = ""  # the hash with a sorted set's job bodies; empty for a list, which holds them
 
     @property
     def timed(self) -> bool:
+        """Whether this is a sorted set whose scores are times."""
         return self.rank == _TIMED
 
 
-_TIMED, _FIRST, _PLAIN, _LAST = 0, 1, 300, 600  # a priority's list is ranked around `_PLAIN`
+# These are the values of `JobSet.rank`. Each priority's list is ranked around `_PLAIN`.
+_TIMED, _FIRST, _PLAIN, _LAST = 0, 1, 300, 600
 
 
 class Cursor(NamedTuple):
+    """The position of a job in a job set, from which a listing can resume."""
+
     job_set: JobSet
     score: int  # in a list, the number of jobs up to this one
     id: str = ""
 
 
 class StoredJob(NamedTuple):
+    """A job as it was read from a job set. Only a dead job has an `error`."""
+
     cursor: Cursor
     body: bytes
     job: JobMessage
@@ -77,30 +85,30 @@ class StoredJob(NamedTuple):
 
 
 class FailureSummary(NamedTuple):
-    """Dead jobs with one task and one type of error, and the newest of them."""
+    """A count of the dead jobs with one task and one type of error, and the newest such job."""
 
     name: bytes
     size: int
     id: bytes
     time: int
     error: bytes
-    body: bytes  # empty if it is large
+    body: bytes  # empty if the job is large
 
 
 class QueueInspector:
+    """The admin operations on one queue."""
+
     def __init__(self, pool: ClientPool, keys: Keys, queue: str) -> None:
         self._pool, self._keys, self.queue = pool, keys, queue
 
     def counts(self) -> Counts:
         counts = Counts(*self._run("admin/count"))
-        heads = (
-            self._attempt(ProducerClient.call, self._keys.base, ("LINDEX", *at))
-            for at in counts.heads
-        )
+        commands = (("LINDEX", *position) for position in counts.heads)
+        heads = (self._attempt(ProducerClient.call, self._keys.base, each) for each in commands)
         return counts._replace(heads=list(filter(None, heads)))
 
     def seconds(self) -> int:
-        """Redis's clock."""
+        """Return Redis's time, in seconds since 1970."""
         return int(self._attempt(ProducerClient.call, self._keys.base, ("TIME",))[0])
 
     def server_info(self) -> dict[str, str]:
@@ -111,6 +119,7 @@ class QueueInspector:
         return bool(self._attempt(replicas.may_wait, self._keys.base))
 
     def ready(self) -> Iterator[JobSet]:
+        """Yield the job sets of ready jobs: quarantine, each priority, then the waitlists."""
         yield JobSet(self.queue, _FIRST, "suspect")
         levels = {0, *map(float, self._call("ZRANGEBYSCORE", "priorities", -100, 999))}
         for level in sorted(levels, reverse=True):  # a level may be half a priority
@@ -120,6 +129,7 @@ class QueueInspector:
             yield JobSet(self.queue, _LAST, f"gate:line:{limiter.decode()}", "parked")
 
     def running(self) -> Iterator[JobSet]:
+        """Yield each consumer's processing list."""
         for consumer in sorted(self._call("ZRANGE", "leases", 0, -1)):
             yield JobSet(self.queue, _PLAIN, f"processing:{consumer.decode()}")
 
@@ -127,9 +137,11 @@ class QueueInspector:
         return JobSet(self.queue, _TIMED, "scheduled", "parked")
 
     def blocked(self) -> JobSet:
+        """Return the job set of the workflow steps that wait for earlier steps."""
         return JobSet(self.queue, _PLAIN, "blocked", "parked")
 
     def dead(self, kind: str | None = None) -> JobSet:
+        """Return the job set of all dead jobs, or of those with one kind of failure."""
         return JobSet(self.queue, _TIMED, f"dead:of:{kind}" if kind else "dead", "dead:jobs")
 
     def read(
@@ -139,7 +151,10 @@ class QueueInspector:
         down: bool = False,
         size: int = FIRST_PAGE,
     ) -> Iterator[StoredJob]:
-        """A list that changes meanwhile may show a job twice or not at all; a sorted set won't."""
+        """Yield the jobs that follow the cursor, reading a page at a time.
+
+        If a list changes meanwhile, a job may appear twice or be missed. Sorted sets are stable.
+        """
         while True:
             if job_set.bodies:
                 page = self._sorted_page(job_set, after, "down" if down else "up", size)
@@ -151,18 +166,20 @@ class QueueInspector:
             after, size = page[-1].cursor, min(2 * size, PAGE)
 
     def waiting(self) -> Iterator[StoredJob]:
-        """Every job that is neither running nor dead."""
+        """Yield every job that isn't running, dead or cancelled."""
         for job_set in (*self.ready(), self.scheduled(), self.blocked()):
             yield from (stored for stored in self.read(job_set) if not stored.cancelled)
 
     def find(self, job_set: JobSet, job_id: str) -> StoredJob | None:
-        """In a sorted set."""
+        """Return the job with this id, or None. The job set must be a sorted set."""
         return next(iter(self._sorted_page(job_set, Cursor(job_set, 0, job_id), "one", 1)), None)
 
     def kind_names(self) -> Iterator[str]:
+        """Yield each kind of failure among the dead jobs: a task and an error type, as JSON."""
         return (name.decode() for page in self._scan("SSCAN", "dead:kinds") for name in page)
 
     def kinds(self, names: Sequence[str]) -> Iterator[FailureSummary]:
+        """Yield a summary of each of these kinds of failure that still has dead jobs."""
         done = 0
         while done < len(names):
             rows = self._run("admin/dead_kinds", PAGE_BYTES, *names[done : done + PAGE])
@@ -173,13 +190,14 @@ class QueueInspector:
         return int(self._call("ZCOUNT", job_set.name, "-inf", "+inf" if score is None else score))
 
     def hash(self, name: str) -> dict[bytes, bytes]:
+        """Return a whole hash, read in pages."""
         fields: dict[bytes, bytes] = {}
         for page in self._scan("HSCAN", name):
             fields.update(zip(page[::2], page[1::2], strict=True))
         return fields
 
     def numbers(self, fields: Mapping[str, list[str]]) -> list[int]:
-        """Fields of several hashes, in one round trip."""
+        """Return the numbers in these fields of several hashes, in one round trip."""
         return list(self._run("admin/numbers", encode(list(fields.items()))))
 
     def cancel(self, job_id: str) -> bool:
@@ -190,7 +208,7 @@ class QueueInspector:
         self._call("ZADD", "scheduled", "XX", 0, job_id)
 
     def forget_starts(self) -> int:
-        """Let the rate limits that hold jobs back begin afresh. Returns how many there were."""
+        """Reset the rate limits that are holding jobs back, and return how many there were."""
         limiters = self._call("ZRANGE", "gates:due", 0, -1)
         for limiter in limiters:
             self._call("DEL", f"gate:starts:{limiter.decode()}")
@@ -201,7 +219,7 @@ class QueueInspector:
         self._run("admin/pause", int(paused))
 
     def retry_dead(self, jobs: Sequence[OutgoingJob]) -> int:
-        """Replace these dead jobs by the jobs with their ids."""
+        """Enqueue each job in place of the dead job with its id, and return the count."""
         parts = [part for job in jobs for part in (job.id, encode(job.route), job.body)]
         return int(self._run("admin/retry_dead", *parts))
 
@@ -211,24 +229,21 @@ class QueueInspector:
     def _list_page(self, job_set: JobSet, skip: int, size: int) -> list[StoredJob]:
         bodies = self._run("admin/read_list", job_set.name, skip, size, PAGE_BYTES)
         jobs = list(map(read_job, bodies))
-        cancellations = (
-            self._call("ZMSCORE", "cancelled", *(job.id for job in jobs)) if jobs else ()
-        )
+        ids = [job.id for job in jobs]
+        cancellations = self._call("ZMSCORE", "cancelled", *ids) if ids else ()
+        rows = zip(bodies, jobs, cancellations, strict=True)
         return [
-            StoredJob(Cursor(job_set, number), body, job, None, bool(mark))
-            for number, (body, job, mark) in enumerate(
-                zip(bodies, jobs, cancellations, strict=True), skip + 1
-            )
+            StoredJob(Cursor(job_set, number), body, job, None, bool(cancellation))
+            for number, (body, job, cancellation) in enumerate(rows, skip + 1)
         ]
 
     def _sorted_page(
         self, job_set: JobSet, after: Cursor | None, order: str, size: int
     ) -> list[StoredJob]:
-        """Cancelling takes a job out of a sorted set, so none of these is marked."""
+        """Read one page of a sorted set. Cancelled jobs leave such sets, so it has none."""
         start = (after.id, after.score) if after else ("", "-inf" if order == "up" else "+inf")
-        rows = self._run(
-            "admin/read", job_set.name, job_set.bodies, size, PAGE_BYTES, order, *start
-        )
+        args = job_set.name, job_set.bodies, size, PAGE_BYTES, order, *start
+        rows = self._run("admin/read", *args)
         return [
             StoredJob(
                 Cursor(job_set, score, job_id.decode(errors="replace")), body, read_job(body), error
@@ -246,9 +261,8 @@ class QueueInspector:
         return self._attempt(ProducerClient.run, script(name), self._keys, *args)
 
     def _call(self, command: str, key: str, *args: Any) -> Any:
-        return self._attempt(
-            ProducerClient.call, self._keys.base, (command, self._keys(key), *args)
-        )
+        full_command = (command, self._keys(key), *args)
+        return self._attempt(ProducerClient.call, self._keys.base, full_command)
 
     def _attempt(self, action: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -264,7 +278,7 @@ class QueueInspector:
 
 
 def read_job(body: bytes) -> JobMessage:
-    """What isn't a job reads as one with no task, whose arguments are all of it."""
+    """Decode a job. An unreadable body becomes a job with no task, and the body as arguments."""
     try:
         return decode(body)
     except Unreadable:
@@ -273,7 +287,7 @@ def read_job(body: bytes) -> JobMessage:
 
 def summarize(counts: Counts) -> dict[str, Any]:
     """Return a queue's figures as `status` and the metrics show them."""
-    # A scheduled job that is overdue is waiting too: it has no worker to move it on.
+    # An overdue scheduled job counts towards the latency: no worker has made it ready.
     due = [read_job(head).at * 1000 for head in counts.heads] + [counts.first_due or 0]
     oldest = min([counts.now, *filter(None, due)])
     return {

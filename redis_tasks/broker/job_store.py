@@ -1,4 +1,4 @@
-"""What Redis keeps about single jobs of one queue: status and result, cursor, steps and inputs."""
+"""Reads and writes what Redis keeps about each job: status, result, cursor, steps and inputs."""
 
 import threading
 import time
@@ -15,22 +15,21 @@ from redis_tasks.protocol.keys import Keys
 from redis_tasks.protocol.transport import JobRecord
 
 _PAGE = 500
-_BLOCK_MS = 300  # under the shortest socket timeout
+_BLOCK_MS = 300  # this must be less than the shortest socket timeout
 
 
 class RedisJobStore:
     """The `JobStore` of one queue in Redis."""
 
     def __init__(self, pool: ClientPool, keys: Keys, client: Callable[[], Client]) -> None:
-        self._pool, self._keys, self._client = pool, keys, client
+        self._pool, self._keys, self._new_client = pool, keys, client
         self._lock = threading.Lock()
         self._watchers: dict[str, set[Callable[[], object]]] = {}
         self._listener: threading.Thread | None = None
 
     def get_status(self, job_id: str, watched: bool = False) -> JobRecord | None:
-        if reply := self._pool.attempt(
-            ProducerClient.run, script("status"), self._keys, job_id, int(watched)
-        ):
+        args = job_id, int(watched)
+        if reply := self._pool.attempt(ProducerClient.run, script("status"), self._keys, *args):
             return JobRecord(reply[0].decode(), reply[1].decode(), *reply[2:])
         return None
 
@@ -54,10 +53,9 @@ class RedisJobStore:
                 yield self.load(f"result:{found[1:].decode()}", "value") if shared else found
 
     def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
-        """Redis's time and the schedule's last tick, after firing it if asked. See tick.lua."""
-        now, last = self._pool.attempt(
-            ProducerClient.run, script("tick"), self._keys, name, memory, *firing
-        )
+        """Return Redis's time and the schedule's last tick, after firing if asked (tick.lua)."""
+        args = name, memory, *firing
+        now, last = self._pool.attempt(ProducerClient.run, script("tick"), self._keys, *args)
         return now, last
 
     @contextmanager
@@ -78,7 +76,8 @@ class RedisJobStore:
                     self._watchers[job_id] = others
 
     def _listen(self) -> None:
-        client, stream, position = self._client(), self._keys("ended"), b"0"
+        """Read the `ended` stream and call the watchers, until no watcher is left."""
+        client, stream, position = self._new_client(), self._keys("ended"), b"0"
         while True:
             started, ids = time.monotonic(), []
             try:

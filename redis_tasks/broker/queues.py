@@ -1,4 +1,4 @@
-"""The list of the queues that have been used, by which workers and `admin` find them."""
+"""Keeps the registry of queues that have been used, where workers and `admin` find them."""
 
 from collections.abc import Collection
 from functools import cache
@@ -14,15 +14,17 @@ FORGET_AFTER = 7 * 86400
 
 
 class Contents(NamedTuple):
-    has_work: bool  # it holds jobs or messages that need a worker
-    has_more: bool  # it holds dead jobs, or is paused
+    """What a queue holds, which decides whether it can be forgotten."""
+
+    has_work: bool  # the queue holds jobs or follow-ups that need a worker
+    has_more: bool  # the queue holds dead jobs, or is paused
 
 
 def known(client: Client, prefix: str) -> set[str]:
+    """Return the names of the registered queues, skipping any that are invalid."""
     registry = registry_keys(prefix)[0]
-    names = (
-        name.decode(errors="replace") for name in client.call(registry, (b"SMEMBERS", registry))
-    )
+    members = client.call(registry, (b"SMEMBERS", registry))
+    names = (name.decode(errors="replace") for name in members)
     return set(filter(_is_valid, names))
 
 
@@ -35,9 +37,9 @@ def contents(client: Client, keys: Keys) -> Contents:
 
 
 def forget_unused(client: Client, prefix: str, spare: Collection[str]) -> None:
-    """Take the empty queues that nobody has sent to for a week off the list.
+    """Unregister the empty queues that nobody has sent to for a week, except those in `spare`.
 
-    A sender registers a queue at least once a minute, so its next send lists the queue again.
+    A sender registers a queue at least once a minute, so its next send restores the queue.
     """
     unused = map(bytes.decode, client.run(script("unused"), registry_keys(prefix), FORGET_AFTER))
     empty = [

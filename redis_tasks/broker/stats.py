@@ -1,8 +1,8 @@
-"""What workers count, and how it is laid out in Redis.
+"""Defines the statistics that workers count, and their layout in Redis.
 
 Time is cut into periods, each with one hash, `stats:<seconds>:<number of the period>`:
 
-    <measure> <task>     for the whole period; lib/tally.lua limits the number of tasks
+    <measure> <task>     for the whole period; lib/stats.lua limits the number of tasks
     <outcome>@<point>    for one point of a chart, over all tasks
 
 A measure is an outcome, BUSY, or a bucket of a histogram, such as `run-12`.
@@ -20,12 +20,12 @@ OUTCOMES = SUCCEEDED, FAILED = "succeeded", "failed"
 BUSY = "busy"  # microseconds spent running
 RUN, WAIT = "run", "wait"
 
-STEPS = 4  # buckets per doubling, so a bucket's middle is within 9% of all that it holds
+STEPS = 4  # buckets per doubling, so a bucket's middle is within 9% of every value in it
 _INSTANT = 2.0**-20  # about a microsecond; the lowest bucket stands for no time at all
 
 
 class Span(NamedTuple):
-    """How far back a view reaches, and how finely. All in seconds."""
+    """A view of the statistics, in seconds: its length, one hash's period and one chart point."""
 
     length: int
     period: int
@@ -39,19 +39,22 @@ SPANS = {"hour": Span(3600, 300, 60), "day": Span(86400, 7200, 900)}
 
 
 def bucket(seconds: float) -> int:
+    """Return the number of the histogram bucket for a duration."""
     return floor(STEPS * log2(seconds if seconds > _INSTANT else _INSTANT))
 
 
 def middle(number: int) -> float:
+    """Return the duration in the middle of a bucket, in seconds."""
     return 2 ** ((number + 0.5) / STEPS) if number > bucket(0) else 0.0
 
 
 def histogram(measures: Mapping[str, int], kind: str) -> list[tuple[int, int]]:
-    """The buckets of RUN or WAIT with their counts, shortest first."""
+    """Return the buckets of RUN or WAIT with their counts, shortest first."""
     return sorted((int(m[len(kind) :]), n) for m, n in measures.items() if m.startswith(kind))
 
 
 def to_deltas(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[StatsDelta]:
+    """Yield the increments that add these measures to the current hash of each span."""
     totals = {outcome: sum(m.get(outcome, 0) for m in by_task.values()) for outcome in OUTCOMES}
     for span in SPANS.values():
         key, ttl = span.key(now), span.length + span.period
@@ -60,7 +63,7 @@ def to_deltas(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[Stats
 
 
 def read_points(inspector: QueueInspector, span: Span, starts: range) -> list[int]:
-    """The count of each outcome, for each point that begins at one of these times."""
+    """Return the count of each outcome for each point that begins at one of these times."""
     wanted: dict[str, list[str]] = defaultdict(list)
     for start in starts:
         wanted[span.key(start)] += [f"{outcome}@{start // span.point}" for outcome in OUTCOMES]
@@ -68,7 +71,7 @@ def read_points(inspector: QueueInspector, span: Span, starts: range) -> list[in
 
 
 def read_tasks(inspector: QueueInspector, span: Span, now: int) -> dict[str, dict[str, int]]:
-    """Each task's measures, over the periods that overlap the span."""
+    """Return each task's measures, summed over the periods that overlap the span."""
     sums: dict[bytes, int] = {}
     for time in range(now - span.length, now + 1, span.period):
         for field, amount in inspector.hash(span.key(time)).items():

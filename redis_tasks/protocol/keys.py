@@ -10,10 +10,10 @@ WAKE = b'{"wake":true}'  # wakes a blocked worker; lib/base.lua has it too
 
 
 class Keys(NamedTuple):
-    """Scripts get `base` and `ready` as KEYS, and derive the rest from `base`.
+    """A queue's keys. Scripts get `base` and `ready` as KEYS, and derive the rest from `base`.
 
-    No key is named `base`. Redis Cluster refuses a command with a missing key while its slot
-    moves, so a script never runs with half of a queue on each shard.
+    The key `base` never exists. While a slot moves, Redis Cluster refuses a command with a missing
+    key, so a script never runs with half of a queue on each shard.
     """
 
     base: bytes
@@ -29,6 +29,6 @@ def queue_keys(prefix: str, queue: str) -> Keys:
 
 
 def registry_keys(prefix: str) -> tuple[bytes, bytes]:
-    """The list of queues, and when each was last used."""
+    """Return the keys that hold the queues' names, and the time when each was last used."""
     registry = f"{{{prefix}}}:queues".encode()
     return registry, registry + b":used"

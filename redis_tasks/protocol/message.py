@@ -1,4 +1,4 @@
-"""A job as it is stored: one JSON object. This is the released format; change it with care."""
+"""Defines a stored job, which is one JSON object. The format is released: change it with care."""
 
 from os import getpid, urandom
 from typing import Annotated, Any
@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-FORMAT_VERSION = 1  # of the jobs that are sent
-NEWEST_VERSION = 2  # a workflow's step gets this one when it is given a shared result
+FORMAT_VERSION = 1  # the version that jobs are sent with
+NEWEST_VERSION = 2  # a workflow step gets this version when it is given a shared result
 NO_META = Raw(b"{}")
 
-# Another program may write anything, and scripts compute with these numbers. A job with one that
-# is out of range is unreadable.
+# These types bound the numbers that scripts compute with, since another program may write anything.
+# A job with a number out of range is unreadable.
 Time = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Positive = Annotated[int, Meta(ge=1, le=2**53)]
@@ -39,19 +39,18 @@ class AttemptHistory(Struct, omit_defaults=True, frozen=True):
 
     attempt: Count = 1
     started: bool = False
-    crashes: Count = 0  # processes that died while they held it
-    kills: Count = 0  # of those, the ones that ran nothing else
-    first_deferred_at: Time | None = field(
-        default=None, name="refused"
-    )  # when a worker first found that it couldn't run it
+    crashes: Count = 0  # how many processes died while they held the job
+    kills: Count = 0  # how many of those processes ran no other job
+    # This is when a worker first found that it couldn't run the job.
+    first_deferred_at: Time | None = field(default=None, name="refused")
     errors: tuple[Error, ...] = ()
-    group_size: Count | None = None  # how many suspects may share its process; see suspects.py
-    faults: Count = 0  # crashes from within its process that its progress has forgiven
-    progress: str = ""  # a digest of what it had saved by the last crash
+    group_size: Count | None = None  # how many jobs may share its process (execution/quarantine.py)
+    faults: Count = 0  # crashes from within the process, forgiven because the job made progress
+    progress: str = ""  # a digest of what the job had saved by the last crash
 
 
 class Limiter(Struct, omit_defaults=True, frozen=True):
-    """Limits that jobs share: `most` at once, and `rate` starts in `window` milliseconds."""
+    """Limits that jobs share: `concurrency` at once, and `rate` starts per `window` ms."""
 
     name: str
     concurrency: Positive | None = field(default=None, name="most")
@@ -81,22 +80,24 @@ class JobControl(Struct, omit_defaults=True, frozen=True):
     """What any worker must do for the job, whether or not it knows the task."""
 
     priority: Annotated[int, Meta(ge=-100, le=100)] = 0
-    ttl: Count | None = None  # track it, and keep the record for this many milliseconds
+    ttl: Count | None = None  # if set, the job is tracked and its record lasts this many ms
     unique: str | None = None
     limiter: Limiter | None = field(default=None, name="gate")
     successors: tuple[Successor, ...] = ()
-    inputs: Annotated[int, Meta(ge=0, le=10**8)] = 0  # how many results of earlier steps it gets...
-    gathers: bool = False  # ...as a list
+    inputs: Annotated[int, Meta(ge=0, le=10**8)] = 0  # how many earlier results the job gets
+    gathers: bool = False  # the job gets those results as a list
     failure_callbacks: tuple[FailureCallback, ...] = field(default=(), name="alarms")
     is_failure_callback: bool = field(default=False, name="is_alarm")
 
 
 class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
+    """A job as it is stored in Redis."""
+
     task: str
     args: Raw = Raw(b"{}")
     id: str = ""
-    v: int = 0  # absent means 1
-    at: Time = 0  # when it became due, for the queue's latency
+    v: int = 0  # the format version; absent means 1
+    at: Time = 0  # when the job became due, for the queue's latency
     meta: Raw = NO_META
     overrides: Overrides | None = None
     expires: Time | None = None  # by Redis's clock; written as the job is stored
@@ -105,7 +106,7 @@ class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
 
 
 class _Preamble(Struct):
-    """What every later version keeps, so that an older worker can put its jobs off."""
+    """The fields that every later version keeps, so that an older worker can defer the job."""
 
     v: int
     task: str = ""
@@ -127,9 +128,10 @@ _decode = msgspec.json.Decoder(JobMessage).decode
 
 
 def decode(body: bytes) -> JobMessage:
+    """Decode a job, or raise Unreadable. A newer version's job may have only its preamble."""
     try:
         if not body.isascii():
-            body.decode()  # msgspec doesn't check the fields that it skips
+            body.decode()  # check the UTF-8, which msgspec doesn't do in fields that it skips
         return _decode(body)
     except UnicodeError as error:
         raise Unreadable(f"not a job: {error}") from None
@@ -145,7 +147,7 @@ def decode(body: bytes) -> JobMessage:
 
 
 def amend(body: bytes, **changes: Any) -> bytes:
-    """Set fields, or remove them with None. Fields that this version doesn't know stay."""
+    """Return the body with these fields set, or removed if None. Unknown fields are kept."""
     fields = msgspec.json.decode(body, type=dict[str, Raw])
     fields |= {_STORED_NAMES[name]: value for name, value in changes.items()}
     return encode({name: value for name, value in fields.items() if value is not None})
@@ -155,12 +157,12 @@ _tokens: dict[int, list[str]] = {}  # by pid, so that a forked process never use
 
 
 def random_tokens(count: int) -> list[str]:
-    """Each has 80 unguessable bits."""
+    """Return `count` tokens, each with 80 unguessable bits."""
     return urandom(10 * count).hex(" ", 10).split()
 
 
 def random_token() -> str:
-    """One from a stock that is drawn in bulk, because each draw is slow."""
+    """Return one token. Tokens are generated in bulk, because each `urandom` call is slow."""
     while True:
         try:
             return _tokens[getpid()].pop()
@@ -170,7 +172,7 @@ def random_token() -> str:
 
 
 def new_id(queue: str) -> str:
-    """An id names its queue, so that the job can be found from the id alone."""
+    """Return a new job id. It includes the queue, so the job can be found from the id alone."""
     return f"{queue}.{random_token()}"
 
 

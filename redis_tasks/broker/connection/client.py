@@ -1,4 +1,4 @@
-"""One thread's connections. A link never resends: only its caller knows if that is safe."""
+"""Sends commands to Redis. A client never resends: only its caller knows if that is safe."""
 
 import re
 from collections.abc import Sequence
@@ -25,10 +25,10 @@ from redis_tasks.config.url import Address
 Command = tuple[Any, ...]
 
 _COUNTS = (b"0", b"1", b"2", b"3")  # bytes are packed faster than numbers
-# redis-py 5 leaves these codes in the message, where later versions have classes.
+# redis-py 5 leaves these codes in the message. Later versions have exception classes for them.
 _REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
 _FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
-# Redis 6.2 wraps the error that a command met inside a script in one of its own.
+# When a command fails inside a script, Redis 6.2 wraps the error in one of its own.
 _WRAPPED = re.compile(r"@user_script: ?\d+: -(OOM|READONLY) (.*)")
 
 
@@ -37,7 +37,7 @@ class NotSent(ConnectionError):
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same command may well succeed a moment later."""
+    """Return whether the same command is likely to succeed a moment later."""
     if not isinstance(error, ResponseError):
         return isinstance(error, RedisError)
     failing_over = isinstance(error, ReadOnlyError | ClusterDownError)
@@ -45,6 +45,7 @@ def is_transient(error: BaseException) -> bool:
 
 
 def is_redirect(error: BaseException | None) -> bool:
+    """Return whether the error says that the key's Cluster slot has moved or is moving."""
     return isinstance(error, AskError | TryAgainError) or str(error).startswith(_REDIRECT_CODES)
 
 
@@ -55,22 +56,25 @@ def _unwrapped(error: RedisError) -> RedisError:
 
 
 class Client:
+    """One thread's connections to Redis. Each command goes to the server that holds its key."""
+
     def __init__(self, topology: Topology, timeout: float) -> None:
         self._topology = topology
         self._timeout = timeout
         self._epoch = topology.epoch
         self._by_address: dict[Address, Connection] = {}
         self._by_key: dict[bytes, Connection] = {}
-        self._lost: set[bytes] = set()  # keys whose server must be looked up again
+        self._stale_keys: set[bytes] = set()  # keys whose server must be looked up again
 
     def run(self, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
+        """Run a script by its hash, or by its source if the server hasn't cached it."""
         try:
             return self.call(keys[0], (b"EVALSHA", script.sha, _COUNTS[len(keys)], *keys, *args))
         except NoScriptError:
             return self.call(keys[0], (b"EVAL", script.source, len(keys), *keys, *args))
 
     def run_after(self, first: Command, script: Script, keys: Sequence[bytes], *args: Any) -> Any:
-        """Run a command and then a script, with nothing in between. Returns the script's reply."""
+        """Run a command and then a script in one transaction, and return the script's reply."""
         queued = (b"MULTI",), first, (b"EVAL", script.source, len(keys), *keys, *args)
         for reply in self.call(keys[0], (b"EXEC",), before=queued):
             if isinstance(reply, RedisError):
@@ -82,8 +86,9 @@ class Client:
     ) -> Any:
         """Run a command on the server that holds `key`.
 
-        A `follow_up` is about the command before it, and so must use the same connection.
-        Those in `before` go in the same round trip, and their replies are dropped.
+        A `follow_up`, such as WAIT, refers to the previous command, so it must use the same
+        connection. The commands in `before` go in the same round trip, and their replies are
+        dropped.
         """
         connection = self._by_key.get(key)
         if connection is None or (self._epoch != self._topology.epoch and not follow_up):
@@ -101,16 +106,17 @@ class Client:
                 raise _unwrapped(error) from None
         except BaseException as error:
             if is_transient(error) or not isinstance(error, ResponseError):
-                self._lost.add(key)
+                self._stale_keys.add(key)
                 self.close()
                 if isinstance(error, RedisError) and not isinstance(error, ResponseError):
-                    self._topology.epoch += 1  # what cut this connection has cut the others
+                    # Make every client reconnect, since the fault has probably cut theirs too.
+                    self._topology.epoch += 1
             elif before:
                 self.close()  # replies may be left unread
             raise
 
     def address(self, key: bytes) -> Address:
-        """Where the last command for `key` ran."""
+        """Return the address of the server that ran the last command for `key`."""
         return next(a for a, c in self._by_address.items() if c is self._by_key[key])
 
     def close(self) -> None:
@@ -121,9 +127,9 @@ class Client:
     def _connect(self, key: bytes) -> Connection:
         topology = self._topology
         try:
-            if key in self._lost:
+            if key in self._stale_keys:
                 topology.refresh()
-                self._lost.discard(key)
+                self._stale_keys.discard(key)
             if self._epoch != topology.epoch:
                 self._epoch = topology.epoch
                 self.close()
@@ -133,7 +139,7 @@ class Client:
                 connection.connect()
                 self._by_address[address] = connection
         except (RedisError, OSError) as error:
-            self._lost.add(key)
+            self._stale_keys.add(key)
             raise NotSent(str(error)) from error
         self._by_key[key] = self._by_address[address]
         return self._by_key[key]

@@ -7,7 +7,7 @@ from redis.exceptions import AuthenticationError, ConnectionError
 
 
 class Credentials:
-    """Asks one provider. A class is instantiated on first use, in the process that connects."""
+    """Wraps one provider. A class is instantiated on first use, in the process that connects."""
 
     def __init__(self, provider: Any) -> None:
         self._provider = provider
@@ -21,7 +21,8 @@ class Credentials:
                     self._provider = self._provider()
             answer = self._provider.get_credentials()
         except Exception as error:
-            # Its store of secrets may be back soon. Its message may hold a secret.
+            # Raise an error that is retried, since the provider's secret store may be back soon.
+            # Leave out the provider's message, which may hold a secret.
             raise ConnectionError(f"credential_provider raised {type(error).__name__}") from error
         match answer:
             case [str() | bytes() as password]:

@@ -11,7 +11,8 @@ from redis_tasks.errors import ConfigurationError
 try:
     from fakeredis import FakeRedisConnection, FakeServer
 
-    import_module("lupa")  # without it, fakeredis would only say that it knows no EVALSHA
+    # Check for lupa now. Without it, fakeredis would only report that EVALSHA is unknown.
+    import_module("lupa")
 except ModuleNotFoundError as missing:
     raise ConfigurationError("the test helpers need this package's `testing` extra") from missing
 
@@ -19,6 +20,8 @@ __all__ = ["FakeServer", "FakeTopology"]
 
 
 class FakeTopology(Topology):
+    """A topology whose connections all go to one in-memory server."""
+
     def __init__(self, location: Location, server: FakeServer) -> None:
         super().__init__(location)
         self._server = server

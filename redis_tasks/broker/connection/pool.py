@@ -1,4 +1,4 @@
-"""Lends links to the threads of a web process, and retries what is safe to repeat."""
+"""Lends clients to the threads of a web process, and retries what is safe to repeat."""
 
 import threading
 import time
@@ -26,15 +26,18 @@ from redis_tasks.utils.clock import backoff
 T = TypeVar("T")
 
 MAX_CLIENTS = 16
-_REFUSAL_PATIENCE = 0.4
+_RETRY_REFUSAL_FOR = 0.4
 
 
 class Unconfirmed(RedisError):
-    """Redis has the write, but its replicas haven't said so."""
+    """The primary has the write, but its replicas haven't confirmed it."""
 
 
 class ProducerClient(Client):
-    """A link with a producer id. It has one send in flight, and outlives its connections."""
+    """A client with a producer id, by which Redis recognises a resend.
+
+    It has one send in flight at a time, and keeps its id when it reconnects.
+    """
 
     def __init__(self, topology: Topology, timeout: float) -> None:
         super().__init__(topology, timeout)
@@ -43,20 +46,26 @@ class ProducerClient(Client):
 
 
 class ClientPool:
+    """Up to MAX_CLIENTS clients, each used by one thread at a time."""
+
     def __init__(self, topology: Topology, send_timeout: float) -> None:
         self._topology = topology
         self._try_timeout = send_timeout * 0.35
-        # No try starts later, which leaves it time for a lookup too. One silence ends sooner.
-        self._patience = send_timeout * 0.45
+        # Retries start only in the first 45% of SEND_TIMEOUT, so the last try and a topology lookup
+        # still fit. A try times out at 35%, so one timeout can be retried.
+        self._retry_window = send_timeout * 0.45
         self._idle: list[ProducerClient] = []
-        # A job's timeout can strike just as a slot is taken. That slot is then collected, and so
-        # leaves room for a new one.
-        self._made: WeakSet[ProducerClient] = WeakSet()
-        self._making = threading.Lock()
+        # The set is weak because a job's timeout can strike just as a client is taken. The lost
+        # client is then garbage-collected, which leaves room for a new one.
+        self._clients: WeakSet[ProducerClient] = WeakSet()
+        self._create_lock = threading.Lock()
         self._waiting: deque[threading.Event] = deque()
 
     def attempt(self, action: Callable[..., T], *args: Any, ambiguous_note: str = "") -> T:
-        """Call `action(slot, *args)` until it works. `doubt` is said if a failed try may have."""
+        """Call `action(client, *args)`, retrying transient errors, or raise BrokerUnavailable.
+
+        The error includes `ambiguous_note` if a failed try may have taken effect.
+        """
         started = time.monotonic()
         try:
             client = self._wait_for_client() if self._waiting else self._idle.pop()
@@ -70,62 +79,63 @@ class ClientPool:
         finally:
             self._idle.append(client)
             if self._waiting:
-                self._wake_the_first()
+                self._wake_first_waiter()
 
     def close(self) -> None:
         for client in self._idle:
             client.close()
 
     def _wait_for_client(self) -> ProducerClient:
-        """In order of arrival, or threads that keep sending would starve the rest."""
-        deadline, turn = time.monotonic() + self._patience, threading.Event()
+        """Take or create a client. Threads are served in order, so busy ones starve no others."""
+        deadline, turn = time.monotonic() + self._retry_window, threading.Event()
         try:
             self._waiting.append(turn)
             while True:
                 if self._waiting[0] is turn:
                     with suppress(IndexError):
                         return self._idle.pop()
-                with self._making:
-                    if len(self._made) < MAX_CLIENTS:
-                        self._made.add(client := ProducerClient(self._topology, self._try_timeout))
+                with self._create_lock:
+                    if len(self._clients) < MAX_CLIENTS:
+                        self._clients.add(
+                            client := ProducerClient(self._topology, self._try_timeout)
+                        )
                         return client
                 if not turn.wait(deadline - time.monotonic()):
                     raise self._unavailable("every connection is busy", "")
                 turn.clear()
         finally:
             self._waiting.remove(turn)
-            self._wake_the_first()
+            self._wake_first_waiter()
 
-    def _wake_the_first(self) -> None:
+    def _wake_first_waiter(self) -> None:
         with suppress(IndexError):
             self._waiting[0].set()
 
     def _retry(
         self, action: Callable[[], T], error: RedisError, started: float, ambiguous_note: str
     ) -> T:
-        deadline = started + self._patience
-        failures, in_doubt = 0, False
+        """Repeat an action that has failed once, until it succeeds or the time is up."""
+        deadline = started + self._retry_window
+        failures, ambiguous = 0, False
         while True:
             cause = error.__cause__ if isinstance(error, NotSent) else error
-            silent = isinstance(cause, TimeoutError)
-            in_doubt |= silent or not isinstance(error, NotSent | ResponseError)
+            timed_out = isinstance(cause, TimeoutError)
+            ambiguous |= timed_out or not isinstance(error, NotSent | ResponseError)
             refused = isinstance(error, ConnectionError | ResponseError)
-            if refused and not (silent or is_redirect(cause)):
-                deadline = min(deadline, time.monotonic() + _REFUSAL_PATIENCE)
+            if refused and not (timed_out or is_redirect(cause)):
+                deadline = min(deadline, time.monotonic() + _RETRY_REFUSAL_FOR)
             pause = backoff(failures, 0.1) if failures else 0
-            hopeless = isinstance(cause, AuthenticationError) or not is_transient(error)
-            if hopeless or time.monotonic() + pause > deadline:
+            permanent = isinstance(cause, AuthenticationError) or not is_transient(error)
+            if permanent or time.monotonic() + pause > deadline:
                 full = "it is out of memory (maxmemory). " * isinstance(error, OutOfMemoryError)
-                raise self._unavailable(f"{full}{error}", ambiguous_note * in_doubt) from error
+                raise self._unavailable(f"{full}{error}", ambiguous_note * ambiguous) from error
             time.sleep(pause)
             failures += 1
             try:
                 return action()
-            except RedisError as again:
-                error = again
+            except RedisError as next_error:
+                error = next_error
 
     def _unavailable(self, reason: str, ambiguous_note: str) -> BrokerUnavailable:
-        where = self._topology.location
-        return BrokerUnavailable(
-            f"Redis at {where}: {reason.rstrip('.')}. {ambiguous_note}".rstrip()
-        )
+        message = f"Redis at {self._topology.location}: {reason.rstrip('.')}. {ambiguous_note}"
+        return BrokerUnavailable(message.rstrip())

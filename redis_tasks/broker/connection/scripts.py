@@ -1,4 +1,4 @@
-"""Loads the files in lua/. A line `-- needs: a, b` puts lib/a.lua and lib/b.lua in front."""
+"""Loads the scripts in broker/lua/. A line `-- needs: a, b` prepends lib/a.lua and lib/b.lua."""
 
 import hashlib
 import re
@@ -13,6 +13,7 @@ class Script(NamedTuple):
 
 
 def _gather(name: str, sources: dict[str, str]) -> None:
+    """Add a file to `sources`, after the libraries that it needs."""
     if name not in sources:
         source = (files("redis_tasks.broker") / "lua" / f"{name}.lua").read_text()
         for needs in re.findall(r"^-- needs: (.+)$", source, re.MULTILINE):
@@ -23,6 +24,7 @@ def _gather(name: str, sources: dict[str, str]) -> None:
 
 @cache
 def script(name: str) -> Script:
+    """Return the named script, joined with its libraries."""
     sources: dict[str, str] = {}
     _gather(name, sources)
     source = "\n".join(sources.values()).encode()

@@ -1,8 +1,9 @@
 """Finds the server that holds a key: the only one, Sentinel's primary, or a Cluster shard.
 
-Lookups go to one address at a time. `Sentinel.discover_master` believes the first answer, however
-stale, and `RedisCluster` can't be built while the first shard is silent. They use bare connections
-and read the replies themselves, because what redis-py's client returns differs between versions.
+Lookups ask one address at a time, without redis-py's helpers: `Sentinel.discover_master` believes
+the first answer, however stale, and `RedisCluster` can't be built while the first shard is silent.
+Lookups use bare connections and parse the replies here, because what redis-py's client returns
+differs between versions.
 """
 
 import os
@@ -32,10 +33,10 @@ from redis_tasks.errors import ConfigurationError
 T = TypeVar("T")
 
 _LOOKUP_TIMEOUT = 0.5
-_MAX_SILENCES = 2  # in one lookup
+_MAX_TIMEOUTS = 2  # in one lookup
 _AVOID_SILENT_FOR = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
-_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
+_FILE_OPTIONS = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 
 
 def connection_class(location: Location) -> type[Connection]:
@@ -54,7 +55,10 @@ def check_options(location: Location) -> None:
 
 
 class Topology:
-    """One server. `epoch` rises whenever every open connection has become doubtful."""
+    """A single server, and the base class for Sentinel and Cluster.
+
+    `epoch` rises whenever the open connections can't be trusted, which makes clients reconnect.
+    """
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -63,17 +67,18 @@ class Topology:
         self._credentials = None if provider is None else Credentials(provider)
 
     def locate(self, key: bytes) -> Address:
+        """Return the address of the primary that holds `key`."""
         return self.location.addresses[0]
 
     def refresh(self) -> None:
         """Look the servers up again."""
 
     def failing_over(self, key: bytes, address: Address) -> bool:
-        """Whether this primary may be being replaced, though it doesn't know."""
+        """Return whether a failover may be replacing this primary without its knowledge."""
         return self.locate(key) != address
 
     def live_replicas(self, key: bytes) -> int | None:
-        """How many replicas are fit for a failover, if anybody can tell."""
+        """Return how many replicas are fit for a failover, or None if that is unknown."""
         return None
 
     def connection(self, address: Address, timeout: float) -> Connection:
@@ -84,7 +89,7 @@ class Topology:
         return connection_class(self.location)(**options)
 
     def _options(self, address: Address, timeout: float) -> dict[str, Any]:
-        """The URL's options, and those that a promise depends on."""
+        """Return the URL's connection options, plus those that the guarantees depend on."""
         options: dict[str, Any] = self.location.options | {
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
@@ -92,8 +97,9 @@ class Topology:
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
         }
-        for name in _FILES:
-            if name in options and not os.access(options[name], os.R_OK):  # ssl wouldn't name it
+        for name in _FILE_OPTIONS:
+            # Check the file here, because the ssl module's error wouldn't name it.
+            if name in options and not os.access(options[name], os.R_OK):
                 problem = ConfigurationError(f"{name}: can't read {options[name]}")
                 raise ConnectionError(str(problem)) from problem
         if "path" not in options:
@@ -103,7 +109,7 @@ class Topology:
         return options
 
 
-class _Directory(Topology):
+class _MultiServer(Topology):
     """Several servers, any of which can say where the data is."""
 
     def __init__(self, location: Location) -> None:
@@ -112,18 +118,21 @@ class _Directory(Topology):
         self._silent_until: dict[Address, float] = {}
 
     def _ask(self, addresses: Sequence[Address], question: Callable[[Address], T]) -> Iterator[T]:
-        """Yield each answer, or raise if there is none. The lately silent are a last resort."""
-        now, answered, silences = time.monotonic(), False, 0
+        """Ask each address and yield its answer. Raise if no address answers.
+
+        Addresses that timed out recently are asked last, and only if no other has answered.
+        """
+        now, answered, timeouts = time.monotonic(), False, 0
         errors: list[RedisError] = []
         avoided = {a: until for a in addresses if (until := self._silent_until.get(a, 0)) > now}
         for address in sorted(addresses, key=lambda address: avoided.get(address, 0)):
-            if silences == _MAX_SILENCES or (answered and address in avoided):
+            if timeouts == _MAX_TIMEOUTS or (answered and address in avoided):
                 break
             try:
                 answer = question(address)
             except TimeoutError as error:
                 self._silent_until[address] = time.monotonic() + _AVOID_SILENT_FOR
-                silences += 1
+                timeouts += 1
                 errors.append(error)
             except RedisError as error:
                 errors.append(error)
@@ -148,7 +157,8 @@ class _Directory(Topology):
             idle.append(connection)
             return reply
 
-        with suppress(IndexError, ConnectionError):  # none is idle, or the server has closed it
+        # Try an idle connection first. There may be none, or the server may have closed it.
+        with suppress(IndexError, ConnectionError):
             return call_on(idle.pop())
         return call_on(self._lookup_connection(address))
 
@@ -157,37 +167,40 @@ class _Directory(Topology):
 
 
 def _fields(reply: list[bytes]) -> dict[str, str]:
-    """Sentinel describes a server as a flat list of names and values."""
+    """Parse Sentinel's description of a server, which is a flat list of names and values."""
     words = [word.decode(errors="replace") for word in reply]
     return dict(zip(words[::2], words[1::2], strict=True))
 
 
 class _View(NamedTuple):
-    """What one Sentinel believes. Of two views, the greater is the later."""
+    """What one Sentinel believes. A more recent view compares greater."""
 
     failovers: int
-    settled: bool  # the Sentinel that leads a failover names the old primary until its end
+    # False during a failover, whose leading Sentinel names the old primary until the end.
+    settled: bool
     primary: Address
 
 
-class _Sentinels(_Directory):
+class _Sentinels(_MultiServer):
+    """Finds the primary by asking the Sentinels, and believes the most recent view."""
+
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._primary: Address | None = None
 
     def locate(self, key: bytes) -> Address:
-        return self._primary or self._look()[-1].primary
+        return self._primary or self._poll_sentinels()[-1].primary
 
     def refresh(self) -> None:
         if self._primary:
-            with suppress(RedisError):  # the primary may well outlive its Sentinels
-                self._look()
+            with suppress(RedisError):  # keep the known primary, which may outlive its Sentinels
+                self._poll_sentinels()
 
     def failing_over(self, key: bytes, address: Address) -> bool:
         try:
-            views = self._look()
+            views = self._poll_sentinels()
         except RedisError:
-            return True  # we may be cut off together with it
+            return True  # this process may be cut off together with the primary
         if len(views) < len(self.location.addresses) and self._has_replica_up():
             return True  # the Sentinel that didn't answer may be promoting that replica
         latest = views[-1]
@@ -220,8 +233,8 @@ class _Sentinels(_Directory):
         except RedisError:
             return True
 
-    def _look(self) -> list[_View]:
-        """Adopt the latest view, and return them all, that one last."""
+    def _poll_sentinels(self) -> list[_View]:
+        """Adopt the most recent view of the primary, and return all views, oldest first."""
         views = sorted(self._ask(self.location.addresses, self._view))
         before, self._primary = self._primary, views[-1].primary
         if before not in (None, self._primary):
@@ -242,7 +255,9 @@ class _Sentinels(_Directory):
         return _View(int(state["config-epoch"]), settled, (state["ip"], int(state["port"])))
 
 
-class _Cluster(_Directory):
+class _Cluster(_MultiServer):
+    """Finds a key's shard in the slot map, which any node can supply."""
+
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._shards: dict[range, list[Address]] = {}  # the primary, then its replicas
@@ -255,9 +270,10 @@ class _Cluster(_Directory):
         raise ConnectionError("no shard of the cluster serves this queue's slot")
 
     def refresh(self) -> None:
-        known = list(set(self.location.addresses).union(*self._shards.values()))
-        random.shuffle(known)  # so that one node's stale view isn't taken for ever
-        shards = next(filter(None, self._ask(known, self._read_shards)), {})
+        addresses = list(set(self.location.addresses).union(*self._shards.values()))
+        # Ask in random order, so that one node's stale view isn't believed for ever.
+        random.shuffle(addresses)
+        shards = next(filter(None, self._ask(addresses, self._read_shards)), {})
         before, self._shards = self._shards, shards
         if before and shards != before:
             self.epoch += 1
@@ -268,19 +284,19 @@ class _Cluster(_Directory):
         return len(nodes) - 1 if (nodes := self._nodes(key)) else None
 
     def _nodes(self, key: bytes) -> list[Address]:
-        client = key_slot(key)
-        return next((nodes for slots, nodes in self._shards.items() if client in slots), [])
+        """Return the key's primary and then its replicas, or [] if its shard is unknown."""
+        slot = key_slot(key)
+        return next((nodes for slots, nodes in self._shards.items() if slot in slots), [])
 
     def _read_shards(self, node: Address) -> dict[range, list[Address]]:
-        asked = node[0]  # stands in for a host that isn't named
+        asked_host = node[0]  # the default for a node whose host the reply leaves out
         shards = {}
         for first, last, *nodes in self._call(node, "CLUSTER", "SLOTS"):
-            primary, *replicas = [(h.decode() if h else asked, port) for h, port, *_ in nodes]
+            primary, *replicas = [(h.decode() if h else asked_host, port) for h, port, *_ in nodes]
             shards[range(first, last + 1)] = [primary, *sorted(replicas)]
         return shards
 
 
 def topology_for(location: Location) -> Topology:
-    return {"single": Topology, "sentinel": _Sentinels, "cluster": _Cluster}[location.kind](
-        location
-    )
+    classes = {"single": Topology, "sentinel": _Sentinels, "cluster": _Cluster}
+    return classes[location.kind](location)
