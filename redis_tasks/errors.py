@@ -33,7 +33,7 @@ class JobFailed(Exception):
 
 
 class Retry(Exception):
-    """Raise in a task to run it again. Spends an attempt; without `countdown`, backs off."""
+    """Raise in a task to run it again. Spends an attempt. `countdown` replaces the backoff."""
 
     def __init__(self, countdown: float | timedelta | None = None) -> None:
         super().__init__("the task asked to be retried")
@@ -49,7 +49,7 @@ class Snooze(Exception):
 
 
 class Interrupt(BaseException):
-    """Raised in a running job by the worker. Not an `Exception`, so that it isn't swallowed."""
+    """Raised in a running job by the worker. `except Exception` doesn't catch it."""
 
 
 class JobTimeout(Interrupt):
@@ -61,4 +61,4 @@ class Cancelled(Interrupt):
 
 
 class Requeue(Interrupt):
-    """The worker is stopping, and the job goes on elsewhere."""
+    """The worker is stopping, so the job goes back to its queue for another worker."""

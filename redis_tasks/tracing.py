@@ -1,4 +1,4 @@
-"""OpenTelemetry middleware: the sender's trace goes on in the job, by the messaging conventions."""
+"""Continues the sender's trace in the job, following OpenTelemetry's messaging conventions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +16,13 @@ _NOT_FAILURES = (Snooze, Requeue, Cancelled)
 
 
 class OpenTelemetry:
-    """For `MIDDLEWARE`. Uses the app's tracer provider and propagators. Records no arguments."""
+    """Middleware that uses the app's tracer provider and propagators. It records no arguments."""
 
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("redis_tasks")
 
     def before_send(self, task: str, queue: str, meta: dict[str, Any]) -> None:
-        # "create", not "send": the job may leave only with its transaction.
+        # The operation is "create", not "send", because the job may wait for its transaction.
         with self._tracer.start_as_current_span(
             f"create {queue}",
             kind=trace.SpanKind.PRODUCER,
@@ -34,13 +34,13 @@ class OpenTelemetry:
     def around_run(self, job: RunningJob) -> Iterator[None]:
         sent = propagate.extract({k: v for k, v in job.meta.items() if isinstance(v, str)})
         creation = trace.get_current_span(sent).get_span_context()
-        ours: dict[str, Any] = {"messaging.message.id": job.id, "redis_tasks.attempt": job.attempt}
-        token = context.attach(sent)  # its baggage, too
+        extra: dict[str, Any] = {"messaging.message.id": job.id, "redis_tasks.attempt": job.attempt}
+        token = context.attach(sent)  # this attaches the sender's baggage too
         try:
             with self._tracer.start_as_current_span(
                 f"process {job.queue}",
                 kind=trace.SpanKind.CONSUMER,
-                attributes=_attributes("process", job.task, job.queue) | ours,
+                attributes=_attributes("process", job.task, job.queue) | extra,
                 links=[trace.Link(creation)] if creation.is_valid else [],
                 record_exception=False,
                 set_status_on_exception=False,
@@ -49,7 +49,8 @@ class OpenTelemetry:
                     yield
                 except _NOT_FAILURES:
                     raise
-                except BaseException as error:  # a timeout is no `Exception`
+                # JobTimeout isn't an `Exception`
+                except BaseException as error:
                     span.set_attribute("error.type", type(error).__qualname__)
                     span.set_status(trace.StatusCode.ERROR)
                     span.record_exception(error)

@@ -9,7 +9,8 @@ from typing import Any
 def import_provider(path: str) -> Any:
     """Return the class or instance that `path` names, if it can give credentials."""
     parts = re.split("[.:]", path)
-    if len(parts) < 2 or not all(map(str.isidentifier, parts)):  # the text may be a secret
+    # Don't quote the text in this error, because it may be a secret.
+    if len(parts) < 2 or not all(map(str.isidentifier, parts)):
         raise ValueError("expected an import path, such as shop.secrets.Provider")
     try:
         found = pkgutil.resolve_name(path)

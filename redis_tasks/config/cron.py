@@ -1,4 +1,4 @@
-"""When a schedule ticks. Times are microseconds since 1970, as Redis's clock gives them."""
+"""Computes when a schedule ticks. Times are microseconds since 1970, by Redis's clock."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -21,6 +21,7 @@ _NICKNAMES = {
 
 
 def parse_cron(value: Any) -> str:
+    """Return the normalised cron line. Raise ValueError if it is invalid or never ticks."""
     line = " ".join(validators.label(value).lower().split())
     line = _NICKNAMES.get(line, line)
     try:
@@ -34,21 +35,24 @@ def parse_cron(value: Any) -> str:
 
 
 def parse_zone(value: Any) -> ZoneInfo:
+    """Return the time zone with this name, in any letter case."""
     name = validators.label(str(value))
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        known = {known.lower(): known for known in available_timezones()}
-    if name.lower() not in known:
-        hint = validators.suggestion(name, known.values())
+        zones = {zone.lower(): zone for zone in available_timezones()}
+    if name.lower() not in zones:
+        hint = validators.suggestion(name, zones.values())
         raise ValueError(
             f'expected a zone such as "Europe/Paris", got {validators.shown(value)}.{hint}'
         )
-    return ZoneInfo(known[name.lower()])
+    return ZoneInfo(zones[name.lower()])
 
 
 @dataclass(frozen=True, slots=True)
 class Cron:
+    """The ticks of a cron line in a time zone. A sixth field, in front, gives the seconds."""
+
     line: str
     zone: ZoneInfo
 
@@ -56,11 +60,15 @@ class Cron:
         return f"{self.line} ({self.zone})"
 
     def after(self, last: int) -> int:
-        """The next tick. CronSim gets no zone, because it misses some changes of the clocks."""
+        """Return the first tick after `last`.
+
+        CronSim is given no time zone, because it mishandles some clock changes.
+        """
         since, fields = last // 1_000_000, self.line.split()
-        # The field of the seconds has the syntax and the range of the minutes.
+        # Parse the seconds field as minutes, which have the same syntax and range.
         seconds = CronSim(f"{fields[0] if fields[5:] else 0} * * * *", _EPOCH).minutes
-        # Near a change, a time that the clock has passed may still be due, or may come again.
+        # Start from the smallest nearby UTC offset. Near a clock change, a local time that has
+        # passed may still be due, or may come again.
         offset = min(self._offset(since + shift) for shift in (-_DAY, 0, _DAY))
         start = _EPOCH + timedelta(seconds=since - 60) + offset
         minutes, ticks = CronSim(" ".join(fields[-5:]), start), []
@@ -72,10 +80,10 @@ class Cron:
                 return min(ticks) * 1_000_000
 
     def _starts(self, minute: datetime, frequent: bool) -> list[int]:
-        """When a minute on the local clock begins, in seconds since 1970.
+        """Return the times at which a local minute begins, in seconds since 1970.
 
-        A frequent schedule follows real time, so it has a repeated minute twice and a skipped one
-        not at all. Any other has each once: in the first pass, or when the skipped time ends.
+        A frequent schedule follows real time, so it ticks twice in a repeated minute and never in a
+        skipped one. Other schedules tick once: in the first pass, or when the skipped time ends.
         """
         while True:
             first, second = (
@@ -91,12 +99,12 @@ class Cron:
         return datetime.fromtimestamp(moment, self.zone).utcoffset() or timedelta()
 
     def caught_up(self, last: int, now: int) -> int:
-        """What to remember as the last tick, after one job has stood for all that were due."""
+        """Return the time to store as the last tick, once one job has covered all due ticks."""
         return now
 
 
 def _is_frequent(parsed: CronSim, minute: str, hour: str) -> bool:
-    """Whether the line repeats through the hour or the day, instead of naming times of day."""
+    """Return whether the line repeats through the hour or day, rather than naming set times."""
     return (
         len(parsed.hours) == 24
         or (hour.startswith("*") and len(parsed.hours) > 1)
@@ -106,6 +114,8 @@ def _is_frequent(parsed: CronSim, minute: str, hour: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class Every:
+    """The ticks of a schedule with a fixed interval."""
+
     interval: int
 
     def __str__(self) -> str:
@@ -116,5 +126,5 @@ class Every:
 
     def caught_up(self, last: int, now: int) -> int:
         late = (now - last) % self.interval
-        # Keep the beat, unless that would put the next run just behind a catch-up.
+        # Stay on the original ticks, unless the next run would then come too soon after this one.
         return now - late if late < self.interval / 2 else now

@@ -1,4 +1,4 @@
-"""The `REDIS_TASKS` dict, read and checked."""
+"""Reads and validates the `REDIS_TASKS` dict."""
 
 import os
 from dataclasses import dataclass, field
@@ -13,11 +13,13 @@ DEFAULT_URL = "redis://localhost:6379/0"
 
 
 class EveryReplica(int):
-    """The default of `WAIT_REPLICAS`: all that a primary has, and at least this many."""
+    """The default of `WAIT_REPLICAS`: wait for all of a primary's replicas, at least this many."""
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
+    """The validated settings. Durations are in seconds."""
+
     url: Location
     wait_replicas: int
     prefix: str = "rt"
@@ -35,12 +37,12 @@ class Settings:
 
     @property
     def socket_timeout(self) -> float:
-        """A worker's: under half the lease, so that a second try still renews in time."""
+        """A worker's socket timeout. It is under half the lease, so a retry renews in time."""
         return min(3.0, self.lease * 0.45)
 
     @property
     def block(self) -> float:
-        """How long a wait for jobs blocks. Redis may answer 100 ms late."""
+        """How long a worker blocks while it waits for jobs. Redis may answer 100 ms late."""
         return self.socket_timeout * 2 / 3
 
     @property
@@ -51,7 +53,8 @@ class Settings:
 _VALIDATORS: dict[str, validators.Validator[Any]] = {
     "url": validators.optional(parse_location),
     "prefix": validators.key_part,
-    "send_timeout": validators.seconds(0.1, 600),  # Redis recognizes a resend for that long
+    # Redis recognises a resend for 600 s
+    "send_timeout": validators.seconds(0.1, 600),
     "lease": validators.seconds(1),
     "wait_replicas": validators.integer(),
     "max_payload": validators.integer(256, 512 * 1024 * 1024),
@@ -67,6 +70,7 @@ _VALIDATORS: dict[str, validators.Validator[Any]] = {
 
 
 def read_settings(given: Any, url_setting: Any = None) -> Settings:
+    """Return validated settings. The URL defaults to `url_setting`, then to $REDIS_TASKS_URL."""
     source = "REDIS_TASKS"
     try:
         clean = validators.read_all(given, _VALIDATORS)

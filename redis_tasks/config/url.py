@@ -1,4 +1,4 @@
-"""Reads the Redis URL. No message here repeats it, since it may hold a password."""
+"""Parses the Redis URL. No error message quotes the URL, since it may hold a password."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,11 +12,13 @@ Kind = Literal["single", "sentinel", "cluster"]
 _KINDS: dict[str, Kind] = {"redis": "single", "rediss": "single", "unix": "single"}
 _KINDS |= {"redis+sentinel": "sentinel", "rediss+sentinel": "sentinel"}
 _KINDS |= {"redis+cluster": "cluster", "rediss+cluster": "cluster"}
-_QUOTE = "Percent-encode any / ? # or @ in the password."
+_ENCODING_HINT = "Percent-encode any / ? # or @ in the password."
 
 
 @dataclass(frozen=True, slots=True)
 class Location:
+    """A parsed Redis URL. Its `str` and `repr` leave out the credentials."""
+
     kind: Kind
     addresses: tuple[Address, ...]
     service: str
@@ -35,7 +37,7 @@ def parse_location(url: Any) -> Location:
     try:
         parts = urlsplit(url.strip())
     except ValueError:
-        raise ValueError(f"the URL can't be read. {_QUOTE}") from None
+        raise ValueError(f"the URL can't be read. {_ENCODING_HINT}") from None
     if parts.scheme not in _KINDS or "://" not in url:
         raise ValueError(f"the URL must begin with one of {', '.join(s + '://' for s in _KINDS)}")
     kind, scheme = _KINDS[parts.scheme], parts.scheme.partition("+")[0]
@@ -51,7 +53,7 @@ def parse_location(url: Any) -> Location:
         addresses = tuple(_read_address(host, port) for host in hosts.rstrip(", ").split(","))
     if kind == "single" and len(addresses) > 1:
         raise ValueError("several hosts need redis+sentinel:// or redis+cluster://")
-    if parts.query and "#" in url:  # it would cut an option short
+    if parts.query and "#" in url:  # a # would cut an option short
         raise ValueError("the URL can't be read. Write # in an option as %23.")
 
     options = read_options(parts.query)
@@ -89,8 +91,9 @@ def _refuse_contradictions(options: dict[str, Any], kind: Kind, scheme: str) -> 
 
 
 def _read_path(kind: Kind, parts: SplitResult) -> tuple[str, str]:
+    """Return the Sentinel service and the database in the URL's path. Either may be empty."""
     if "@" in parts.path + parts.fragment or "@" in parts.query.partition("=")[0]:
-        raise ValueError(f"the URL can't be read. {_QUOTE}")
+        raise ValueError(f"the URL can't be read. {_ENCODING_HINT}")
     service, database = "", parts.path.strip("/")
     if kind == "sentinel":
         service, _, database = database.partition("/")
@@ -106,10 +109,10 @@ def _read_address(host: str, default_port: int) -> Address:
         parts = urlsplit(f"//{host.strip()}")
         return parts.hostname or "localhost", parts.port or default_port
     except ValueError:
-        raise ValueError(f"the URL's port must be a number up to 65535. {_QUOTE}") from None
+        raise ValueError(f"the URL's port must be a number up to 65535. {_ENCODING_HINT}") from None
 
 
 def _verify_by_default(options: dict[str, Any]) -> None:
-    """redis-py 5 checks no host name by default."""
+    """Verify the certificate and host name by default. redis-py 5 skips the host name."""
     verified = options.setdefault("ssl_cert_reqs", "required") != "none"
     options["ssl_check_hostname"] = verified and options.get("ssl_check_hostname", True)

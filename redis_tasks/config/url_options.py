@@ -1,6 +1,6 @@
-"""Reads the options after the URL's `?`, which mean the same with every version of redis-py.
+"""Parses the options after the URL's `?`, in the same way for every version of redis-py.
 
-Each option is either read, ignored on purpose or refused. No message repeats a password.
+Each option is read, ignored on purpose or rejected. No error message quotes a password.
 """
 
 import re
@@ -11,7 +11,7 @@ from urllib.parse import unquote_plus
 from redis_tasks.config.credentials import import_provider
 from redis_tasks.utils import validators
 
-# We set these ourselves, because the guarantees depend on them.
+# The library sets these options itself, because its guarantees depend on them.
 _IGNORED = {
     "decode_responses",
     "encoding",
@@ -134,7 +134,7 @@ def read_options(query: str) -> dict[str, Any]:
 
 
 def _split(query: str) -> dict[str, str]:
-    """Return the text of each option that has a reader. A blank option counts as absent."""
+    """Return the text of each option that has a validator. A blank option counts as absent."""
     texts: dict[str, str] = {}
     after_password = False
     for pair in filter(None, query.split("&")):
@@ -155,6 +155,6 @@ def _split(query: str) -> dict[str, str]:
 
 def _describe_unknown(name: str, after_password: bool) -> str:
     hint = f" {_ADVICE[name]}" if name in _ADVICE else validators.suggestion(name, _VALIDATORS)
-    if after_password:  # it may be the rest of that password
+    if after_password:  # don't quote the name, which may be the rest of the password
         return f"an option after the URL's password is unknown. Write & in a password as %26.{hint}"
     return f"the URL's option {name!r} isn't supported.{hint}"

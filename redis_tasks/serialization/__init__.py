@@ -1,4 +1,4 @@
-"""Turns values into JSON's types and back, so that they arrive unchanged or not at all."""
+"""Converts values to JSON's types and back. A value that would arrive changed is rejected."""
 
 from redis_tasks.serialization.hints import resolve, signature_of
 from redis_tasks.serialization.tags import Codec, SerializationError, SizeLimit, pack, unpack

@@ -27,18 +27,21 @@ from redis_tasks.serialization.tags import (
 )
 
 
-def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
-    label = kind.__name__
-    if issubclass(kind, Enum):
-        return _proven(kind, lambda v, b: pack(v.value, b), lambda wire: kind(unpack(wire)))
-    if issubclass(kind, PurePath):
-        return _proven(kind, lambda value, size_limit: pack(str(value), size_limit), kind)
-    if hasattr(kind, "model_validate"):
-        return _proven(kind, _dump_model, lambda wire: kind.model_validate(unpack(wire)))
-    if (names := _field_names(kind)) is not None:
-        hints = field_hints(kind)
-        return _record(kind, {name: codec_for(hints.get(name, Any)) for name in names})
-    if getattr(kind, "_is_protocol", False):
+def codec_for_class(cls: Any, codec_for: Callable[[Any], Codec]) -> Codec:
+    """Return the codec for a class. If the class is unsupported, the codec rejects every value."""
+    label = cls.__name__
+    if issubclass(cls, Enum):
+        return _round_trip_checked(
+            cls, lambda v, b: pack(v.value, b), lambda wire: cls(unpack(wire))
+        )
+    if issubclass(cls, PurePath):
+        return _round_trip_checked(cls, lambda value, size_limit: pack(str(value), size_limit), cls)
+    if hasattr(cls, "model_validate"):
+        return _round_trip_checked(cls, _dump_model, lambda wire: cls.model_validate(unpack(wire)))
+    if (names := _field_names(cls)) is not None:
+        hints = field_hints(cls)
+        return _record(cls, {name: codec_for(hints.get(name, Any)) for name in names})
+    if getattr(cls, "_is_protocol", False):
         return codec_for(Any)
 
     def refuse(value: Any, size_limit: SizeLimit | None = None) -> Any:
@@ -48,29 +51,32 @@ def codec_for_class(kind: Any, codec_for: Callable[[Any], Codec]) -> Codec:
     return Codec(label, refuse, refuse)
 
 
-def _is_typed_dict(kind: Any) -> bool:
-    return issubclass(kind, dict) and hasattr(kind, "__required_keys__")
+def _is_typed_dict(cls: Any) -> bool:
+    return issubclass(cls, dict) and hasattr(cls, "__required_keys__")
 
 
-def _field_names(kind: Any) -> list[str] | None:
-    if dataclasses.is_dataclass(kind):
-        return [field.name for field in dataclasses.fields(kind) if field.init]
-    if _is_typed_dict(kind):
-        return list(annotations_of(kind))
-    if issubclass(kind, msgspec.Struct):
-        return list(kind.__struct_fields__)
-    return list(kind._fields) if issubclass(kind, tuple) and hasattr(kind, "_fields") else None
+def _field_names(cls: Any) -> list[str] | None:
+    """Return the fields of a dataclass, TypedDict, Struct or named tuple, or else None."""
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls) if field.init]
+    if _is_typed_dict(cls):
+        return list(annotations_of(cls))
+    if issubclass(cls, msgspec.Struct):
+        return list(cls.__struct_fields__)
+    return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
 
 
-def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
-    label = kind.__name__
-    accepted = dict if _is_typed_dict(kind) else kind
+def _round_trip_checked(cls: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
+    """Return a codec whose `dump` checks that the value would be rebuilt unchanged."""
+    label = cls.__name__
+    accepted = dict if _is_typed_dict(cls) else cls
 
     def load(wire: Any) -> Any:
         return construct(label, read, wire)
 
     def dump(value: Any, size_limit: SizeLimit) -> Any:
-        if not isinstance(value, accepted) or advice_on(value):  # a row can be a dataclass too
+        # An ORM row can be a dataclass too, so `advice_on` is asked to spot it.
+        if not isinstance(value, accepted) or advice_on(value):
             raise mismatch(label, value)
         wire = construct(label, write, value, size_limit)
         if not strict_equal(value, load(wire)):
@@ -81,8 +87,9 @@ def _proven(kind: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
     return Codec(label, dump, load)
 
 
-def _record(kind: Any, fields: dict[str, Codec]) -> Codec:
-    label, required = kind.__name__, _required_keys(kind)
+def _record(cls: Any, fields: dict[str, Codec]) -> Codec:
+    """Return the codec for a class with named fields, which is sent as a JSON object."""
+    label, required = cls.__name__, _required_keys(cls)
 
     def convert(given: dict[str, Any], each: Callable[[Codec, Any], Any]) -> dict[str, Any]:
         if missing := required - given.keys():
@@ -93,8 +100,8 @@ def _record(kind: Any, fields: dict[str, Codec]) -> Codec:
                 raise SerializationError(f"expected {label}, which has no field {name!r:.40}")
             try:
                 converted[name] = each(fields[name], value)
-            except SerializationError as refused:
-                raise refused.under(f".{name}") from None
+            except SerializationError as error:
+                raise error.under(f".{name}") from None
         return converted
 
     def write(value: Any, size_limit: SizeLimit) -> Any:
@@ -109,17 +116,17 @@ def _record(kind: Any, fields: dict[str, Codec]) -> Codec:
     def read(wire: Any) -> Any:
         if type(wire) is not dict or split_tag(wire)[0]:
             raise mismatch(label, unpack(wire))
-        return kind(**convert(wire, lambda codec, field: codec.load(field)))
+        return cls(**convert(wire, lambda codec, field: codec.load(field)))
 
-    return _proven(kind, write, read)
+    return _round_trip_checked(cls, write, read)
 
 
-def _required_keys(kind: Any) -> set[str]:
-    """A TypedDict's own list overlooks `NotRequired` in annotations that are strings."""
+def _required_keys(cls: Any) -> set[str]:
+    """Return a TypedDict's required keys. Its own list misses `NotRequired` inside strings."""
     return {
         name
-        for name in getattr(kind, "__required_keys__", ())
-        if "NotRequired[" not in str(annotations_of(kind)[name])
+        for name in getattr(cls, "__required_keys__", ())
+        if "NotRequired[" not in str(annotations_of(cls)[name])
     }
 
 
@@ -128,7 +135,8 @@ def _dump_model(model: Any, size_limit: SizeLimit) -> Any:
 
     outer, size_limit.simplify = size_limit.simplify, to_jsonable_python
     try:
-        # Leaving out what was never set keeps `model_fields_set`, but reruns default factories.
+        # First try without the unset fields, which preserves `model_fields_set`. That reruns
+        # default factories, so send every field if the rebuilt model differs.
         for sparse in (True, False):
             fields = model.model_dump(by_alias=True, round_trip=True, exclude_unset=sparse)
             wire = pack(fields, size_limit)

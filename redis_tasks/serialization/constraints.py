@@ -1,4 +1,4 @@
-"""Checks that an annotation adds to a type, as in `Annotated[int, Meta(gt=0)]`."""
+"""Enforces the constraints in an annotation, such as `Annotated[int, Meta(gt=0)]`."""
 
 import operator
 import re
@@ -9,7 +9,7 @@ from redis_tasks.serialization.tags import Codec, SerializationError, SizeLimit,
 
 
 def constrained(base: Codec, extras: tuple[Any, ...]) -> Codec:
-    """msgspec's `Meta`, and the annotated-types and pydantic constraints that match it."""
+    """Add the constraints of msgspec's `Meta`, and matching annotated-types or pydantic ones."""
     rules: dict[str, Any] = {}
     for extra in extras:
         for rule in (extra, *getattr(extra, "metadata", ())):  # pydantic's Field holds its rules
@@ -39,6 +39,8 @@ _RULES: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def checked(base: Codec, check: Callable[[Any], None]) -> Codec:
+    """Return a codec that also runs `check` on each value, when dumping and when loading."""
+
     def load(wire: Any) -> Any:
         check(value := base.load(wire))
         return value

@@ -1,4 +1,4 @@
-"""A stricter `==`: the proof that a value survives the trip."""
+"""A stricter `==`, which checks that a value survives serialisation."""
 
 import dataclasses
 from datetime import datetime, time
@@ -12,11 +12,11 @@ _BUILTINS = {str, int, float, list, tuple, set, frozenset, dict, *TAGGED}
 
 
 def strict_equal(sent: Any, arrived: Any) -> bool:
-    """Whether `arrived` equals `sent` at every depth, and is of its type or its built-in base."""
-    kind = type(sent)
-    if kind is not type(arrived):
+    """Return whether `arrived` equals `sent` at every depth, with its type or built-in base."""
+    cls = type(sent)
+    if cls is not type(arrived):
         if type(arrived) is float and isinstance(sent, int):
-            return kind is not bool and bool(sent == arrived)
+            return cls is not bool and bool(sent == arrived)
         builtin = as_builtin(sent, type(arrived)) if type(arrived) in _BUILTINS else None
         return builtin is not None and strict_equal(builtin, arrived)
     if isinstance(sent, list | tuple):
@@ -32,12 +32,12 @@ def strict_equal(sent: Any, arrived: Any) -> bool:
         return sent == arrived and all(strict_equal(item, twins[item]) for item in sent)
     if isinstance(sent, Enum):
         return sent is arrived
-    if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind)]
-    elif hasattr(kind, "__struct_fields__"):
-        names = kind.__struct_fields__
-    elif hasattr(kind, "model_fields"):
-        names = [*kind.model_fields, "__pydantic_extra__", "__pydantic_private__"]
+    if dataclasses.is_dataclass(cls):
+        names = [field.name for field in dataclasses.fields(cls)]
+    elif hasattr(cls, "__struct_fields__"):
+        names = cls.__struct_fields__
+    elif hasattr(cls, "model_fields"):
+        names = [*cls.model_fields, "__pydantic_extra__", "__pydantic_private__"]
     else:
         return bool(sent == arrived)
     return all(

@@ -17,21 +17,21 @@ if sys.version_info >= (3, 14):
 
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """Looks through the decorators that pass on whatever they are given."""
+    """Return the function's signature, looking through decorators that pass arguments on."""
 
-    def has_its_own(wrapper: Any) -> bool:
+    def has_own_signature(wrapper: Any) -> bool:
         code = getattr(wrapper, "__code__", None)
         passes_on = not code or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
         binds = inspect.ismethod(wrapper) or isinstance(wrapper, partial)
         return not passes_on or binds or hasattr(wrapper, "__signature__")
 
     options = {f"annotation_{name}": value for name, value in _UNEVALUATED.items()}
-    found = inspect.unwrap(function, stop=has_its_own)
+    found = inspect.unwrap(function, stop=has_own_signature)
     return inspect.signature(found, follow_wrapped=inspect.ismethod(found), **options)
 
 
 def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
-    """Evaluate one annotation. One that exists only for type checkers counts as none."""
+    """Evaluate an annotation. Return Any if that fails, as for a name only type checkers see."""
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     try:
         return typing.get_type_hints(holder, namespace, include_extras=True)["it"]
@@ -39,15 +39,16 @@ def resolve(annotation: Any, namespace: dict[str, Any]) -> Any:
         return Any
 
 
-def annotations_of(kind: type) -> dict[str, Any]:
-    return inspect.get_annotations(kind, **_UNEVALUATED)
+def annotations_of(cls: type) -> dict[str, Any]:
+    return inspect.get_annotations(cls, **_UNEVALUATED)
 
 
-def field_hints(kind: type) -> dict[str, Any]:
+def field_hints(cls: type) -> dict[str, Any]:
+    """Return the evaluated annotations of a class and its bases."""
     hints = {}
-    for base in reversed(kind.__mro__):
+    for base in reversed(cls.__mro__):
         namespace = {
-            kind.__name__: kind,
+            cls.__name__: cls,
             **getattr(sys.modules.get(base.__module__), "__dict__", {}),
         }
         for name, annotation in annotations_of(base).items():

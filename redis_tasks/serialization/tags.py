@@ -1,7 +1,7 @@
-"""Values that travel without an annotation.
+"""Serialises values that have no annotation.
 
-What JSON lacks is tagged, as in `{"$uuid": "..."}`. A tag selects one of the readers below,
-never an import.
+A type that JSON lacks is tagged, as in `{"$uuid": "..."}`. A tag selects one of the decoders below,
+and never causes an import.
 """
 
 import base64
@@ -23,30 +23,32 @@ Clock = TypeVar("Clock", datetime, time)
 
 
 def _advise_on_rows(value: Any) -> str | None:
-    return "Pass its primary key" if hasattr(type(value), "__mapper__") else None  # SQLAlchemy's
+    # An SQLAlchemy row.
+    return "Pass its primary key" if hasattr(type(value), "__mapper__") else None
 
 
-# Frameworks add to these: classes that stand for a string, and advice on what is refused.
+# Frameworks add to these lists: classes that act as strings, and advice on rejected values.
 TEXT_CLASSES: list[type] = [str]
 ADVICE: list[Callable[[Any], str | None]] = [_advise_on_rows]
 
 
 class SerializationError(Exception):
-    """A value that can't make the trip. `path` locates it inside the argument."""
+    """A value can't be serialised unchanged. `path` locates it inside the argument."""
 
     path = ""
 
     def under(self, step: str) -> "SerializationError":
+        """Prepend a step, such as `[0]` or `.name`, to the path, and return the error."""
         self.path = step + self.path
         return self
 
 
 class WrongType(SerializationError):
-    """Says less than other refusals about a value that no member of a union takes."""
+    """The value has the wrong type. A union reports a more specific error if it has one."""
 
 
 class OverLimit(SerializationError):
-    """No other reading of the value can help."""
+    """The value is too large or too deep, so a union doesn't try its other members."""
 
 
 class SizeLimit:
@@ -60,11 +62,13 @@ class SizeLimit:
         self.simplify: Callable[[Any], Any] | None = None  # set inside a pydantic model
 
     def spend(self, size: int) -> None:
+        """Count `size` bytes against the limit."""
         self.items -= size
         if self.items < 0:
             raise OverLimit(f"larger than MAX_PAYLOAD ({self.limit} bytes). Pass a reference")
 
     def enter(self, length: int) -> None:
+        """Count a container of `length` items, one level deeper. The caller restores `depth`."""
         self.spend(2 * length + 1)
         self.depth += 1
         if self.depth > MAX_DEPTH:
@@ -75,13 +79,18 @@ Dump = Callable[[Any, SizeLimit], Any]
 
 
 class Codec(NamedTuple):
+    """Converts one type's values to JSON's types and back. `label` names the type in errors."""
+
     label: str
     dump: Dump
     load: Callable[[Any], Any]
 
 
 def construct(label: str, build: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call code that isn't ours. Its message is left out, as it may repeat the value."""
+    """Call outside code, and raise SerializationError if it fails.
+
+    The original error's message is left out, because it may quote the value.
+    """
     try:
         return build(*args, **kwargs)
     except SerializationError:
@@ -93,6 +102,7 @@ def construct(label: str, build: Callable[..., Any], /, *args: Any, **kwargs: An
 
 
 def mismatch(expected: str, value: Any, advice: str = "") -> SerializationError:
+    """Return the error for a value of the wrong type."""
     advice = advice_on(value) or advice
     got = "None" if value is None else type(value).__name__
     return WrongType(f"expected {expected}, got {got}" + (f". {advice}" if advice else ""))
@@ -103,21 +113,22 @@ def advice_on(value: Any) -> str | None:
 
 
 def as_text(value: Any) -> str | None:
+    """Return the value as a plain `str`, or None if it isn't text."""
     if issubclass(type(value), str):
-        return str.__str__(value)  # a true str: `str()` would ask the subclass
+        return str.__str__(value)  # this gives a plain str, whereas `str()` would ask the subclass
     if isinstance(value, tuple(TEXT_CLASSES)) and value == (text := str(value)):
-        return as_text(text)  # what is lazy needn't be text
+        return as_text(text)  # the comparison is needed because a lazy object may not be text
     return None
 
 
 def as_builtin(value: Any, kind: type) -> Any:
-    """An instance of a subclass of `kind` as a `kind` that is equal to it, or else None."""
+    """Convert an instance of a subclass of `kind` to an equal plain `kind`, or return None."""
     if kind is str:
         return as_text(value)
     if not issubclass(type(value), kind) or type(value) is bool:
         return None
-    if kind in _WRITERS:
-        builtin = construct(kind.__name__, _VALIDATORS[_tag(kind)], _WRITERS[kind](value))
+    if kind in _ENCODERS:
+        builtin = construct(kind.__name__, _DECODERS[_tag(kind)], _ENCODERS[kind](value))
     else:
         builtin = kind(value)
     return builtin if builtin == value else None
@@ -129,14 +140,15 @@ def dump_items(items: Collection[Any], dump: Dump, size_limit: SizeLimit) -> lis
     try:
         for item in items:
             dumped.append(dump(item, size_limit))
-    except SerializationError as refused:
-        raise refused.under(f"[{len(dumped)}]") from None
+    except SerializationError as error:
+        raise error.under(f"[{len(dumped)}]") from None
     finally:
         size_limit.depth -= 1
     return dumped
 
 
 def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, size_limit: SizeLimit) -> Any:
+    """Dump a mapping as a JSON object, or as `$dict` pairs if any key isn't a plain string."""
     size_limit.enter(len(mapping))
     pairs = []
     bare_keys = True
@@ -145,15 +157,16 @@ def dump_mapping(mapping: Any, dump_key: Dump, dump_value: Dump, size_limit: Siz
             key = dump_key(key, size_limit)
             bare_keys = bare_keys and type(key) is str and key[:1] != "$"
             pairs.append((key, dump_value(value, size_limit)))
-    except SerializationError as refused:
+    except SerializationError as error:
         shown = type(key) is str or (type(key) is int and abs(key) < _LARGEST_BARE)
-        raise refused.under(f"[{key!r:.40}]" if shown else "[...]") from None
+        raise error.under(f"[{key!r:.40}]" if shown else "[...]") from None
     finally:
         size_limit.depth -= 1
     return dict(pairs) if bare_keys else {"$dict": [list(pair) for pair in pairs]}
 
 
 def pack(value: Any, size_limit: SizeLimit) -> Any:
+    """Convert a value to JSON's types, tagging the types that JSON lacks."""
     kind = type(value)
     if kind is str:
         size_limit.spend(len(value))
@@ -173,24 +186,26 @@ def pack(value: Any, size_limit: SizeLimit) -> Any:
         return dump_items(value, pack, size_limit)
     if kind in (tuple, set, frozenset):
         return tag_collection(kind, dump_items(value, pack, size_limit))
-    if kind in _WRITERS:
+    if kind in _ENCODERS:
         if kind is bytes:
-            size_limit.spend(len(value))  # before the work of writing it
-        written = _WRITERS[kind](value)
+            size_limit.spend(len(value))  # check the size before the work of encoding
+        written = _ENCODERS[kind](value)
         size_limit.spend(10 if kind is bytes else len(written))
         return {_tag(kind): written}
-    return pack(_stand_in(value, size_limit), size_limit)
+    return pack(_substitute(value, size_limit), size_limit)
 
 
-def _stand_in(value: Any, size_limit: SizeLimit) -> Any:
+def _substitute(value: Any, size_limit: SizeLimit) -> Any:
+    """Return an equivalent value of a type that `pack` supports, or raise."""
     if not isinstance(value, Enum) and (text := as_text(value)) is not None:
         return text
-    for kind in _WRITERS:  # a frozen clock's classes count the real ones as their own
+    # A library that freezes time has date classes that claim the real ones as subclasses.
+    for kind in _ENCODERS:
         if issubclass(kind, type(value)) and (builtin := as_builtin(value, kind)) is not None:
             return builtin
     if size_limit.simplify and not advice_on(value):
         return size_limit.simplify(value)
-    base = next((kind for kind in (dict, list, *_WRITERS) if isinstance(value, kind)), None)
+    base = next((kind for kind in (dict, list, *_ENCODERS) if isinstance(value, kind)), None)
     advice = f"Annotate the parameter as {base.__name__ if base else 'its class'}"
     expected = "JSON's types, a date or time, Decimal, UUID or bytes"
     raise mismatch(expected, value, f"{advice}, or pass plain values")
@@ -209,15 +224,16 @@ def tag_collection(kind: type, items: list[Any]) -> Any:
 
 
 def split_tag(wire: Any) -> tuple[str | None, Any]:
-    """The tag and what it holds; for an untagged value, None and the value."""
+    """Return the tag and its content, or None and the value if it has no tag."""
     if type(wire) is dict and len(wire) == 1:
         ((tag, content),) = wire.items()
-        if tag in _VALIDATORS:
+        if tag in _DECODERS:
             return tag, content
     return None, wire
 
 
 def unpack(wire: Any) -> Any:
+    """Rebuild a value that `pack` converted."""
     if type(wire) is list:
         return [unpack(item) for item in wire]
     if type(wire) is not dict:
@@ -226,13 +242,13 @@ def unpack(wire: Any) -> Any:
     if tag is None:
         return {key: unpack(value) for key, value in wire.items()}
     try:
-        return _VALIDATORS[tag](unpack(content))
+        return _DECODERS[tag](unpack(content))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, OSError):
         raise SerializationError(f"holds a malformed {tag}") from None
 
 
 def write_clock(value: datetime | time) -> str:
-    """ISO 8601, then what that loses: a zone's name in brackets, and * for a second pass."""
+    """Return ISO 8601 text, plus the zone's name in brackets, and * if `fold` is set."""
     zone = value.tzinfo
     if type(zone) is ZoneInfo and zone.key:
         name = f"[{zone.key}]"
@@ -252,7 +268,7 @@ def _read_clock(kind: type[Clock], text: str) -> Clock:
     return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
 
 
-_WRITERS: dict[type, Callable[[Any], Any]] = {
+_ENCODERS: dict[type, Callable[[Any], Any]] = {
     datetime: write_clock,
     time: write_clock,
     date: date.isoformat,
@@ -261,7 +277,7 @@ _WRITERS: dict[type, Callable[[Any], Any]] = {
     UUID: str,
     bytes: lambda value: base64.b64encode(value).decode(),
 }
-_VALIDATORS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "$datetime": partial(_read_clock, datetime),
     "$time": partial(_read_clock, time),
     "$date": date.fromisoformat,
@@ -275,6 +291,6 @@ _VALIDATORS: dict[str, Callable[[Any], Any]] = {
     "$set": set,
     "$frozenset": frozenset,
     "$dict": dict,
-    "$as": lambda pair: pair[1],  # a union's member by name, which only an annotation can use
+    "$as": lambda pair: pair[1],  # this names a union's member, which needs an annotation
 }
-TAGGED = tuple(_WRITERS)
+TAGGED = tuple(_ENCODERS)

@@ -1,7 +1,7 @@
-"""Builds, once per annotation, the pair of functions that check and carry its values.
+"""Builds a codec for each annotation: a pair of functions that check and convert its values.
 
-`dump` is strict about types. `load` also takes the plain JSON that another language would
-send: an ISO string for a datetime, a list for a tuple.
+`dump` is strict about types. `load` also accepts the plain JSON that another language would send:
+an ISO string for a datetime, or a list for a tuple.
 """
 
 import collections.abc as abc
@@ -34,7 +34,7 @@ from redis_tasks.serialization.tags import (
 )
 from redis_tasks.serialization.unions import union
 
-Built = dict[Any, Codec]  # what is being built, so that a recursive type ends
+Built = dict[Any, Codec]  # the codecs begun so far, so that building a recursive type ends
 
 NoneType = type(None)
 UNIONS = (typing.Union, types.UnionType)
@@ -48,7 +48,7 @@ ANY = Codec("anything", pack, unpack)
 
 
 def is_json_shaped(annotation: Any) -> bool:
-    """Whether msgspec alone reads this annotation's untagged values as `load` would."""
+    """Return whether msgspec alone reads this annotation's untagged values as `load` would."""
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     if origin in UNIONS:
         return len(inner) == 2 and NoneType in inner and all(map(is_json_shaped, inner))
@@ -59,6 +59,7 @@ def is_json_shaped(annotation: Any) -> bool:
 
 
 def codec_for(annotation: Any, built: Built | None = None) -> Codec:
+    """Return the codec for an annotation."""
     built = {} if built is None else built
     origin, inner = get_origin(annotation) or annotation, get_args(annotation)
     child = partial(codec_for, built=built)
@@ -79,7 +80,8 @@ def codec_for(annotation: Any, built: Built | None = None) -> Codec:
     if not isinstance(origin, type) or origin in (Any, object):
         return ANY
     for kind in (NoneType, bool, int, float, str, *TAGGED):
-        if kind in origin.__mro__ and issubclass(kind, origin):  # also a frozen clock's datetime
+        # This also matches the datetime class of a library that freezes time.
+        if kind in origin.__mro__ and issubclass(kind, origin):
             return _scalar(kind)
     if origin in _MAPPINGS:
         return _mapping(origin, *map(child, inner or (Any, Any)))
@@ -98,6 +100,7 @@ def _alias_value(alias: Any) -> Any:
 
 
 def _recursive(key: Any, built: Built, build: Callable[[], Codec]) -> Codec:
+    """Build a codec once. Meanwhile a forwarding codec lets the type refer to itself."""
     if key not in built:
         built[key] = Codec(
             key.__name__,
@@ -136,7 +139,7 @@ def _scalar(kind: type) -> Codec:
 
 
 def _collection(origin: type, item: Codec) -> Codec:
-    """A list, tuple or set. Under `Sequence` or `Iterable` it keeps its own type."""
+    """Return a list, tuple or set codec. Under `Sequence` or `Iterable`, values keep their type."""
     label = f"{origin.__name__}[{item.label}]"
     kinds = [kind for kind in _COLLECTIONS.values() if issubclass(kind, origin)]
 
@@ -178,7 +181,8 @@ def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
     label = f"{origin.__name__}[{key.label}, {item.label}]"
 
     def dump(value: Any, size_limit: SizeLimit) -> Any:
-        # A defaultdict is a dict, and equal to one. A QueryDict is neither, in effect.
+        # Accept a subclass only if it equals a plain dict: a defaultdict does, but a QueryDict
+        # doesn't.
         if type(value) is dict or (isinstance(value, origin) and dict(value.items()) == value):  # type: ignore[attr-defined]
             return dump_mapping(value, key.dump, item.dump, size_limit)
         raise mismatch(label, value)
@@ -186,7 +190,8 @@ def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
     def load_key(text: str) -> Any:
         try:
             return key.load(text)
-        except SerializationError:  # JSON's keys are all strings
+        # JSON's keys are all strings, so try the key as an int
+        except SerializationError:
             return key.load(construct(key.label, int, text))
 
     def load(wire: Any) -> Any:

@@ -21,10 +21,12 @@ from redis_tasks.utils import validators
 R_co = TypeVar("R_co", covariant=True)
 
 _ID = re.compile(r"\w[\w.:/@+-]{0,63}\.[0-9a-f]{20}")
-_MAX_POLL_INTERVAL = 5.0  # in case the news of the end is lost
+_MAX_POLL_INTERVAL = 5.0  # poll this often, in case the notice of the job's end is lost
 
 
 class Status(StrEnum):
+    """The state of a tracked job."""
+
     QUEUED = "queued"
     SCHEDULED = "scheduled"
     RUNNING = "running"
@@ -34,12 +36,16 @@ class Status(StrEnum):
 
 
 class Progress(NamedTuple):
+    """The progress that a job last reported."""
+
     done: float = 0
     total: float | None = None
     message: str = ""
 
 
 class Job(Generic[R_co]):
+    """A handle on a job that was sent. Status, progress and result need a tracked job."""
+
     __slots__ = ("_tracked", "id")
 
     def __init__(self, id: str, tracked: bool | None = None) -> None:
@@ -56,7 +62,7 @@ class Job(Generic[R_co]):
         return hash(self.id)
 
     def cancel(self) -> bool:
-        """Stop the job, in any state. False if it is known to have ended."""
+        """Cancel the job, in any state. Return False if it is known to have ended."""
         return current_app().transport.cancel(self.id)
 
     def status(self) -> Status:
@@ -67,33 +73,35 @@ class Job(Generic[R_co]):
         return Progress(*msgspec.json.decode(written)) if written else Progress()
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the job's value. Raises JobFailed or TimeoutError."""
-        deadline, news = _deadline(timeout), threading.Event()
+        """Wait for the job and return its value, or raise JobFailed or TimeoutError."""
+        deadline, ended = _deadline(timeout), threading.Event()
         record = self._record()
         if record.outcome is None:
-            with current_app().transport.watch(record.id, news.set):
+            with current_app().transport.watch(record.id, ended.set):
                 while (record := self._watch(record)).outcome is None:
-                    news.wait(self._poll_interval(record, deadline))
-                    news.clear()
+                    ended.wait(self._poll_interval(record, deadline))
+                    ended.clear()
         return self._value(record)
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
+        """Wait like `result`, without blocking the event loop."""
         import asyncio
 
-        deadline, news = _deadline(timeout), asyncio.Event()
+        deadline, ended = _deadline(timeout), asyncio.Event()
         offload = current_app().framework.offload
-        tell = partial(asyncio.get_running_loop().call_soon_threadsafe, news.set)
+        notify = partial(asyncio.get_running_loop().call_soon_threadsafe, ended.set)
         record = await offload(self._record)
         if record.outcome is None:
-            with current_app().transport.watch(record.id, tell):
+            with current_app().transport.watch(record.id, notify):
                 while (record := await offload(partial(self._watch, record))).outcome is None:
                     interval = self._poll_interval(record, deadline)
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(news.wait(), interval)
-                    news.clear()
+                        await asyncio.wait_for(ended.wait(), interval)
+                    ended.clear()
         return self._value(record)
 
     def _record(self, watched: bool = False) -> JobRecord:
+        """Return the job's status record, or raise NotTracked with the likely reason."""
         app = current_app()
         if self._tracked is False:
             reason = "isn't tracked. Give its task, or using(), a result_ttl"
@@ -109,7 +117,7 @@ class Job(Generic[R_co]):
         raise NotTracked(f"job {self.id} {reason}.")
 
     def _watch(self, last: JobRecord) -> JobRecord:
-        """The job outlasts an outage or a failover, so a wait that has begun does too."""
+        """Read the record again, or return `last` during an outage, which the job will outlast."""
         try:
             return self._record(watched=True)
         except BrokerUnavailable:
@@ -121,14 +129,14 @@ class Job(Generic[R_co]):
         return min(left, _MAX_POLL_INTERVAL)
 
     def _value(self, record: JobRecord) -> R_co:
-        if not record.outcome:  # no worker has met it yet
+        if not record.outcome:  # the job was cancelled, and no worker has finalised it yet
             raise JobFailed("Cancelled", "the job was cancelled")
         value: R_co = read_result(record.outcome)
         return value
 
 
 def get_job(id: str) -> Job[Any]:
-    """The job with this id. Nothing is read until you ask it something."""
+    """Return a handle on the job with this id. This reads nothing from Redis."""
     queue, _, token = str(id).strip().rpartition(".")
     if not _ID.fullmatch(clean := f"{queue}.{token.lower()}"):
         raise NotTracked(f"{id!r:.120} isn't a job's id, which looks like default.{'0' * 20}.")

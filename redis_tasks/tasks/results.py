@@ -1,4 +1,4 @@
-"""How a job's result or failure is written for whoever reads it later."""
+"""Encodes and decodes the results and failures of jobs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,13 +30,17 @@ class Failure:
 
 
 class _Outcome(Struct, omit_defaults=True):
-    task: str = ""  # whose return annotation the value follows
+    """A stored result or error."""
+
+    task: str = ""  # the task whose return annotation the value follows
     value: Any = None
     error: tuple[str, str] | None = None
-    typed: bool = False  # a step's value, which follows its function's return annotation
+    typed: bool = False  # the value is a step's, and follows its function's return annotation
 
 
 class _Report(Struct):
+    """The stored form of a `Failure`."""
+
     job_id: str
     task: str
     args: Raw
@@ -50,7 +54,7 @@ _decode_outcome = msgspec.json.Decoder(_Outcome).decode
 def write_result(
     value: Any, limit: int, subject: str, task: str = "", step: StepFunction | None = None
 ) -> bytes:
-    """Raises InvalidArguments if the value wouldn't be read back as it is."""
+    """Encode a result. Raise InvalidArguments if it wouldn't be read back unchanged."""
     try:
         dumped = _codec(task, step).dump(value, SizeLimit(limit))
         written = encode(_Outcome(task, dumped, typed=step is not None))
@@ -66,15 +70,15 @@ def write_error(kind: str, message: str) -> bytes:
 
 
 def read_result(written: bytes, step: StepFunction | None = None) -> Any:
+    """Decode a stored result. Raise JobFailed if an error was stored instead."""
     outcome = _decode_outcome(written)
     if outcome.error:
         raise JobFailed(*outcome.error)
     try:
         return _codec(outcome.task, step if outcome.typed else None).load(outcome.value)
     except (SerializationError, ValueError, TypeError, LookupError) as error:
-        reason = (
-            f"the result of {outcome.task or 'a step'} doesn't fit its annotation here: {error}"
-        )
+        subject = outcome.task or "a step"
+        reason = f"the result of {subject} doesn't fit its annotation here: {error}"
         raise JobFailed("InvalidResult", reason) from None
 
 
@@ -83,7 +87,7 @@ def write_step_error(error: Exception) -> bytes:
 
 
 def read_step(written: bytes, step: StepFunction) -> Any:
-    """The step's result, or again the error with which it was refused."""
+    """Return a step's saved result. If the result couldn't be stored, raise that error again."""
     try:
         return read_result(written, step)
     except JobFailed as failure:
@@ -93,13 +97,13 @@ def read_step(written: bytes, step: StepFunction) -> Any:
 
 
 def failure_callback_for(task: str, otherwise: str) -> FailureCallback:
-    """It goes to the task's queue, or to `otherwise` if the task isn't known here."""
-    known = find_task(task)
-    return FailureCallback(task, new_id(known.options.queue if known else otherwise))
+    """Return a failure callback on the task's queue, or on `otherwise` if the task is unknown."""
+    registered = find_task(task)
+    return FailureCallback(task, new_id(registered.options.queue if registered else otherwise))
 
 
 def write_failure(job: JobMessage, task: str, error: Error) -> Raw:
-    """The arguments of the job that reports this failure."""
+    """Return the arguments of the failure callback that reports this error."""
     return Raw(encode({"failure": _Report(job.id, task, job.args, error.type, error.message)}))
 
 
@@ -108,16 +112,15 @@ def read_failure(args: Raw) -> Failure:
         report = msgspec.json.decode(args, type=dict[str, _Report])["failure"]
     except (ValueError, KeyError) as error:
         raise InvalidArguments(f"not the report of a failure: {error}") from None
-    return Failure(
-        report.job_id, report.task, read_args(report.task, report.args), report.type, report.message
-    )
+    failed_args = read_args(report.task, report.args)
+    return Failure(report.job_id, report.task, failed_args, report.type, report.message)
 
 
 def read_args(task: str, args: Raw) -> dict[str, Any]:
-    """As the task would get them, if it is known here and they fit; else as they were written."""
-    if known := find_task(task):
+    """Return the arguments as the task would get them, or as stored if they can't be loaded."""
+    if registered := find_task(task):
         try:
-            return known.signature.load(args)
+            return registered.signature.load(args)
         except InvalidArguments:
             pass
     return show(args)
@@ -129,5 +132,5 @@ def _codec(task: str, step: StepFunction | None) -> Codec:
             return Signature("", step, True).result
         except ValueError:  # a built-in, which has no signature
             return _ANY
-    known = find_task(task)
-    return known.signature.result if known else _ANY
+    registered = find_task(task)
+    return registered.signature.result if registered else _ANY

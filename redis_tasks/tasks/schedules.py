@@ -1,4 +1,4 @@
-"""Jobs that recur. Every worker keeps time, and Redis lets one of them send each tick's job."""
+"""Sends recurring jobs. Every worker keeps time, and Redis lets one send each tick's job."""
 
 from collections.abc import Mapping
 from contextvars import Context
@@ -17,13 +17,15 @@ from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
 from redis_tasks.utils.clock import microseconds
 
-_MEMORY_MS = 400 * 86_400_000  # how long a schedule that no worker has is remembered
-_ONLY_READ = 0
+_TICK_TTL_MS = 400 * 86_400_000  # how long Redis keeps the last tick of an unused schedule
+_READ_ONLY = 0
 _TIMING = ("cron", "every", "timezone")
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
+    """A call, and the times at which to send it."""
+
     name: str
     call: Call[Any]
     times: Cron | Every
@@ -37,16 +39,16 @@ class Schedule:
         return str(self.times)
 
     def next_tick(self) -> datetime:
-        """Changes nothing. A schedule that no worker has seen yet is counted from now."""
-        return datetime.fromtimestamp(self.times.after(self._tick(_ONLY_READ)[1]) / 1e6, UTC)
+        """Return the next tick, changing nothing. A schedule that is new counts from now."""
+        return datetime.fromtimestamp(self.times.after(self._tick(_READ_ONLY)[1]) / 1e6, UTC)
 
     def advance(self) -> float:
-        """Send one job if any tick is due. Returns the seconds until the next."""
-        now, last = self._tick(_MEMORY_MS)
+        """Send one job if any tick is due, and return the seconds until the next tick."""
+        now, last = self._tick(_TICK_TTL_MS)
         if self.times.after(last) <= now:
             plan, job = self.call.plan, self._job(now)
             firing = last, self.times.caught_up(last, now), encode(job.route), job.body
-            now, last = self._tick(_MEMORY_MS, *firing)
+            now, last = self._tick(_TICK_TTL_MS, *firing)
             plan.app.broker.register_queue(plan.options.queue)
         return (self.times.after(last) - now) / 1e6
 
@@ -54,7 +56,7 @@ class Schedule:
         plan = self.call.plan
 
         def build(args: bytes) -> OutgoingJob:
-            # While one tick's job waits, later ones merge into it.
+            # The job is unique, so later ticks merge into it while it waits.
             job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
             return plan.build_routed(args, now // 1000, job_id, unique=unique)
 
@@ -63,13 +65,13 @@ class Schedule:
         # The hooks are the app's code, so they get the framework's scope, as a job does.
         return Context().run(plan.app.framework.worker_scope().run, build, self.call.args)
 
-    def _tick(self, memory: int, *firing: int | bytes) -> tuple[int, int]:
+    def _tick(self, ttl_ms: int, *firing: int | bytes) -> tuple[int, int]:
         store = self.call.plan.app.broker.store(self.call.plan.options.queue)
-        return store.tick(f"{self.name}:{self.spec}", memory, *firing)
+        return store.tick(f"{self.name}:{self.spec}", ttl_ms, *firing)
 
 
 def all_schedules() -> list[Schedule]:
-    """Those of the imported tasks, and of the `SCHEDULE` setting."""
+    """Return the schedules of the imported tasks and of the `SCHEDULE` setting."""
     found = {}
     for task in all_tasks():
         options = task.options

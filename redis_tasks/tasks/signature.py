@@ -1,4 +1,4 @@
-"""A task's signature: binds and checks arguments when sending, and rebuilds them to run."""
+"""Binds and checks a task's arguments when sending, and rebuilds them when running."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -37,7 +37,10 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Signature:
-    """On the wire, arguments go by parameter name: `*args` as a list, `**kwargs` as a dict."""
+    """Encodes and decodes the arguments of one task.
+
+    Arguments are stored by parameter name, with `*args` as a list and `**kwargs` as a dict.
+    """
 
     def __init__(self, name: str, function: Callable[..., Any], validate: bool) -> None:
         self._name = name
@@ -54,21 +57,23 @@ class Signature:
         self._codecs = {name: codec_for(hint) for name, hint in self._hints.items()}
         self._positional_only = [p for p in self.parameters.values() if p.kind is p.POSITIONAL_ONLY]
         self._by_keyword = any(p.kind is p.KEYWORD_ONLY for p in self.parameters.values())
-        # Nothing says which arguments a decorator supplies, so `validate=False` lets any be absent.
+        # A decorator may supply any argument, so with `validate=False` any may be absent.
         self._partial = not validate and hasattr(function, "__wrapped__")
-        # A decorator may tell a default from a value that was passed.
+        # The fast decoder fills in defaults. Skip it for a decorated function, because a decorator
+        # may treat a default differently from a value that was passed.
         self._decoder = None if hasattr(function, "__wrapped__") else self._compile_decoder()
-        # Calls already seen to need no conversion: their types and keywords -> parameter names,
-        # and where the strings are.
+        # This caches the shapes of calls that need no conversion. It maps a call's types and
+        # keywords to its parameter names and the positions of its strings.
         self._bare_shapes: dict[tuple[Any, ...], tuple[tuple[str, ...], list[int]]] = {}
 
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any], limit: int) -> bytes:
+        """Check a call's arguments and return them as JSON of at most `limit` bytes."""
         given = (*args, *kwargs.values()) if kwargs else args
         shape = (*map(type, given), *kwargs)
-        if known := self._bare_shapes.get(shape):
-            names, texts = known
+        if cached := self._bare_shapes.get(shape):
+            names, string_positions = cached
             try:
-                for position in texts:
+                for position in string_positions:
                     if len(given[position]) > limit:
                         raise ValueError
                 encoded = _encode(dict(zip(names, given)))  # noqa: B905
@@ -78,11 +83,11 @@ class Signature:
                 pass
         bound = self._bind(args, kwargs)
         encoded = encode_values(self._name, bound, limit, self._dump)
-        self._remember(shape, (*list(self.parameters)[: len(args)], *kwargs), bound)
+        self._cache_shape(shape, (*list(self.parameters)[: len(args)], *kwargs), bound)
         return encoded
 
     def encode_named(self, given: Mapping[str, Any], limit: int) -> bytes:
-        """Check arguments by name, as a worker would: plain JSON may stand for richer types."""
+        """Encode arguments given by name. As on a worker, plain JSON may stand for rich types."""
 
         def dump(name: str, value: Any, size_limit: SizeLimit) -> Any:
             if name in self._codecs:
@@ -94,22 +99,23 @@ class Signature:
         return self.encode(*self._arrange(loaded), limit)
 
     def decode(self, encoded: msgspec.Raw, tagged: bool = True) -> Arguments:
+        """Return the call's args and kwargs. `tagged=False` allows the fast decoder."""
         if self._decoder and not tagged:
             try:
                 values = self._decoder(encoded)
                 return ((), asdict(values)) if self._by_keyword else (astuple(values), {})
             except (ValueError, RecursionError):
-                pass  # the long way words the error, or accepts more
+                pass  # the slow path below explains the error, or accepts the value
         return self._arrange(self.load(encoded))
 
     def load(self, encoded: msgspec.Raw | bytes) -> dict[str, Any]:
-        """The arguments by parameter name."""
+        """Return the decoded arguments by parameter name."""
         name = ""
         try:
             given = _decode(encoded)
             for name in given:
                 if name not in self._codecs:
-                    return self._load_spare(given)
+                    return self._load_extra_keywords(given)
             for name, wire in given.items():
                 given[name] = self._codecs[name].load(wire)
         except (SerializationError, ValueError, TypeError, LookupError, RecursionError) as error:
@@ -119,26 +125,31 @@ class Signature:
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         skipped = self._positional_only[len(args) :]
         if skipped and skipped[0].default is not Parameter.empty:
-            args += tuple(p.default for p in skipped)  # else `bind` gives them a keyword's value
+            # Pass the defaults, or `bind` would give these parameters a keyword's value.
+            args += tuple(p.default for p in skipped)
         try:
             bind = self._signature.bind_partial if self._partial else self._signature.bind
             return bind(*args, **kwargs).arguments
         except TypeError as error:
             options = kwargs.keys() & SEND_VALIDATORS.keys() - self.parameters.keys()
             hint = f" Options go first: using({min(options)}=...).delay(...)." if options else ""
-            reason = shortened(str(error), 300)  # it may quote a keyword of any length
+            reason = shortened(str(error), 300)  # the error may quote a keyword of any length
             raise InvalidArguments(f"{self._name}(): {reason}.{hint}") from None
 
-    def _load_spare(self, given: dict[str, Any]) -> dict[str, Any]:
-        """A sender that can't see the signature puts `**kwargs` beside the other arguments."""
-        spare = {name: given.pop(name) for name in list(given) if name not in self._codecs}
+    def _load_extra_keywords(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Load arguments, moving unknown names into `**kwargs`.
+
+        A sender that can't see the signature puts such keywords beside the other arguments.
+        """
+        extra = {name: given.pop(name) for name in list(given) if name not in self._codecs}
         for parameter in self.parameters.values():
             if parameter.kind is Parameter.VAR_KEYWORD:
-                given[parameter.name] = {**given.get(parameter.name, {}), **spare}
+                given[parameter.name] = {**given.get(parameter.name, {}), **extra}
                 return self.load(_encode(given))
         raise SerializationError("no such parameter")
 
     def _arrange(self, given: dict[str, Any]) -> Arguments:
+        """Turn arguments by name into args and kwargs. Raise if a required one is missing."""
         for parameter in self.parameters.values():
             if parameter.name in given or parameter.kind in _VARIADIC:
                 continue
@@ -152,7 +163,7 @@ class Signature:
         return bound.args, bound.kwargs
 
     def _has_varargs(self, parameter: Parameter, given: dict[str, Any]) -> bool:
-        """Whether `*args` follow this parameter, so that it can't be skipped."""
+        """Return whether `*args` follow this parameter, so that it can't be skipped."""
         return parameter.kind in _POSITIONAL and any(
             p.kind is Parameter.VAR_POSITIONAL and p.name in given for p in self.parameters.values()
         )
@@ -166,10 +177,11 @@ class Signature:
             return self._codecs[name].dump(value, size_limit)
         except SerializationError:
             if value is parameter.default or strict_equal(parameter.default, value):
-                return Parameter.empty  # the worker has the default too
+                return Parameter.empty  # leave the value out: the worker has the default too
             raise
 
-    def _remember(self, shape: tuple[Any, ...], names: tuple[str, ...], bound: Any) -> None:
+    def _cache_shape(self, shape: tuple[Any, ...], names: tuple[str, ...], bound: Any) -> None:
+        """Let later calls of this shape take the fast path, if no argument needs conversion."""
         if len(self._bare_shapes) < _MAX_SHAPES and tuple(bound) == names:
             kinds = zip(names, shape, strict=False)
             if all(self._takes_bare(name, kind) for name, kind in kinds):
@@ -182,6 +194,7 @@ class Signature:
         return hint in (Any, kind) or (get_origin(hint) in UNIONS and kind in get_args(hint))
 
     def _compile_decoder(self) -> Callable[[Any], Any] | None:
+        """Return a fast msgspec decoder for the arguments, or None if they need the codecs."""
         kinds = {parameter.kind for parameter in self.parameters.values()}
         if kinds & {*_VARIADIC} or (self._by_keyword and Parameter.POSITIONAL_ONLY in kinds):
             return None
@@ -195,6 +208,7 @@ class Signature:
 def encode_values(
     task: str, values: Mapping[str, Any], limit: int, dump: Callable[[str, Any, SizeLimit], Any]
 ) -> bytes:
+    """Encode named values as a JSON object, or raise InvalidArguments naming the bad one."""
     size_limit, dumped, name = SizeLimit(limit), {}, ""
     try:
         for name, value in values.items():
@@ -222,6 +236,7 @@ def _no_huge_int(values: tuple[Any, ...]) -> bool:
 
 
 def _widen(parameter: Parameter, hint: Any) -> Any:
+    """Return the type that is stored for a parameter, given its kind and a default of None."""
     if parameter.kind is Parameter.VAR_POSITIONAL:
         return list[hint]
     if parameter.kind is Parameter.VAR_KEYWORD:
@@ -236,7 +251,7 @@ def _default(parameter: Parameter) -> Any:
 
 
 def show(encoded: msgspec.Raw | bytes) -> dict[str, Any]:
-    """Arguments or `meta` as values, for where the task's signature isn't at hand."""
+    """Decode arguments or `meta` without a signature. Bad input comes back as "unreadable"."""
     try:
         given = _decode(encoded)
         tagged = b'"$' in bytes(encoded)

@@ -1,4 +1,4 @@
-"""`chain` and `group`. Every step is sent at once, and waits in Redis for the ones before it."""
+"""`chain` and `group`. Every step is sent at once, and waits in Redis for the steps before it."""
 
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
@@ -14,11 +14,15 @@ from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.results import failure_callback_for
 from redis_tasks.utils.clock import now_ms
 
-_MAX_PAIRS = 100_000  # between two groups, where each step waits for each of the other's
+# This limits the links between two consecutive groups, where each step of the second waits for
+# every step of the first.
+_MAX_PAIRS = 100_000
 
 
 @dataclass(slots=True)
 class _Step:
+    """One call of a workflow, with its job id and its links to other steps."""
+
     call: Call[Any]
     id: str
     before: "_Stage"
@@ -29,7 +33,7 @@ class _Step:
 class _Stage(NamedTuple):
     """The steps that the next one waits for, and how it gets their results."""
 
-    steps: list[Any]  # a group's holds its members' lists, until a step follows it
+    steps: list[Any]  # for a group, this nests its members' lists until a step follows it
     size: int
     results: int
     gathers: bool
@@ -42,7 +46,7 @@ _Part = tuple["Call[Any] | Workflow", _Stage, tuple[FailureCallback, ...]]
 class Workflow:
     """Calls and other workflows, which run in order or side by side.
 
-    A loop can nest them to any depth, so nothing here recurses.
+    A loop can nest workflows to any depth, so no code here recurses.
     """
 
     parts: tuple["Call[Any] | Workflow", ...]
@@ -60,7 +64,7 @@ class Workflow:
         return hash(self._outline())
 
     def _outline(self) -> tuple[object, ...]:
-        """The calls and the shape of each workflow around them, in one flat tuple."""
+        """Return the calls and the shape of each nested workflow, in one flat tuple."""
         outline: list[object] = []
         pending: list[Call[Any] | Workflow] = [self]
         while pending:
@@ -102,7 +106,7 @@ class Workflow:
 
 def chain(*steps: Call[Any] | Workflow, on_failure: Named | str | None = None) -> Workflow:
     """Run the steps in order. Each can read the result of the one before."""
-    return Workflow(_checked("chain", steps), False, _handler("chain", on_failure))
+    return Workflow(_checked("chain", steps), False, _callback_name("chain", on_failure))
 
 
 def group(
@@ -116,30 +120,30 @@ def group(
         raise InvalidArguments("group() takes its calls in a list: group([a, b], then=c).")
     members = Workflow(_checked("group", calls), True)
     parts = (members, *_checked("group", [] if then is None else [then]))
-    return Workflow(parts, False, _handler("group", on_failure))
+    return Workflow(parts, False, _callback_name("group", on_failure))
 
 
-def _checked(kind: str, given: Iterable[Any]) -> tuple[Call[Any] | Workflow, ...]:
+def _checked(caller: str, given: Iterable[Any]) -> tuple[Call[Any] | Workflow, ...]:
     parts = tuple(given)
     for part in parts:
         if not isinstance(part, Call | Workflow):
             advice = "Pass task.prepare(...)" + ", one by one" * isinstance(part, Iterable)
-            raise InvalidArguments(f"{kind}() takes calls, not {type(part).__name__}. {advice}.")
+            raise InvalidArguments(f"{caller}() takes calls, not {type(part).__name__}. {advice}.")
         if isinstance(part, Call) and part.plan.options.merges:
             reason = "unique or debounce could merge it into a job that isn't one"
-            raise InvalidArguments(f"{kind}(): {part.plan.task} can't be a step: {reason}.")
+            raise InvalidArguments(f"{caller}(): {part.plan.task} can't be a step: {reason}.")
     return parts
 
 
-def _handler(kind: str, on_failure: Named | str | None) -> str | None:
+def _callback_name(caller: str, on_failure: Named | str | None) -> str | None:
     try:
         return None if on_failure is None else failure_task_name(on_failure)
     except ValueError as error:
-        raise ConfigurationError(f"{kind}(): on_failure: {error}") from None
+        raise ConfigurationError(f"{caller}(): on_failure: {error}") from None
 
 
 def _lay_out(workflow: Workflow) -> list[_Step]:
-    """The workflow's steps in order, each linked to those that wait for it."""
+    """Return the workflow's steps in order, each linked to the steps that wait for it."""
     steps: list[_Step] = []
     walks = [_walk(workflow, _Stage([], 0, 0, False), ())]
     stage: Any = None
@@ -162,12 +166,13 @@ def _lay_out(workflow: Workflow) -> list[_Step]:
 def _walk(
     workflow: Workflow, before: _Stage, failure_callbacks: tuple[FailureCallback, ...]
 ) -> Generator[_Part, _Stage, _Stage]:
-    """Yields each part and is sent its last stage. Returns what a step after it all waits for."""
+    """Yield each part to `_lay_out`, which sends back that part's last stage.
+
+    Return the stage that a step after the whole workflow would wait for.
+    """
     if workflow.on_failure:
-        failure_callbacks = (
-            *failure_callbacks,
-            failure_callback_for(workflow.on_failure, "default"),
-        )
+        callback = failure_callback_for(workflow.on_failure, "default")
+        failure_callbacks = (*failure_callbacks, callback)
     if not workflow.side_by_side:
         for part in workflow.parts:
             before = yield part, before, failure_callbacks
@@ -184,6 +189,7 @@ def _walk(
 def _step_after(
     before: _Stage, call: Call[Any], failure_callbacks: tuple[FailureCallback, ...]
 ) -> _Step:
+    """Return a new step, and make it a successor of each step in `before`."""
     step = _Step(call, new_id(call.plan.options.queue), before, failure_callbacks)
     _flatten(before.steps)
     for position, earlier in enumerate(before.steps, 1):
@@ -198,6 +204,7 @@ def _step_after(
 
 
 def _flatten(nested: list[Any]) -> None:
+    """Flatten nested lists in place, keeping their order."""
     pending = nested[::-1]
     nested.clear()
     while pending:

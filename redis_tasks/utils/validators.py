@@ -1,4 +1,4 @@
-"""Readers for values that people type: settings, task options and flags.
+"""Validators for the values that people type: settings, task options and flags.
 
 Each returns the clean value, or raises a ValueError that says what it expected.
 """
@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Validator = Callable[[Any], T]
 
-_LONGEST = 100 * 365 * 86400  # keeps every deadline exact in Lua's doubles
+_MAX_SECONDS = 100 * 365 * 86400  # this limit keeps every deadline exact in Lua's doubles
 _SWITCHES = {"1": True, "true": True, "yes": True, "on": True}
 _SWITCHES |= {"0": False, "false": False, "no": False, "off": False}
 _KEY_PART = re.compile(r"\w[\w.:/@+-]{0,63}")
@@ -21,7 +21,7 @@ _MAX_SHOWN = 120
 
 
 def shown(value: Any) -> str:
-    """A value as an error message quotes it, which is cut short if it is long."""
+    """Return the value's `repr` for an error message, cut short if it is long."""
     return shortened(repr(value))
 
 
@@ -30,10 +30,10 @@ def shortened(message: str, most: int = _MAX_SHOWN) -> str:
 
 
 def wait(value: Any) -> float:
-    """Seconds to wait. A moment that has already passed means now."""
+    """Return a duration in seconds. A negative duration becomes 0, which means now."""
     try:
         seconds = value.total_seconds() if isinstance(value, timedelta) else float(value)
-        if not isinstance(value, bool) and abs(seconds) <= _LONGEST:
+        if not isinstance(value, bool) and abs(seconds) <= _MAX_SECONDS:
             return max(seconds, 0.0)
     except (TypeError, ValueError, OverflowError):
         pass
@@ -77,7 +77,7 @@ def text(value: Any) -> str:
 
 
 def label(value: Any, most: int = 1000) -> str:
-    """Text that names something, such as a task. It is stored with jobs and written to logs."""
+    """Validate a name, such as a task's, that is stored with jobs and written to logs."""
     if len(clean := text(value)) > most:
         raise ValueError(f"expected at most {most:,} characters, got {len(clean):,}")
     if not clean.isascii() and _SURROGATE.search(clean):
@@ -86,7 +86,7 @@ def label(value: Any, most: int = 1000) -> str:
 
 
 def key_part(value: Any) -> str:
-    """A queue's name or the prefix: both become part of Redis keys."""
+    """Validate a queue's name or the prefix. Both become part of Redis keys."""
     if not _KEY_PART.fullmatch(clean := text(value)):
         raise ValueError(f"expected up to 64 letters, digits or _ . : / @ + -, got {shown(value)}")
     return clean
@@ -99,7 +99,7 @@ def mapping(value: Any) -> dict[str, Any]:
 
 
 def several(item: Validator[T]) -> Validator[tuple[T, ...]]:
-    """A list, a single item, or text with commas."""
+    """Return a validator that accepts a list, a single item, or comma-separated text."""
 
     def read(value: Any) -> tuple[T, ...]:
         if isinstance(value, str):
@@ -111,6 +111,8 @@ def several(item: Validator[T]) -> Validator[tuple[T, ...]]:
 
 
 def optional(validator: Validator[T]) -> Validator[T | None]:
+    """Return a validator that also accepts None, blank text or "none", and gives None for them."""
+
     def read(value: Any) -> T | None:
         blank = value is None or (isinstance(value, str) and value.strip().lower() in ("", "none"))
         return None if blank else validator(value)
@@ -118,29 +120,33 @@ def optional(validator: Validator[T]) -> Validator[T | None]:
     return read
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    word, names = word[:1000], list(known)
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean ...?" with the nearest choice, or "" if none is near."""
+    word, names = word[:1000], list(choices)
     nearest = difflib.get_close_matches(word, names, n=1, cutoff=0.5)
     nearest = nearest or [name for name in names if name in word.split("_")]  # as in BROKER_URL
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 def read_all(
-    given: Any, known: Mapping[str, Validator[Any]], advice: Mapping[str, str] = {}
+    given: Any, validators: Mapping[str, Validator[Any]], advice: Mapping[str, str] = {}
 ) -> dict[str, Any]:
-    """Read a dict whose keys, in any letter case, name `readers`. `advice` is for wrong keys."""
+    """Validate a dict whose keys, in any letter case, are keys of `validators`.
+
+    `advice` maps a wrong key to the hint that its error gives.
+    """
     clean: dict[str, Any] = {}
     for key, value in mapping(given).items():
         name = key.strip().lower()
-        if name not in known:
-            names = map(str.upper, known) if key.isupper() else known
+        if name not in validators:
+            names = map(str.upper, validators) if key.isupper() else validators
             word = key if key.isupper() else name
             hint = f" {advice[name]}" if name in advice else suggestion(word, names)
             raise ValueError(f"unknown key {shown(key)}.{hint}")
         if name in clean:
             raise ValueError(f"{shortened(key)} is given twice")
         try:
-            clean[name] = known[name](value)
+            clean[name] = validators[name](value)
         except ValueError as error:
             raise ValueError(f"{shortened(key)}: {error}") from None
     return clean
