@@ -1,7 +1,7 @@
-"""Look at the queues and repair them. The command line and the dashboard are built on this.
+"""Inspects and repairs the queues. The command line and the dashboard are built on this.
 
-Times are aware and in UTC, and durations are seconds. Any function may raise `BrokerUnavailable`,
-or `ConfigurationError` for a bad argument.
+Times are aware and in UTC, and durations are in seconds. Any function may raise
+`BrokerUnavailable`, or `ConfigurationError` for a bad argument.
 """
 
 from redis_tasks.admin.control import ScheduleInfo, cancel, pause, resume, run_schedule, schedules

@@ -1,4 +1,4 @@
-"""Changing what will run: cancelling, pausing, and schedules."""
+"""Changes what will run: cancels jobs, pauses queues and runs schedules."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +14,8 @@ from redis_tasks.utils import validators
 
 @dataclass(frozen=True, slots=True)
 class ScheduleInfo:
+    """A schedule, and when it next sends a job."""
+
     name: str
     task: str
     queue: str
@@ -22,41 +24,42 @@ class ScheduleInfo:
 
 
 def cancel(id: str) -> bool:
-    """Cancel a job in any state. False if it is known to have ended."""
+    """Cancel a job in any state. Return False if the job is known to have ended."""
     try:
         return get_job(locate(id, None)[0]).cancel()
     except NotTracked:
-        if found := job(id):  # its id is another language's
+        if found := job(id):  # a sender in another language chose this id
             return inspector_for(found.queue).cancel(found.id)
         raise
 
 
 def pause(queue: str) -> None:
-    """Workers start no more of the queue's jobs. It still takes new ones."""
+    """Stop workers from starting the queue's jobs. The queue still accepts new jobs."""
     inspector_for(queue).set_paused(True)
 
 
 def resume(queue: str) -> None:
+    """Let workers start the queue's jobs again."""
     inspector_for(queue).set_paused(False)
 
 
 def schedules() -> list[ScheduleInfo]:
-    """The app's schedules, by name."""
+    """Return the app's schedules, sorted by name."""
     return [
-        ScheduleInfo(name, found.task, found.call.plan.options.queue, found.spec, found.next_tick())
-        for name, found in sorted(_by_name().items())
+        ScheduleInfo(name, entry.task, entry.call.plan.options.queue, entry.spec, entry.next_tick())
+        for name, entry in sorted(_by_name().items())
     ]
 
 
 def run_schedule(name: str) -> str:
     """Send the schedule's job now, and return its id. The next tick doesn't move."""
-    known = _by_name()
-    if not (schedule := known.get(name) or known.get(name.strip())):
-        hint = validators.suggestion(name, known)
+    by_name = _by_name()
+    if not (schedule := by_name.get(name) or by_name.get(name.strip())):
+        hint = validators.suggestion(name, by_name)
         raise ConfigurationError(f"no schedule is named {validators.shown(name)}.{hint}")
     return schedule.call.delay().id
 
 
 def _by_name() -> dict[str, Schedule]:
-    current_app().import_tasks()  # a web process has only those that it sends
+    current_app().import_tasks()  # a web process has imported only the tasks that it sends
     return {schedule.name: schedule for schedule in all_schedules()}

@@ -1,4 +1,4 @@
-"""Dead jobs: what they have in common, and sending them again or deleting them."""
+"""Groups, counts, retries and deletes dead jobs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -38,7 +38,10 @@ Named = str | Job[Any] | JobInfo
 
 @dataclass(frozen=True, slots=True)
 class FailureGroup:
-    """The dead jobs of one task with one type of error. The last three are of the newest."""
+    """The dead jobs of one task with one type of error.
+
+    `latest`, `message`, `job_id` and `args` describe the newest of these jobs.
+    """
 
     queue: str
     task: str
@@ -47,22 +50,22 @@ class FailureGroup:
     latest: datetime
     message: str
     job_id: str
-    args: dict[str, Any]  # empty if they are large
+    args: dict[str, Any]  # empty if the arguments are large
 
 
 def failures(*, queue: str | None = None, task: str | None = None) -> list[FailureGroup]:
-    """Largest first."""
+    """Return the dead jobs grouped by task and type of error, largest group first."""
     wanted = JobFilter.of({"task": task})
     groups = [
-        _group(inspector.queue, kind)
+        _group(inspector.queue, summary)
         for inspector in inspectors(queue)
-        for kind in inspector.kinds(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
+        for summary in inspector.kinds(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
     ]
     return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
 
 
 def count_dead(**filters: Unpack[Filters]) -> int:
-    """Quick at any size, except with `error`, which has to read every job."""
+    """Return how many dead jobs match. Only the `error` filter is slow: it reads every job."""
     wanted, broker = JobFilter.of(filters), current_app().broker
     if wanted.error:
         return sum(map(wanted.takes, wanted.walk("dead")))
@@ -78,9 +81,9 @@ def retry(
     progress: OnProgress | None = None,
     **filters: Unpack[Filters],
 ) -> int:
-    """Send dead jobs again, from their first attempt: those given, or `all` that match.
+    """Send dead jobs again from their first attempt: the given jobs, or `all` that match.
 
-    Returns how many there were. `progress` is told the number so far.
+    Return how many jobs were retried. `progress` is called with the count so far.
     """
     return _apply(_retry_dead, _chosen(jobs, all, JobFilter.of(filters)), progress)
 
@@ -91,21 +94,21 @@ def delete(
     progress: OnProgress | None = None,
     **filters: Unpack[Filters],
 ) -> int:
-    """Delete dead jobs for good. Like `retry` otherwise."""
+    """Delete dead jobs for good. The arguments and the result are the same as for `retry`."""
     return _apply(_delete, _chosen(jobs, all, JobFilter.of(filters)), progress)
 
 
-def _group(queue: str, kind: FailureSummary) -> FailureGroup:
-    task, error_type = msgspec.json.decode(kind.name)
-    message = msgspec.json.decode(kind.error, type=Error).message
-    args = show(read_job(kind.body).args) if kind.body else {}
-    job_id = kind.id.decode(errors="replace")
-    return FailureGroup(
-        queue, task, error_type, kind.size, moment(kind.time), message, job_id, args
-    )
+def _group(queue: str, summary: FailureSummary) -> FailureGroup:
+    task, error_type = msgspec.json.decode(summary.name)
+    message = msgspec.json.decode(summary.error, type=Error).message
+    args = show(read_job(summary.body).args) if summary.body else {}
+    job_id = summary.id.decode(errors="replace")
+    latest = moment(summary.time)
+    return FailureGroup(queue, task, error_type, summary.size, latest, message, job_id, args)
 
 
 def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[OutgoingJob]:
+    """Yield the dead jobs to change: the given ones, or all that match the filter."""
     if bool(given) == all:
         raise ConfigurationError("name the jobs, or ask for all, but not both")
     jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
@@ -114,19 +117,21 @@ def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[Ou
 
 
 def _named(jobs: list[Any], wanted: JobFilter) -> Iterator[StoredJob]:
-    """The jobs as they are stored now. A `JobInfo` may be out of date, so it only names one."""
-    only = wanted.queue and queue_named(wanted.queue)
-    for queue, run in groupby(jobs, lambda job: job.queue if isinstance(job, JobInfo) else None):
+    """Read the given jobs from Redis. A `JobInfo` may be stale, so its body isn't used."""
+    only_queue = wanted.queue and queue_named(wanted.queue)
+    for queue, same_queue in groupby(
+        jobs, lambda job: job.queue if isinstance(job, JobInfo) else None
+    ):
         if queue is None:
-            for job in run:
+            for job in same_queue:
                 yield from _with_id(job.id if isinstance(job, Job) else str(job), wanted)
-        elif only in ("", queue):
-            while page := list(islice(run, PAGE)):
+        elif only_queue in ("", queue):
+            while page := list(islice(same_queue, PAGE)):
                 yield from _read_again(current_app().broker.inspector(queue), page)
 
 
 def _read_again(inspector: QueueInspector, jobs: list[JobInfo]) -> Iterator[StoredJob]:
-    """The jobs of a listing are mostly neighbours, so one read finds most of them."""
+    """Read listed jobs again. Most are neighbours in the dead set, so one read finds them."""
     dead, times = inspector.dead(), [score_of(job.time) for job in jobs if job.time]
     nearby = inspector.read(dead, Cursor(dead, min(times, default=0)), size=len(jobs))
     found = {stored.id: stored for stored in islice(nearby, len(jobs))}
@@ -138,15 +143,15 @@ def _holds_several(given: Any) -> bool:
 
 
 def _oldest_first(wanted: JobFilter) -> Iterator[StoredJob]:
-    """Stops at the job that is newest now, since those that are retried may die again."""
+    """Yield dead jobs, oldest first. Stop at the current newest: a retried job may die again."""
     if newest := next(wanted.walk("dead"), None):
         walk = by_time(wanted.dead_job_sets(), None)
         yield from takewhile(lambda stored: stored.cursor.score <= newest.cursor.score, walk)
 
 
 def _with_id(given: str, wanted: JobFilter) -> Iterator[StoredJob]:
-    job_id, homes = locate(given, wanted.queue)
-    return filter(None, (inspector.find(inspector.dead(), job_id) for inspector in homes))
+    job_id, candidates = locate(given, wanted.queue)
+    return filter(None, (inspector.find(inspector.dead(), job_id) for inspector in candidates))
 
 
 def _apply(
@@ -154,6 +159,7 @@ def _apply(
     dead: Iterator[OutgoingJob],
     progress: OnProgress | None,
 ) -> int:
+    """Apply `change` to the jobs in batches, and return how many jobs it changed."""
     changed = 0
     for page in chunked(((job, len(job.body)) for job in dead), PAGE, PAGE_BYTES):
         for batch in split_by_queue(page):
@@ -168,8 +174,10 @@ def _retry_dead(inspector: QueueInspector, jobs: list[OutgoingJob]) -> int:
 
 
 def _as_first_attempt(dead: OutgoingJob) -> OutgoingJob:
+    """Return the dead job with its history and expiry cleared, ready to be sent again."""
     message, body = read_job(dead.body), dead.body
-    if message.id:  # `started` says that the job may have a cursor and steps to resume from
+    # `started` tells the worker that the job may have a cursor and steps to resume from.
+    if message.id:
         body = amend(body, history=AttemptHistory(started=True), expires=None, at=now_ms())
     route = Route.for_job(message.control or NO_CONTROL, dead.id)
     return OutgoingJob(dead.queue, dead.id, body, route)

@@ -1,4 +1,4 @@
-"""Which jobs a caller means, and one walk through them over any number of queues."""
+"""Filters jobs, and iterates over them across any number of queues."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -17,13 +17,13 @@ from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_LAST_MOMENT = 10**17  # microseconds; a sender in another language may write anything
+_MAX_TIME = 10**17  # microseconds; a sender in another language may write anything
 _MICROSECOND = timedelta(microseconds=1)
 _decode_error = msgspec.json.Decoder(Error).decode
 
 
 class Filters(TypedDict, total=False):
-    """None or "" means any."""
+    """The filters that the admin functions accept. None or "" matches every job."""
 
     queue: str | None
     task: str | None
@@ -34,6 +34,8 @@ class Filters(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class JobFilter:
+    """The validated form of `Filters`. `until` is `before`, in microseconds."""
+
     queue: str
     task: str
     error: str
@@ -49,13 +51,14 @@ class JobFilter:
             raise ConfigurationError("before: expected a datetime with a time zone")
         return cls(
             filters.get("queue") or "",
-            _as_typed(filters.get("task"), "task"),
-            _as_typed(filters.get("error"), "error").lower(),
-            _as_typed(filters.get("error_type"), "error_type"),
+            _clean_filter(filters.get("task"), "task"),
+            _clean_filter(filters.get("error"), "error").lower(),
+            _clean_filter(filters.get("error_type"), "error_type"),
             score_of(before) if before else None,
         )
 
     def takes(self, stored: StoredJob) -> bool:
+        """Return whether the job matches the filter. A cancelled job never does."""
         if stored.cancelled or not self._takes_task(stored.job.task):
             return False
         if self.until is not None and stored.cursor.score > self.until:
@@ -68,7 +71,7 @@ class JobFilter:
         )
 
     def kinds(self, inspector: QueueInspector) -> list[str]:
-        """The kinds of failure that it may take."""
+        """Return the queue's kinds of failure that match the filter's task and error type."""
         named = ((kind, *msgspec.json.decode(kind)) for kind in set(inspector.kind_names()))
         return [
             kind
@@ -77,12 +80,16 @@ class JobFilter:
         ]
 
     def dead_job_sets(self) -> list[JobSet]:
+        """Return the smallest indexed sets of dead jobs that hold every match."""
         if self.task or self.error_type:
             return [i.dead(kind) for i in inspectors(self.queue) for kind in self.kinds(i)]
         return [inspector.dead() for inspector in inspectors(self.queue)]
 
     def walk(self, state: str, after: Cursor | None = None) -> Iterator[StoredJob]:
-        """Every job that it may take, and others too: a caller can stop after so many."""
+        """Yield the jobs in `state` that may match. The caller checks each one with `takes`.
+
+        Jobs that don't match are yielded too, so that the caller can limit how many are read.
+        """
         if state == "dead":
             job_sets = self.dead_job_sets()
             if self.until is not None and after is None:
@@ -106,7 +113,7 @@ class JobFilter:
 def by_time(
     job_sets: list[JobSet], after: Cursor | None, down: bool = False
 ) -> Iterator[StoredJob]:
-    """Merges sorted sets. Jobs of one moment come shelf by shelf."""
+    """Yield the jobs of several sorted sets in time order. Ties come in job set order."""
     step, size = -1 if down else 1, max(2, FIRST_PAGE // max(len(job_sets), 1))
 
     def read(job_set: JobSet) -> Iterator[StoredJob]:
@@ -119,6 +126,7 @@ def by_time(
 
 
 def in_turn(job_sets: Iterable[JobSet], after: Cursor | None = None) -> Iterator[StoredJob]:
+    """Yield the jobs of one job set after another, resuming after the cursor."""
     for job_set in job_sets:
         if after is None or job_set >= after.job_set:
             start = after if after and job_set == after.job_set else None
@@ -126,6 +134,7 @@ def in_turn(job_sets: Iterable[JobSet], after: Cursor | None = None) -> Iterator
 
 
 def errors_of(stored: StoredJob) -> tuple[Error, ...]:
+    """Return the job's errors, oldest first, including the one that made it dead."""
     earlier = (stored.job.history or NO_HISTORY).errors
     return (*earlier, _decode_error(stored.error)) if stored.error else earlier
 
@@ -135,19 +144,22 @@ def headline(error: Error) -> str:
 
 
 def present_name(task: str) -> str:
-    """A job may have been sent under an alias."""
+    """Return the task's current name. A job may have been sent under an alias."""
     return registry[task].name if task in registry else task
 
 
 def moment(microseconds: int) -> datetime:
-    return _EPOCH + max(0, min(microseconds, _LAST_MOMENT)) * _MICROSECOND
+    """Convert microseconds since 1970 to a datetime, clamping values that are out of range."""
+    return _EPOCH + max(0, min(microseconds, _MAX_TIME)) * _MICROSECOND
 
 
 def score_of(time: datetime) -> int:
+    """Convert a datetime to a sorted set's score, which is microseconds since 1970."""
     return (time - _EPOCH) // _MICROSECOND
 
 
-def _as_typed(text: str | None, name: str) -> str:
-    if text and not text.strip():  # as no filter, it would let `delete` take every job
+def _clean_filter(text: str | None, name: str) -> str:
+    # Reject blank text. If it counted as no filter, `delete` would match every job.
+    if text and not text.strip():
         raise ConfigurationError(f"{name}: expected some text, got {validators.shown(text)}")
     return (text or "").strip()

@@ -1,4 +1,4 @@
-"""`doctor`: whether this Redis and these workers can keep the library's promises."""
+"""Implements `doctor`, which checks that Redis and the workers can keep jobs safe."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,11 @@ _NEARLY_FULL = 0.9
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """An "error" is losing or holding up jobs, or may at any moment. A "warning" needs a fault."""
+    """The result of one check.
+
+    An "error" is losing or holding up jobs, or may do so at any moment. A "warning" does harm only
+    if something else fails.
+    """
 
     check: str
     level: Literal["ok", "warning", "error"]
@@ -26,7 +30,7 @@ class Finding:
 
 
 def doctor() -> list[Finding]:
-    """Examines every server that holds a queue. Servers that agree are reported once."""
+    """Check the queues, their servers and the workers. Identical findings are reported once."""
     settings, report = current_app().settings, status()
     found = [finding for queue in inspectors(None) for finding in _server(queue, settings)]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
@@ -34,15 +38,17 @@ def doctor() -> list[Finding]:
     return list(dict.fromkeys(found))
 
 
-def _server(queue: QueueInspector, settings: Settings) -> list[Finding]:
-    info, denial = queue.server_info(), None
-    if settings.wait_replicas and info.get("role") != "slave" and not queue.may_wait():
+def _server(inspector: QueueInspector, settings: Settings) -> list[Finding]:
+    info, denial = inspector.server_info(), None
+    if settings.wait_replicas and info.get("role") != "slave" and not inspector.may_wait():
         message = "Redis denies WAIT, so sends are unconfirmed: a failover may lose jobs."
         denial = Finding("replicas", "warning", message, "Allow WAIT for this user.")
     if not info:
         remedy = "Allow INFO for this user, or check the version, eviction and AOF yourself."
-        unseen = Finding("server", "warning", "Redis denies INFO, so it can't be examined.", remedy)
-        return [unseen, denial] if denial else [unseen]
+        no_info = Finding(
+            "server", "warning", "Redis denies INFO, so it can't be examined.", remedy
+        )
+        return [no_info, denial] if denial else [no_info]
     return [
         _version(info),
         _eviction(info, settings),
@@ -62,27 +68,26 @@ def _version(info: ServerInfo) -> Finding:
 
 def _eviction(info: ServerInfo, settings: Settings) -> Finding:
     policy = info.get("maxmemory_policy", "unknown")
-    said, remedy = f"maxmemory-policy is {policy}", "Set `maxmemory-policy noeviction`."
+    fact, remedy = f"maxmemory-policy is {policy}", "Set `maxmemory-policy noeviction`."
     if policy == "noeviction":
-        return Finding("eviction", "ok", f"{said}.")
+        return Finding("eviction", "ok", f"{fact}.")
     if evicts_jobs(policy):
-        message = f"{said}: a full Redis drops jobs."
+        message = f"{fact}: a full Redis drops jobs."
         return Finding(
             "eviction", "warning" if settings.allow_eviction else "error", message, remedy
         )
-    message = f"{said}: a full Redis may drop results, rate limits and schedules' last ticks."
+    message = f"{fact}: a full Redis may drop results, rate limits and schedules' last ticks."
     return Finding("eviction", "warning", message, remedy)
 
 
 def _memory(info: ServerInfo) -> Finding:
-    used, most = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
-    if not most or used < most * _NEARLY_FULL:
-        return Finding(
-            "memory", "ok", "Under 90% of maxmemory." if most else "No maxmemory is set."
-        )
-    message = f"Redis uses {used / most:.0%} of maxmemory, at which it refuses new jobs."
+    used, limit = int(info.get("used_memory", 0)), int(info.get("maxmemory", 0))
+    if not limit or used < limit * _NEARLY_FULL:
+        message = "Under 90% of maxmemory." if limit else "No maxmemory is set."
+        return Finding("memory", "ok", message)
+    message = f"Redis uses {used / limit:.0%} of maxmemory, at which it refuses new jobs."
     remedy = "Raise maxmemory, add workers, or delete dead jobs."
-    return Finding("memory", "error" if used >= most else "warning", message, remedy)
+    return Finding("memory", "error" if used >= limit else "warning", message, remedy)
 
 
 def _persistence(info: ServerInfo) -> Finding:
@@ -101,15 +106,15 @@ def _replicas(info: ServerInfo, settings: Settings) -> Finding:
     if info.get("role") == "slave":
         remedy = "Point URL at the primary, or use redis+sentinel://."
         return Finding("replicas", "error", "This server is a replica, and takes no jobs.", remedy)
-    have, wanted = int(info.get("connected_slaves", 0)), settings.wait_replicas
-    said = f"{have} connected, and WAIT_REPLICAS is {wanted}"
-    if have < wanted:
+    connected, wanted = int(info.get("connected_slaves", 0)), settings.wait_replicas
+    fact = f"{connected} connected, and WAIT_REPLICAS is {wanted}"
+    if connected < wanted:
         remedy = "Add or repair a replica."
-    elif have and not wanted:
+    elif connected and not wanted:
         remedy = "Set WAIT_REPLICAS to 1, so that a replica confirms each send."
     else:
-        return Finding("replicas", "ok", f"{said}.")
-    return Finding("replicas", "warning", f"{said}: a failover may lose jobs.", remedy)
+        return Finding("replicas", "ok", f"{fact}.")
+    return Finding("replicas", "warning", f"{fact}: a failover may lose jobs.", remedy)
 
 
 def _queues(queues: Mapping[str, Any]) -> Iterator[Finding]:
@@ -126,15 +131,19 @@ def _queues(queues: Mapping[str, Any]) -> Iterator[Finding]:
 
 
 def _grace(workers: list[dict[str, Any]]) -> list[Finding]:
+    """Warn about each task that has run for longer than the `--grace` of its worker."""
     if not workers:
         message = "No worker is running, so there is no grace to check."
         return [Finding("grace", "warning", message, "Start the workers, and run this again.")]
-    ended = task_stats("day")
-    overruns: dict[str, tuple[float, float]] = {}  # the longest run, and the shortest grace
+    last_day = task_stats("day")
+    # Each task maps to its longest run and the shortest grace that it exceeds.
+    overruns: dict[str, tuple[float, float]] = {}
     for worker in sorted(workers, key=lambda worker: -worker["grace"]):
-        seen = [(row.run_max or 0, row.task) for row in ended if row.queue in worker["queues"]]
-        seen += [(job["seconds"], job["task"]) for job in worker["running"]]
-        overruns |= {t: (s, worker["grace"]) for s, t in sorted(seen) if s > worker["grace"]}
+        run_times = [
+            (row.run_max or 0, row.task) for row in last_day if row.queue in worker["queues"]
+        ]
+        run_times += [(job["seconds"], job["task"]) for job in worker["running"]]
+        overruns |= {t: (s, worker["grace"]) for s, t in sorted(run_times) if s > worker["grace"]}
     return [
         Finding(
             "grace",

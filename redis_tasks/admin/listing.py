@@ -1,4 +1,4 @@
-"""Reading jobs: all of a state, a page of them, or one."""
+"""Reads jobs: all the jobs in a state, one page of them, or a single job."""
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable, Iterator
@@ -34,6 +34,8 @@ LOOK_AHEAD = 2000  # the most jobs that one page, or one search of a list, looks
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
+    """A snapshot of one job."""
+
     id: str
     task: str
     queue: str
@@ -48,7 +50,7 @@ class JobInfo:
 
     @property
     def error(self) -> str | None:
-        """The last one, as "Type: message"."""
+        """The last error, as "Type: message"."""
         return headline(self.errors[-1]) if self.errors else None
 
     @property
@@ -62,28 +64,38 @@ class JobInfo:
 
 @dataclass(frozen=True, slots=True)
 class Page:
+    """One page of a listing of jobs."""
+
     jobs: list[JobInfo]
-    next: str | None  # for `after`; None at the end
+    next: str | None  # pass it as `after` to get the next page; None on the last page
 
 
 def jobs(state: str, **filters: Unpack[Filters]) -> Iterator[JobInfo]:
-    """Read lazily. Ready jobs come next first, scheduled ones soonest first, dead newest first."""
-    state, wanted = _read(state, filters)
+    """Yield the matching jobs in `state`, reading them lazily.
+
+    Ready jobs come in running order, scheduled jobs soonest first, and dead jobs newest first.
+    """
+    state, wanted = _validate(state, filters)
     return (describe(stored, state) for stored in wanted.walk(state) if wanted.takes(stored))
 
 
 def page(
     state: str, *, after: str | None = "", limit: int = 50, **filters: Unpack[Filters]
 ) -> Page:
-    """A bounded piece of `jobs()`. Where few match, it may be short or empty and yet go on."""
-    state, wanted = _read(state, filters)
+    """Return one page of `jobs()`, reading a bounded number of jobs.
+
+    If few jobs match, a page may be short or empty and still have a `next`.
+    """
+    state, wanted = _validate(state, filters)
     try:
         limit = validators.integer(1)(limit)
     except ValueError as error:
         raise ConfigurationError(f"limit: {error}") from None
     found: list[JobInfo] = []
     last = None
-    for stored, too_far in _measured(wanted.walk(state, _decode_cursor(after) if after else None)):
+    for stored, too_far in _with_read_limit(
+        wanted.walk(state, _decode_cursor(after) if after else None)
+    ):
         taken = wanted.takes(stored)
         if too_far or (taken and len(found) == limit):
             return Page(found, urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("="))
@@ -94,12 +106,12 @@ def page(
 
 
 def job(id: str, *, queue: str | None = None) -> JobInfo | None:
-    """None if it has ended, or is further back in its queue than `LOOK_AHEAD`.
+    """Return the job, or None if it has ended or is more than `LOOK_AHEAD` back in its queue.
 
-    Of a tracked job that can't be found, only the state and the progress are known.
+    A tracked job is returned even if it can't be found, with only its state and progress.
     """
-    job_id, homes = locate(id, queue)
-    found = next(filter(None, (_search(inspector, job_id) for inspector in homes)), None)
+    job_id, candidates = locate(id, queue)
+    found = next(filter(None, (_search(inspector, job_id) for inspector in candidates)), None)
     with suppress(NotTracked):
         tracked = get_job(job_id)
         found = found or JobInfo(job_id, "", queue_of(job_id), _state_of(tracked))
@@ -109,14 +121,17 @@ def job(id: str, *, queue: str | None = None) -> JobInfo | None:
 
 
 def locate(job_id: str, queue: str | None) -> tuple[str, list[QueueInspector]]:
-    """The id as it is stored, and the queues to search. Another language's id may name none."""
+    """Return the id as it is stored, and the inspectors of the queues to search.
+
+    An id from a sender in another language may name no queue, so it may be in any of them.
+    """
     try:
         job_id = get_job(job_id).id
     except NotTracked:
         return job_id.strip(), inspectors(queue)
-    home, _, token = job_id.rpartition(".")
-    home = queue_named(home)
-    return f"{home}.{token}", inspectors(queue or home)
+    own_queue, _, token = job_id.rpartition(".")
+    own_queue = queue_named(own_queue)
+    return f"{own_queue}.{token}", inspectors(queue or own_queue)
 
 
 def describe(stored: StoredJob, state: str) -> JobInfo:
@@ -136,7 +151,7 @@ def describe(stored: StoredJob, state: str) -> JobInfo:
     )
 
 
-def _read(state: str, filters: Filters) -> tuple[str, JobFilter]:
+def _validate(state: str, filters: Filters) -> tuple[str, JobFilter]:
     clean, wanted = state.strip().lower(), JobFilter.of(filters)
     if (clean := _STATE_OF_STATUS.get(clean, clean)) not in STATES:
         raise ConfigurationError(f"the state must be one of {', '.join(STATES)}, not {state!r}")
@@ -153,8 +168,8 @@ def _decode_cursor(text: str) -> Cursor:
     raise ConfigurationError(f"after: {text!r:.80} isn't the `next` of a page")
 
 
-def _measured(walk: Iterable[StoredJob]) -> Iterator[tuple[StoredJob, bool]]:
-    """Each job, and whether enough had been read before it."""
+def _with_read_limit(walk: Iterable[StoredJob]) -> Iterator[tuple[StoredJob, bool]]:
+    """Yield each job, and whether the read limit had been reached before it."""
     size = 0
     for number, stored in enumerate(walk):
         yield stored, number >= LOOK_AHEAD or size >= MAX_BATCH_BYTES
@@ -165,9 +180,9 @@ def _search(inspector: QueueInspector, job_id: str) -> JobInfo | None:
     for job_set in (inspector.dead(), inspector.scheduled(), inspector.blocked()):
         if indexed := inspector.find(job_set, job_id):
             return describe(indexed, "dead" if indexed.error else "scheduled")
-    # In the direction in which jobs move, so that one doesn't slip past.
+    # Search ready jobs before running ones, so that a job that starts meanwhile isn't missed.
     for state, job_sets in (("ready", inspector.ready()), ("running", inspector.running())):
-        for stored, too_far in _measured(in_turn(job_sets)):
+        for stored, too_far in _with_read_limit(in_turn(job_sets)):
             if stored.id == job_id != "":
                 return describe(stored, "cancelled" if stored.cancelled else state)
             if too_far:

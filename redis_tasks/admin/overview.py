@@ -1,4 +1,4 @@
-"""The queues and their workers, at a glance."""
+"""Summarises the queues and their workers."""
 
 from typing import Any
 
@@ -10,19 +10,19 @@ from redis_tasks.errors import BrokerUnavailable, ConfigurationError
 from redis_tasks.tasks.registry import all_tasks
 from redis_tasks.utils import validators
 
-_NOTHING = Counts(0, 0, 0, 0, 0, False, [], None, [])
+_ZERO_COUNTS = Counts(0, 0, 0, 0, 0, False, [], None, [])
 
 
 def queues() -> list[str]:
-    """Every queue that has been used, or that an imported task names."""
+    """Return the name of every queue that has been used, or that an imported task names."""
     named = {task.options.queue for task in all_tasks()}
     return sorted({"default", *named, *current_app().broker.known_queues()})
 
 
 def status() -> dict[str, Any]:
-    """Each queue's counts and latency, and the live workers.
+    """Return each queue's counts and latency, and the live workers.
 
-    A queue that can't be read has zeros and an "error", and doesn't hide the others.
+    A queue that can't be read has zeros and an "error". The other queues are still reported.
     """
     report: dict[str, Any] = {}
     workers: dict[str, dict[str, Any]] = {}
@@ -30,7 +30,7 @@ def status() -> dict[str, Any]:
         try:
             counts, errors = inspector.counts(), {}
         except BrokerUnavailable as error:
-            counts, errors = _NOTHING, {"error": str(error)}
+            counts, errors = _ZERO_COUNTS, {"error": str(error)}
         report[inspector.queue] = summarize(counts) | errors
         for description in counts.workers:
             _merge_process(workers, msgspec.json.decode(description), inspector.queue)
@@ -38,7 +38,7 @@ def status() -> dict[str, Any]:
 
 
 def inspectors(queue: str | None) -> list[QueueInspector]:
-    """Of that queue, or of all."""
+    """Return the queue's inspector in a list, or every queue's if `queue` is empty."""
     return [inspector_for(queue)] if queue else list(map(current_app().broker.inspector, queues()))
 
 
@@ -47,16 +47,17 @@ def inspector_for(queue: str) -> QueueInspector:
 
 
 def queue_named(typed: str) -> str:
-    """The queue that a person means: letter case counts only where it tells two apart."""
+    """Return the queue that the user means. Case matters only if two queues differ by it."""
     try:
         name = validators.key_part(typed)
     except ValueError as error:
         raise ConfigurationError(f"queue: {error}") from None
-    alike = [known for known in queues() if known.lower() == name.lower()]
-    return alike[0] if len(alike) == 1 else name
+    matches = [existing for existing in queues() if existing.lower() == name.lower()]
+    return matches[0] if len(matches) == 1 else name
 
 
 def _merge_process(workers: dict[str, dict[str, Any]], process: dict[str, Any], queue: str) -> None:
+    """Add a child process, as one queue describes it, to its worker's entry in `workers`."""
     child, running = process.pop("child"), process.pop("running")
     lists: dict[str, list[Any]] = {"queues": [], "processes": [], "running": []}
     worker = workers.setdefault(process["id"], process | lists)

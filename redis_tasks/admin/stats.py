@@ -1,4 +1,4 @@
-"""What the workers have counted: throughput over time, and each task's timings."""
+"""Reads the workers' statistics: throughput over time, and each task's timings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SPANS = tuple(stats.SPANS)
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """The attempts that ended in the `seconds` from `time`."""
+    """The counts of the attempts that ended in the `seconds` after `time`."""
 
     time: datetime
     seconds: int
@@ -25,11 +25,13 @@ class Point:
 
 @dataclass(frozen=True, slots=True)
 class TaskStats:
+    """The counts and timings of one task in one queue. Durations are in seconds."""
+
     task: str
     queue: str
     succeeded: int
     failed: int
-    busy: float  # time spent running, in all
+    busy: float  # the total time spent running
     run_p50: float | None
     run_p95: float | None
     run_max: float | None
@@ -38,26 +40,29 @@ class TaskStats:
 
 
 def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
-    """Oldest first, without gaps. The last point is still filling."""
-    reach, queues = _span(span), inspectors(queue)
-    end = (queues[0].seconds() // reach.point + 1) * reach.point
-    starts = range(end - reach.length, end, reach.point)
-    counted = [stats.read_points(inspector, reach, starts) for inspector in queues]
+    """Return the throughput over the span, oldest first, without gaps.
+
+    The last point covers the present, so its counts are still growing.
+    """
+    window, queues = _span(span), inspectors(queue)
+    end = (queues[0].seconds() // window.point + 1) * window.point
+    starts = range(end - window.length, end, window.point)
+    counted = [stats.read_points(inspector, window, starts) for inspector in queues]
     sums = list(map(sum, zip(*counted, strict=True)))
     return [
-        Point(datetime.fromtimestamp(start, UTC), reach.point, succeeded, failed)
+        Point(datetime.fromtimestamp(start, UTC), window.point, succeeded, failed)
         for start, succeeded, failed in zip(starts, sums[::2], sums[1::2], strict=True)
     ]
 
 
 def task_stats(span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
-    """One for each task in each queue, the one with the most attempts first."""
-    reach, queues = _span(span), inspectors(queue)
+    """Return the statistics of each task in each queue, with the most attempts first."""
+    window, queues = _span(span), inspectors(queue)
     now = queues[0].seconds()
     rows = [
         _summarize(task, inspector.queue, measures)
         for inspector in queues
-        for task, measures in stats.read_tasks(inspector, reach, now).items()
+        for task, measures in stats.read_tasks(inspector, window, now).items()
     ]
     return sorted(rows, key=lambda row: (-row.succeeded - row.failed, row.task, row.queue))
 

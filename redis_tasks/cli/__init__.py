@@ -1,4 +1,4 @@
-"""Every subcommand and flag, defined once for `redis-tasks`, `manage.py` and `flask`.
+"""Defines every subcommand and flag once, for `redis-tasks`, `manage.py` and `flask`.
 
 An entry point calls `add_subcommands` on its parser, and passes the parsed arguments to `execute`.
 """

@@ -1,4 +1,4 @@
-"""The verbs that change something. Each returns its exit code."""
+"""The subcommands that change something. Each returns its exit code."""
 
 import json
 import sys
@@ -20,6 +20,7 @@ _BAR_AFTER = 0.5  # seconds
 
 
 def repair(operation: Callable[..., int], done: str, options: Given) -> int:
+    """Run `retry` or `delete`. `done` is the word for the report, such as "retried"."""
     ids = _ids(options)
     if bool(options["ids"]) == options["all"]:
         advice = ", but not both" if options["all"] else ". `jobs dead` lists them"
@@ -27,11 +28,11 @@ def repair(operation: Callable[..., int], done: str, options: Given) -> int:
     filters = read_filters(options)
     missing = [job_id for job_id in ids if not operation(job_id, **filters)]
     count = _repair_all(operation, done, filters) if options["all"] else len(ids) - len(missing)
-    said = f"{done.capitalize()} {count:,} {'job' if count == 1 else 'jobs'}."
-    _answer(options, {done: count, "missing": missing}, said)
+    message = f"{done.capitalize()} {count:,} {'job' if count == 1 else 'jobs'}."
+    _print_result(options, {done: count, "missing": missing}, message)
     if not count and (name := filters.get("task")):
         dead = {group.task for group in admin.failures()}
-        if name not in dead and (hint := _task_meant(name, dead)):
+        if name not in dead and (hint := _suggest_task(name, dead)):
             complain("warning", f"no dead job's task is named {name!r}.{hint}")
     for job_id in missing:
         complain("error", f"no dead job matches {job_id!r}")
@@ -42,14 +43,14 @@ def cancel(options: Given) -> int:
     cancelled, missing = [], []
     for job_id in _ids(options):
         try:
-            said = _cancel(job_id)
+            message = _cancel(job_id)
         except NotTracked as error:
             complain("error", error)
             missing.append(job_id)
         else:
             cancelled.append(job_id)
             if not options["json"]:
-                print(one_line(said))
+                print(one_line(message))
     if options["json"]:
         print_json({"cancelled": len(cancelled), "missing": missing})
     return 1 if missing else 0
@@ -58,8 +59,8 @@ def cancel(options: Given) -> int:
 def set_paused(paused: bool, options: Given) -> int:
     queue = read_queue(options["queue"])
     (admin.pause if paused else admin.resume)(queue)
-    said = f"Paused {queue}. Its running jobs will finish." if paused else f"Resumed {queue}."
-    _answer(options, {"queue": queue, "paused": paused}, said)
+    message = f"Paused {queue}. Its running jobs will finish." if paused else f"Resumed {queue}."
+    _print_result(options, {"queue": queue, "paused": paused}, message)
     return 0
 
 
@@ -68,7 +69,7 @@ def send_job(options: Given) -> int:
     flags = ("queue", "countdown", "priority")
     using = {flag: options[flag] for flag in flags if options[flag] is not None}
     if registry and name not in registry and "queue" not in using:
-        hint = _task_meant(name, registry)
+        hint = _suggest_task(name, registry)
         raise ConfigurationError(
             f"no task is named {validators.shown(name)}.{hint} "
             "If another app runs it, give its --queue."
@@ -79,22 +80,23 @@ def send_job(options: Given) -> int:
     job = send(name, args, **using)
     if name not in registry:
         complain("warning", f"{name} isn't imported here, so its options and types don't apply")
-    _answer(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
+    _print_result(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
     return 0
 
 
-def _task_meant(name: str, known: Collection[str]) -> str:
-    alike = [full for full in known if f".{full}".lower().endswith(f".{name.lower()}")]
-    return f" Did you mean {min(alike)}?" if alike else validators.suggestion(name, known)
+def _suggest_task(name: str, names: Collection[str]) -> str:
+    """Return a "Did you mean" hint, preferring a task whose full name ends with `name`."""
+    matches = [full for full in names if f".{full}".lower().endswith(f".{name.lower()}")]
+    return f" Did you mean {min(matches)}?" if matches else validators.suggestion(name, names)
 
 
 def _ids(options: Given) -> list[str]:
-    """Each once, whether spaces or commas are between them."""
+    """Return the given job ids without repeats. Spaces or commas may separate them."""
     parts = (part for given in options["ids"] for part in given.replace(",", " ").split() or [""])
     return list(dict.fromkeys(parts))
 
 
-def _answer(options: Given, for_scripts: dict[str, Any], for_people: str) -> None:
+def _print_result(options: Given, for_scripts: dict[str, Any], for_people: str) -> None:
     if options["json"]:
         print_json(for_scripts)
     else:
@@ -105,13 +107,16 @@ def _repair_all(operation: Callable[..., int], done: str, filters: dict[str, Any
     from tqdm import tqdm  # slow to import
 
     total = None if "error" in filters else admin.count_dead(**filters)
-    # `disable=None` draws only on a terminal.
+    # With `disable=None`, tqdm draws the bar only on a terminal.
     with tqdm(desc=done, total=total, unit=" jobs", delay=_BAR_AFTER, disable=None) as bar:
         return operation(all=True, progress=lambda count: bar.update(count - bar.n), **filters)
 
 
 def _cancel(job_id: str) -> str:
-    """Redis takes a mark for any id, so look first: the exit code should mean something."""
+    """Cancel a job and return the message to print, or raise NotTracked.
+
+    Redis accepts a cancellation for any id, so look the job up first to detect a wrong one.
+    """
     found = admin.job(job_id)
     if not admin.cancel(job_id):
         raise NotTracked(f"job {job_id} has already ended ({found.state if found else 'dead'})")
@@ -126,7 +131,7 @@ def _read_arguments(given: str) -> dict[str, Any]:
     example = """such as '{"user_id": 42}'"""
     try:
         text = sys.stdin.buffer.read() if given.strip() == "-" else given.encode()
-        args = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_unrounded)
+        args = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_exact_float)
     except (ValueError, ArithmeticError, RecursionError) as error:
         raise InvalidArguments(f"the arguments must be JSON, {example}: {error}") from None
     if not isinstance(args, dict):
@@ -134,7 +139,8 @@ def _read_arguments(given: str) -> dict[str, Any]:
     return args
 
 
-def _unrounded(digits: str) -> float:
+def _exact_float(digits: str) -> float:
+    """Parse a JSON number, and reject it if a float would round it."""
     if Decimal(repr(number := float(digits))) != Decimal(digits):
         raise InvalidArguments(f"{digits:.60} would become {number}. For a Decimal, quote it.")
     return number

@@ -1,4 +1,4 @@
-"""Reads the options that several verbs share."""
+"""Reads the options that several subcommands share."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ Given = Mapping[str, Any]
 
 
 def read_flag(options: Given, name: str, validator: validators.Validator[T]) -> T | None:
+    """Return a flag's validated value, or None if the flag wasn't given."""
     try:
         return None if options.get(name) is None else validator(options[name])
     except ValueError as error:
@@ -20,7 +21,10 @@ def read_flag(options: Given, name: str, validator: validators.Validator[T]) -> 
 
 
 def read_filters(options: Given) -> dict[str, Any]:
-    """An empty one is refused: it is an unset shell variable, and would match every job."""
+    """Return the filters that were given.
+
+    An empty filter is rejected. It is probably an unset shell variable, and would match every job.
+    """
     given = {name: read_flag(options, name, validators.text) for name in ("queue", "task", "error")}
     if queue := given["queue"]:
         given["queue"] = read_queue(queue)
@@ -28,10 +32,9 @@ def read_filters(options: Given) -> dict[str, Any]:
 
 
 def read_queue(given: str) -> str:
-    """A queue may be named before its first use, so one that is unknown gets only a warning."""
-    queue, known = admin.queue_named(given), admin.queues()
-    if queue not in known:
-        complain(
-            "warning", f"no queue is named {queue!r} so far.{validators.suggestion(queue, known)}"
-        )
+    """Return the queue's name. An unknown queue only gets a warning: it may not be in use yet."""
+    queue, existing = admin.queue_named(given), admin.queues()
+    if queue not in existing:
+        hint = validators.suggestion(queue, existing)
+        complain("warning", f"no queue is named {queue!r} so far.{hint}")
     return queue

@@ -1,4 +1,4 @@
-"""Tables for people and JSON for scripts. Text from jobs can't steer the terminal."""
+"""Prints tables for people and JSON for scripts. Text from jobs can't control the terminal."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from redis_tasks.utils.log import one_line
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's types, however odd it is."""
+    """Convert any value to JSON's types, with a placeholder for what can't be encoded."""
     try:
         return msgspec.json.decode(msgspec.json.encode(value))
     except (TypeError, ValueError, OverflowError):
@@ -28,7 +28,7 @@ def print_json(value: Any) -> None:
 
 
 def print_json_list(items: Iterable[Any]) -> None:
-    """Item by item, so that memory doesn't grow with the list."""
+    """Print a JSON list item by item, so that memory use doesn't grow with the list."""
     started = False
     for item in items:
         print(",\n " if started else "[", json.dumps(plain(item)), sep="", end="")
@@ -37,6 +37,7 @@ def print_json_list(items: Iterable[Any]) -> None:
 
 
 def complain(level: str, message: object) -> None:
+    """Print a one-line warning or error to stderr."""
     print(f"{level}: {one_line(str(message))}", file=sys.stderr)
 
 

@@ -1,4 +1,4 @@
-"""The verbs' arguments, and the way from a parsed command line to an exit code."""
+"""Defines the subcommands' arguments, and runs a parsed command line."""
 
 import os
 import sys
@@ -30,7 +30,7 @@ _SUBCOMMANDS: dict[str, tuple[Callable[[Given], int], str]] = {
 
 
 def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
-    """Returns each verb's parser, for a front end to add its own flags to."""
+    """Add every subcommand and return their parsers, so that an entry point can add flags."""
     subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="VERB")
     summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _SUBCOMMANDS.items()}
     parsers = {
@@ -40,6 +40,7 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     worker.add_worker_flags(parsers["worker"])
 
     def adder(*names: str) -> Callable[..., object]:
+        """Return an `add_argument` that adds to each of the named subcommands."""
         return lambda *flags, **how: [parsers[name].add_argument(*flags, **how) for name in names]
 
     adder("jobs")("state", metavar="STATE", help=", ".join(admin.STATES))
@@ -66,11 +67,11 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
 
 
 def execute(find_app: Callable[[], App], options: Given) -> int:
-    """Run `options["subcommand"]`, and return the exit code."""
+    """Run the subcommand that `options` names, and return the exit code."""
 
     def load() -> App:
         activate(loaded := find_app())
-        loaded.settings  # noqa: B018  a bad setting comes before any other error
+        loaded.settings  # noqa: B018  report a bad setting before any other error
         loaded.import_tasks()
         return loaded
 
@@ -86,7 +87,8 @@ def execute(find_app: Callable[[], App], options: Given) -> int:
     except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:
         complain("error", error)
         return 1
-    except BrokenPipeError:  # as under `| head`; Python would try again on its way out
+    except BrokenPipeError:  # as under `| head`
+        # Point stdout at /dev/null, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:

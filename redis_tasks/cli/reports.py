@@ -1,4 +1,4 @@
-"""The verbs that change nothing. Each returns its exit code."""
+"""The subcommands that change nothing. Each returns its exit code."""
 
 import json
 import time
@@ -19,7 +19,7 @@ from redis_tasks.cli.output import (
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import one_line
 
-_ROWS_FOR_PEOPLE = 100
+_DEFAULT_TABLE_ROWS = 100
 _COUNTS = ("ready", "scheduled", "running", "dead")
 _JOB_FIELDS = ("id", "task", "queue", "args", "error", "attempt", "time", "meta", "traceback")
 
@@ -48,7 +48,7 @@ def jobs(options: Given) -> int:
         return 0
     rows = [
         [job.id, job.task, job.time, json.dumps(plain(job.args), ensure_ascii=False), job.error]
-        for job in islice(found, limit or _ROWS_FOR_PEOPLE)
+        for job in islice(found, limit or _DEFAULT_TABLE_ROWS)
     ]
     _table_or("No such jobs.", ["ID", "TASK", "TIME (UTC)", "ARGUMENTS", "ERROR"], rows)
     if next(found, None):
@@ -100,11 +100,12 @@ def doctor(options: Given) -> int:
     return 1 if any(finding.level == "error" for finding in findings) else 0
 
 
-def _table_or(nothing: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _table_or(empty_message: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print the table, or `empty_message` if it has no rows."""
     if rows := list(rows):
         print_table(header, rows)
     else:
-        print(nothing)
+        print(empty_message)
 
 
 def _queue_row(name: str, queue: dict[str, Any]) -> list[Any]:

@@ -15,9 +15,8 @@ def main() -> None:
     parser = ArgumentParser(prog="redis-tasks", description="Run and inspect background jobs.")
     for name, subcommand in add_subcommands(parser).items():
         if name == "worker":
-            subcommand.add_argument(
-                "modules", nargs="+", metavar="MODULE", help="modules with tasks"
-            )
+            about = "modules with tasks"
+            subcommand.add_argument("modules", nargs="+", metavar="MODULE", help=about)
         else:
             about = "a module to import first, for its tasks and its configure()"
             subcommand.add_argument(
@@ -30,6 +29,7 @@ def main() -> None:
 
 
 def _load(options: Mapping[str, Any]) -> App:
+    """Import the named modules, and return the app with --url and --prefix applied."""
     sys.path.insert(0, os.getcwd())
     for given in options["modules"]:
         module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")

@@ -1,4 +1,4 @@
-"""The `worker` verb."""
+"""The `worker` subcommand."""
 
 from argparse import ArgumentParser
 from collections.abc import Callable
@@ -15,9 +15,8 @@ _LEVELS = ("debug", "info", "warning", "error", "critical")
 
 
 def _queues(given: Any) -> tuple[str, ...]:
-    names = validators.several(validators.key_part)(
-        given if isinstance(given, str) else ",".join(given)
-    )
+    text = given if isinstance(given, str) else ",".join(given)
+    names = validators.several(validators.key_part)(text)
     if not names:
         raise ValueError("expected the name of a queue")
     return names
@@ -71,6 +70,7 @@ def add_worker_flags(parser: ArgumentParser) -> None:
 
 
 def run(load: Callable[[], App], options: Given) -> int:
+    """Validate the flags, run the worker, and return its exit code."""
     from redis_tasks.worker.main import run_worker
 
     given = {name: read_flag(options, name, validator) for name, validator in _VALIDATORS.items()}

@@ -1,4 +1,4 @@
-"""The dashboard, for any framework: a mount checks who is asking, then calls `respond`."""
+"""The dashboard. A framework's view authorises the request, and then calls `respond`."""
 
 from redis_tasks.dashboard.routes import respond
 from redis_tasks.dashboard.web import Request, Response

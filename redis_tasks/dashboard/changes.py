@@ -1,4 +1,4 @@
-"""What an operator can change. A GET asks for confirmation, and only a POST acts."""
+"""The changes that an operator can make. A GET asks for confirmation, and only a POST acts."""
 
 import logging
 import time
@@ -15,14 +15,17 @@ from redis_tasks.dashboard.web import Refusal, Request, Response, redirect
 
 log = logging.getLogger("redis_tasks.dashboard")
 
-SLICE_SECONDS = 0.5  # of a bulk change, in one request
+SLICE_SECONDS = 0.5  # how long one request works on a bulk change
 _JOBS_PER_STEP = 200
 _TOO_LATE = "Someone else may have been quicker to retry or delete."
 
 
 class Change(NamedTuple):
+    """The handlers of one change: `make` for the POST, and `confirm` for the GET."""
+
     make: Callable[[Request], Response]
-    confirm: Callable[[Request], Response] | None = None  # none for what is easily undone
+    # None if the change is easily undone
+    confirm: Callable[[Request], Response] | None = None
 
 
 def _confirm_one(request: Request) -> Response:
@@ -43,19 +46,19 @@ def _cancel(request: Request) -> Response:
 
 
 def _confirm_all(request: Request) -> Response:
-    # No index covers an error's text, so with one the total is only an upper bound.
+    # Error text isn't indexed, so with an `error` filter the total is only an upper bound.
     wanted, indexed = job_filter(request), request.given("queue", "task", "error_type")
     newest = admin.page("dead", limit=1, **indexed).jobs
     if not newest or not newest[0].time:
         raise Refusal(404, "No dead jobs match", _TOO_LATE)
-    # Later deaths stay: nobody has confirmed those, and a retried job may die again at once.
+    # Leave out jobs that die later. Nobody has confirmed those, and a retried job may die again.
     before = round(newest[0].time.timestamp() * 1e6)
     fields = {**wanted, "total": admin.count_dead(**indexed), "before": before}
     return render(request, "confirm_all", wanted=wanted, fields=fields, back=_back(request))
 
 
 def _change_all(change: Callable[..., int], request: Request) -> Response:
-    """Work for a moment, then answer with a form that goes on from there."""
+    """Change jobs for up to SLICE_SECONDS, then return a form that continues from there."""
     wanted, deadline = job_filter(request), time.monotonic() + SLICE_SECONDS
     before = request.number("before")
     died_by = datetime.fromtimestamp(before / 1e6, UTC)
@@ -75,7 +78,7 @@ def _change_all(change: Callable[..., int], request: Request) -> Response:
     return render(request, "progress", wanted=wanted, fields=fields, back=_back(request))
 
 
-def _switch(change: Callable[[str], None], request: Request) -> Response:
+def _change_queue(change: Callable[[str], None], request: Request) -> Response:
     queue = request.required("queue")
     change(queue)
     return _done(request, queue)
@@ -101,13 +104,14 @@ CHANGES = {
     "cancel": Change(_cancel, _confirm_one),
     "retry-all": Change(partial(_change_all, admin.retry), _confirm_all),
     "delete-all": Change(partial(_change_all, admin.delete), _confirm_all),
-    "pause": Change(partial(_switch, admin.pause)),
-    "resume": Change(partial(_switch, admin.resume)),
+    "pause": Change(partial(_change_queue, admin.pause)),
+    "resume": Change(partial(_change_queue, admin.resume)),
     "run": Change(_run, _confirm_run),
 }
 
 
 def _done(request: Request, target: object, count: int = 1) -> Response:
+    """Log the change, and redirect to the operator's previous page with a notice."""
     _log(request, target, count)
     return redirect(_back(request, done=request.path.removesuffix("-all"), count=count))
 
@@ -117,6 +121,6 @@ def _log(request: Request, target: object, count: int) -> None:
 
 
 def _back(request: Request, **notice: object) -> str:
-    """Where the operator came from. It is built anew, so it can only be one of our pages."""
+    """Return the URL that the operator came from, rebuilt so that it can't leave the dashboard."""
     path, _, query = request.get("back").partition("?")
     return request.url(path if path in PAGES else "", **dict(parse_qsl(query)) | notice)

@@ -1,4 +1,4 @@
-"""The figures behind a bar chart, which overview.html draws."""
+"""Computes the figures for the bar charts that overview.html draws."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from redis_tasks import admin
 @dataclass(frozen=True, slots=True)
 class Chart:
     bars: list[tuple[datetime, int]]
-    seconds: int  # that one bar covers
+    seconds: int  # the time that one bar covers
 
     @classmethod
     def of(cls, points: "Sequence[admin.Point]", outcome: str) -> "Chart":
@@ -23,7 +23,7 @@ class Chart:
 
     @property
     def top(self) -> int:
-        """A round number, with a whole half, that no bar exceeds."""
+        """The top of the axis: a round, even number that no bar exceeds."""
         tallest = max(value for _, value in self.bars)
         round_numbers = (step * 10**power for power in count() for step in (2, 4, 6, 8, 10, 12, 16))
         return int(next(number for number in round_numbers if number >= tallest))

@@ -1,4 +1,4 @@
-"""Numbers and times as people read them."""
+"""Template filters that format numbers and times."""
 
 from datetime import UTC, datetime
 
@@ -19,6 +19,7 @@ def short_number(value: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, such as "1 job" or "2 processes"."""
     return f"{number(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
@@ -53,5 +54,5 @@ def exact(moment: datetime) -> str:
 
 
 def from_epoch(seconds: float) -> datetime | None:
-    """None for a time that no calendar has, which a job from elsewhere may carry."""
+    """Return the datetime, or None if it is out of range, as a foreign job's time may be."""
     return datetime.fromtimestamp(seconds, UTC) if 0 < seconds < 1e11 else None

@@ -1,4 +1,4 @@
-"""Turns a job's values and errors into short text, without what looks like a secret."""
+"""Turns a job's values and errors into short text, and masks whatever looks like a secret."""
 
 import pprint
 import re
@@ -22,28 +22,31 @@ _SECRET_TEXT = re.compile(
     r"|\b(?:eyJ|[sr]k_(?:live|test)_|sk-|gh[opsu]_|github_pat_|xox[abps]-|AKIA)[\w.-]{12,}"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY[\s\S]*"
 )
-# As in a query string or JSON. `token=token` in a line of source is left alone.
+# This matches an assignment in a query string or JSON, but not `token=token` in source code.
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]{1,60})(?:["']?(?:=|: ?)["']|=(?!(?P=name)\b))"""
 )
 _VALUE = re.compile(r"""(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s&"',;)]+""")
-_SHORTEST_SECRET = 4  # shorter ones would match all over a traceback
+_SHORTEST_SECRET = 4  # shorter secrets would match all over a traceback
 _MAX_VALUES = 500
 _MARGIN = 400
 
 
 class _Verbatim(str):
+    """A string whose `repr` has no quotes."""
+
     __repr__ = str.__str__
 
 
 class Mask:
-    """Made from a job's arguments, so that it knows their secrets when an error repeats one."""
+    """Masks secrets. It is built from a job's arguments, so it spots an error that quotes one."""
 
     def __init__(self, *values: Any) -> None:
         self._secrets = sorted(set(_secrets_in(values)), key=len, reverse=True)
 
     def text(self, text: str, limit: int = 10_000) -> str:
-        # The margin keeps a secret whole where the limit would cut through it.
+        """Return the text with its secrets masked, cut to `limit` characters."""
+        # Mask a margin beyond the limit too, so that a secret that straddles the limit is found.
         shown = text[: limit + _MARGIN]
         for secret in self._secrets:
             shown = shown.replace(secret, MASK)
@@ -54,21 +57,23 @@ class Mask:
         return _shortened(shown, limit)
 
     def line(self, arguments: Mapping[str, Any], limit: int = 120) -> str:
-        """Arguments as they would be written in a call."""
+        """Return the arguments on one line, as they would be written in a call."""
         shown = self._pruned(arguments, iter(range(20)), limit)
         return _shortened(", ".join(f"{name}={value!r}" for name, value in shown.items()), limit)
 
     def each(self, arguments: Mapping[str, Any]) -> dict[str, str]:
+        """Return each argument as a block of text, by name."""
         return {name: self.block(value, name) for name, value in islice(arguments.items(), 100)}
 
     def block(self, value: Any, name: str = "") -> str:
+        """Return the value, masked and pretty-printed."""
         shown = self._pruned(value, iter(range(_MAX_VALUES)), 2000, name)
         if isinstance(shown, dict | list):
             return _shortened(pprint.pformat(shown, compact=True, sort_dicts=False), 20_000)
         return repr(shown)
 
-    def _pruned(self, value: Any, size_limit: Iterator[int], limit: int, name: Any = "") -> Any:
-        """A copy that is safe to show, of as many values as `budget` has items."""
+    def _pruned(self, value: Any, quota: Iterator[int], limit: int, name: Any = "") -> Any:
+        """Return a copy that is safe to show. Each member that is kept uses an item of `quota`."""
         if _is_secret(name, value):
             return _Verbatim(MASK)
         if isinstance(value, str):
@@ -79,21 +84,22 @@ class Mask:
             text = repr(value[: limit + _MARGIN]) if isinstance(value, bytes) else str(value)
             return _Verbatim(self.text(text, limit))
         kept = [
-            (key, self._pruned(member, size_limit, limit, key))
-            for (key, member), _ in zip(members, size_limit, strict=False)
+            (key, self._pruned(member, quota, limit, key))
+            for (key, member), _ in zip(members, quota, strict=False)
         ]
         rest = _Verbatim(f"{len(value) - len(kept):,} more")
         cut = [(_Verbatim("…"), rest)] * (len(kept) < len(value))
         if isinstance(value, Mapping):
-            return dict([(self._pruned(key, size_limit, limit), v) for key, v in kept] + cut)
+            return dict([(self._pruned(key, quota, limit), v) for key, v in kept] + cut)
         return [member for _, member in kept + cut]
 
 
 def _members(value: Any) -> Iterator[tuple[Any, Any]] | None:
-    """A container's values, each with the name that it goes by."""
+    """Return a container's (name, value) pairs, or None if the value isn't a container."""
     if isinstance(value, Mapping):
         return iter(value.items())
-    if isinstance(value, list | tuple) and len(value) == 2:  # perhaps a header
+    # A pair may be a header's name and value.
+    if isinstance(value, list | tuple) and len(value) == 2:
         return iter([("", value[0]), (value[0], value[1])])
     if isinstance(value, list | tuple | set | frozenset):
         return (("", member) for member in value)
@@ -101,8 +107,8 @@ def _members(value: Any) -> Iterator[tuple[Any, Any]] | None:
 
 
 def _is_secret(name: Any, value: Any) -> bool:
-    telling = value is not None and not isinstance(value, bool)
-    return telling and isinstance(name, str) and _is_secret_name(name[:100])
+    revealing = value is not None and not isinstance(value, bool)
+    return revealing and isinstance(name, str) and _is_secret_name(name[:100])
 
 
 @lru_cache(maxsize=1024)
@@ -111,8 +117,9 @@ def _is_secret_name(name: str) -> bool:
 
 
 def _secrets_in(values: Any) -> Iterator[str]:
+    """Yield the text of each value that is stored under a secret name, at any depth."""
     waiting, room = deque([(values, False)]), _MAX_VALUES
-    while waiting:  # breadth first, so that a long list doesn't hide the argument after it
+    while waiting:  # go breadth first, so that a long list doesn't hide the argument after it
         value, secret = waiting.popleft()
         for name, member in islice(_members(value) or (), room):
             waiting.append((member, secret or _is_secret(name, member)))
@@ -127,9 +134,9 @@ def _secrets_in(values: Any) -> Iterator[str]:
 
 def _without_assigned_secrets(text: str) -> str:
     parts, done = [], 0
-    for config in _ASSIGNMENT.finditer(text):
-        secret = config.start() >= done and _is_secret_name(config["name"])
-        if secret and (value := _VALUE.match(text, config.end())):
+    for assignment in _ASSIGNMENT.finditer(text):
+        secret = assignment.start() >= done and _is_secret_name(assignment["name"])
+        if secret and (value := _VALUE.match(text, assignment.end())):
             parts += [text[done : value.start()], MASK]
             done = value.end()
     return "".join(parts) + text[done:]

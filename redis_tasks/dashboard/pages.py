@@ -1,4 +1,4 @@
-"""The pages that only read. Each answers one question, with a bounded amount of work."""
+"""The read-only pages. Each answers one question, with a bounded amount of work."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -13,7 +13,7 @@ JOBS_PER_PAGE = 50
 
 def overview(request: Request) -> Response:
     span, status = _span(request), admin.status()
-    queue = _spelled(request.get("queue"), status["queues"])
+    queue = _stored_name(request.get("queue"), status["queues"])
     queues = {name: _with_health(q) for name, q in status["queues"].items() if queue in ("", name)}
     if not queues:
         raise Refusal(404, "No such queue", f"Nothing has been sent to a queue named {queue!r}.")
@@ -60,7 +60,7 @@ def workers(request: Request) -> Response:
 
 
 def schedules(request: Request) -> Response:
-    # Schedules are in the code, but whether anything will run them is in Redis.
+    # The schedules come from the code, but only Redis knows whether their queues have workers.
     queues = admin.status()["queues"]
     return render(request, "schedules", schedules=admin.schedules(), queues=queues)
 
@@ -83,10 +83,10 @@ def _span(request: Request) -> str:
     return request.get("span").lower() or "hour"
 
 
-def _spelled(queue: str, known: Collection[str]) -> str:
-    """As it is in Redis, whatever the case in which it was typed."""
-    alike = (name for name in known if name.lower() == queue.lower())
-    return queue if queue in known else next(alike, queue)
+def _stored_name(queue: str, names: Collection[str]) -> str:
+    """Return the queue's name as Redis has it, whichever letter case was typed."""
+    matches = (name for name in names if name.lower() == queue.lower())
+    return queue if queue in names else next(matches, queue)
 
 
 def _with_health(queue: dict[str, Any]) -> dict[str, Any]:

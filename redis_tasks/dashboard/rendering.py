@@ -1,4 +1,4 @@
-"""The templates, which escape everything, and the two static files."""
+"""Renders the templates, which escape every value, and holds the two static files."""
 
 import zlib
 from importlib.resources import files
@@ -10,8 +10,8 @@ from redis_tasks.dashboard import formats
 from redis_tasks.dashboard.masking import Mask
 from redis_tasks.dashboard.web import Request, Response
 
-# Served from here, so that there is no `collectstatic` to forget. Pages link to them by version.
-# Not under static/, which a Flask app has a route of its own for.
+# The dashboard serves these files itself, so it needs no `collectstatic`. Pages link to them by
+# version. The path isn't static/, because a Flask app has its own route for that.
 ASSETS = {
     f"assets/{name}": Response(
         files("redis_tasks.dashboard").joinpath("static", name).read_bytes(),

@@ -8,6 +8,7 @@ from redis_tasks.errors import BrokerUnavailable, ConfigurationError, NotTracked
 
 
 def respond(request: Request) -> Response:
+    """Return the response to a request. Expected errors become error pages."""
     try:
         return _route(request)
     except BrokerUnavailable as error:

@@ -1,4 +1,4 @@
-"""A request and a response, in terms that belong to neither framework."""
+"""The dashboard's request and response types, which depend on neither Django nor Flask."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _HEADERS = {
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One that the framework has let in. For a POST, it has checked the CSRF token too."""
+    """A request that the framework has authorised. A POST has passed its CSRF check too."""
 
     method: str
     root: str  # the dashboard's own URL, with a slash at the end
@@ -32,6 +32,7 @@ class Request:
         return self.params.get(name, "").strip()
 
     def given(self, *names: str) -> dict[str, Any]:
+        """Return the named parameters that aren't blank."""
         return {name: value for name in names if (value := self.get(name))}
 
     def required(self, name: str) -> str:
@@ -48,11 +49,12 @@ class Request:
 
     @property
     def here(self) -> str:
-        """This page, as the `back` of a change."""
+        """This page's path and query, for the `back` parameter of a change."""
         query = {k: v for k, v in self.params.items() if k not in ("done", "count")}
         return f"{self.path}?{urlencode(query, errors='replace')}"
 
     def url(self, path: str = "", /, **query: object) -> str:
+        """Return the URL of a dashboard page, leaving out empty parameters."""
         given = urlencode({k: v for k, v in query.items() if v not in (None, "")}, errors="replace")
         return f"{self.root}{path}{'/' if path else ''}{'?' if given else ''}{given}"
 

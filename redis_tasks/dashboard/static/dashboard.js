@@ -23,7 +23,8 @@ function showState(state) {
   button.lastElementChild.textContent = state;
 }
 
-// Replacing a part would undo a selection, a click or an entry that is under way in it.
+// Return whether the user is selecting, clicking or typing in this part of the page.
+// Replacing the part would interrupt that.
 function isInUse(part) {
   const selection = getSelection();
   const selected = !selection.isCollapsed && part.contains(selection.anchorNode);
@@ -35,7 +36,7 @@ function replace(part, fresh) {
   const identity = (control) => control.getAttribute("href") ?? control.ariaLabel;
   const focused = controls(part).find((control) => control === document.activeElement);
   const scrolled = [...part.querySelectorAll(".scrolls")].map((box) => box.scrollLeft);
-  const filters = part.querySelector(".filters"); // with what has been typed into it
+  const filters = part.querySelector(".filters"); // keep the form, with what has been typed in it
   if (filters) fresh.querySelector(".filters")?.replaceWith(filters);
   part.replaceWith(fresh);
   fresh.querySelectorAll(".scrolls").forEach((box, i) => (box.scrollLeft = scrolled[i] ?? 0));
@@ -71,7 +72,7 @@ addEventListener("DOMContentLoaded", () => {
   document.getElementById("theme").addEventListener("click", switchTheme);
   document.getElementById("continue")?.submit();
 
-  // The notice of a change is shown once, not again after a reload.
+  // Remove the notice's parameters from the URL, so that a reload doesn't show it again.
   const url = new URL(location);
   if (url.searchParams.has("done")) {
     for (const name of ["done", "count"]) url.searchParams.delete(name);
