@@ -1,4 +1,4 @@
-"""Remedies for the errors that a task's author meets on the first day."""
+"""Suggests remedies for the errors that new task authors often meet."""
 
 import os
 import threading
@@ -10,7 +10,7 @@ _MAIN_THREAD_ERRORS = ("only works in main thread", "There is no current event l
 
 
 def for_error(error: BaseException, on_loop: bool) -> str | None:
-    """What to do about an error that a job has raised in this thread, or about its cause."""
+    """Return advice on an error or its cause, or None. Call this in the thread that ran the job."""
     for cause in (error, error.__cause__ or error.__context__):
         if type(cause).__name__ == "BdbQuit" and not os.isatty(0):
             return "For a debugger's prompt, run the worker on a terminal with -t 1."
@@ -23,9 +23,10 @@ def for_error(error: BaseException, on_loop: bool) -> str | None:
     return None
 
 
-def for_unknown_task(name: str, known: Iterable[str]) -> str:
+def for_unknown_task(name: str, task_names: Iterable[str]) -> str:
+    """Return the message for a job whose task isn't registered in this process."""
     name = name[:200]
     module = name.rpartition(".")[0]
     which = f"its module, {module!r}," if module else "its module"
     reason = f"no task is named {name!r} here. If {which} isn't imported, add it to IMPORTS."
-    return reason + validators.suggestion(name, known)
+    return reason + validators.suggestion(name, task_names)

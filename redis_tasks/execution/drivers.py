@@ -21,17 +21,17 @@ def is_sqlite(raw: Any) -> bool:
 
 
 def is_busy(raw: Any) -> bool | None:
-    """Whether a query is under way. None if the driver doesn't say."""
+    """Return whether a query is running, or None if the driver doesn't say."""
     if not hasattr(getattr(raw, "info", None), "transaction_status"):
         return None
     return not raw.closed and raw.info.transaction_status == _ACTIVE
 
 
 def mysql_id(raw: Any) -> int | None:
-    """Ask before a query, because mysqlclient won't say during one."""
+    """Return the MySQL thread id. Call this before a query: mysqlclient won't say during one."""
     try:
         return int(raw.thread_id()) if hasattr(raw, "thread_id") else None
-    except Exception:  # it is closed
+    except Exception:  # the connection is closed
         return None
 
 
@@ -40,19 +40,19 @@ def cancel(raw: Any, mysql_id: int | None, connect: Callable[[], Any]) -> None:
     if is_sqlite(raw):
         raw.interrupt()
     elif is_busy(raw) is not None:
-        _patiently(_postgresql_cancel(raw))
+        _call_with_timeout(_postgresql_cancel(raw))
     elif mysql_id is not None:
-        _patiently(partial(_kill_query, connect, mysql_id))
+        _call_with_timeout(partial(_kill_query, connect, mysql_id))
     elif hasattr(raw, "cancel"):
-        _patiently(raw.cancel)
+        _call_with_timeout(raw.cancel)
 
 
 def hang_up(raw: Any) -> None:
-    """Wake a thread that waits for a server which doesn't answer. The driver raises its error."""
+    """Shut the socket down, so that a thread waiting on a silent server gets the driver's error."""
     with suppress(Exception):  # each driver has its own error for a closed connection
-        number = getattr(raw, "_sock", raw).fileno()  # PyMySQL has only the socket
-        with socket.socket(fileno=os.dup(number)) as same:
-            same.shutdown(socket.SHUT_RDWR)
+        descriptor = getattr(raw, "_sock", raw).fileno()  # only PyMySQL's socket has a fileno()
+        with socket.socket(fileno=os.dup(descriptor)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
 
 
 def _kill_query(connect: Callable[[], Any], thread_id: int) -> None:
@@ -65,7 +65,10 @@ def _kill_query(connect: Callable[[], Any], thread_id: int) -> None:
 
 
 def _postgresql_cancel(raw: Any) -> Callable[[], object]:
-    """Both psycopgs hold the GIL in `cancel()`, so a silent server would freeze every job."""
+    """Return a function that cancels the query without holding the GIL.
+
+    Both psycopgs hold the GIL in `cancel()`, so a silent server would freeze every job.
+    """
     if hasattr(raw, "cancel_safe") and sys.modules["psycopg"].capabilities.has_cancel_safe():
         return partial(raw.cancel_safe, timeout=_PATIENCE)
     if hasattr(raw, "pgconn"):
@@ -75,7 +78,7 @@ def _postgresql_cancel(raw: Any) -> Callable[[], object]:
     try:
         path = sys.modules[module].__file__
         libpq, prepare = ctypes.CDLL(path), ctypes.PyDLL(path).PQgetCancel
-    except (KeyError, OSError, AttributeError):  # psycopg in pure Python, which lets go of the GIL
+    except (KeyError, OSError, AttributeError):  # pure-Python psycopg, which releases the GIL
         return partial(raw.cancel)
     prepare.restype = ctypes.c_void_p
     request = ctypes.c_void_p(prepare(ctypes.c_void_p(owner.pgconn_ptr)))
@@ -90,8 +93,8 @@ def _postgresql_cancel(raw: Any) -> Callable[[], object]:
     return send
 
 
-def _patiently(request: Callable[[], object]) -> None:
-    """Not every driver has a timeout, so the request gets a thread that can be left behind."""
+def _call_with_timeout(request: Callable[[], object]) -> None:
+    """Run the request in a thread that can be abandoned, since not every driver has a timeout."""
     outcome: Future[object] = Future()
 
     def make() -> None:

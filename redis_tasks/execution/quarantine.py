@@ -1,4 +1,4 @@
-"""Finds the job that kills or stalls a process, by running the suspects in ever smaller groups."""
+"""Finds the job that kills or stalls a process, by running quarantined jobs in smaller groups."""
 
 from typing import NamedTuple
 
@@ -7,40 +7,41 @@ from msgspec.structs import replace
 from redis_tasks.protocol.message import AttemptHistory
 
 ALONE = 1
-# A job may take its whole worker down, as when a container runs out of memory. So before it is
-# blamed for that, it runs while the worker runs no other suspect. This group size means that.
+# This group size means that the worker runs no other quarantined job at the same time. A job may
+# take its whole worker down, as when a container runs out of memory, so it must run like this
+# before it is blamed for that.
 EXCLUSIVE = 0
 
-_CRASHES_TO_SUSPECT, _KILLS_TO_DIE, _CRASHES_TO_DIE = 2, 2, 5
+_CRASHES_TO_QUARANTINE, _KILLS_TO_DIE, _CRASHES_TO_DIE = 2, 2, 5
 _MAX_FAULTS = 20
-_FEW = 4  # a group that is no larger is split into single jobs
-_PARTS_AFTER_A_STALL = 8  # each round takes a whole timeout, so there should be few
+_SMALL_GROUP = 4  # a group that is no larger is split into single jobs
+_PARTS_AFTER_A_STALL = 8  # each round takes a whole timeout, so split finely to need few rounds
 
 
 class Crash(NamedTuple):
-    """The death of a process, as far as it is known."""
+    """What is known about the death of a process."""
 
     cause: str
-    jobs: int = 1  # how many it may have been running
-    isolated: bool = False  # it was started to run one suspect at a time
-    from_within: bool = False  # it faulted or exited, and wasn't killed from outside
+    jobs: int = 1  # how many jobs the process may have been running
+    isolated: bool = False  # the process was started to run one quarantined job at a time
+    from_within: bool = False  # the process faulted or exited, and wasn't killed from outside
 
 
 def group_size(history: AttemptHistory) -> int | None:
-    """How many suspects may share the job's process. None if the job is no suspect."""
-    if history.group_size is None and history.crashes >= _CRASHES_TO_SUSPECT:
+    """Return how many jobs may share this job's process, or None if it isn't quarantined."""
+    if history.group_size is None and history.crashes >= _CRASHES_TO_QUARANTINE:
         return ALONE
     return history.group_size
 
 
 def size_in_quarantine(history: AttemptHistory) -> int:
-    """The group size of a job that has been found among the suspects."""
+    """Return the group size of a job that was found in the quarantine list."""
     size = group_size(history)
     return ALONE if size is None else size
 
 
 def may_run(history: AttemptHistory, size: int) -> bool:
-    """Whether the job may run in a process that was started for groups of this size."""
+    """Return whether the job may run in a process that was started for groups of this size."""
     allowed = size_in_quarantine(history)
     return allowed >= size if size != EXCLUSIVE else allowed == EXCLUSIVE
 
@@ -48,33 +49,38 @@ def may_run(history: AttemptHistory, size: int) -> bool:
 def after_crash(
     history: AttemptHistory, crash: Crash, progress: str
 ) -> tuple[AttemptHistory, bool]:
-    """The job's new past, and whether the job is to blame. `progress` is what it has saved."""
-    if (
-        progress != history.progress
-    ):  # it has moved on since the last crash, so that one is forgiven
+    """Return the job's new history, and whether the job is to blame for the crash.
+
+    `progress` is a digest of what the job has saved.
+    """
+    # Earlier crashes are forgiven if the job has made progress since the last one.
+    if progress != history.progress:
         return _after_progress(history, crash, progress)
     size = group_size(history)
     history = replace(history, crashes=history.crashes + 1, kills=history.kills + crash.isolated)
     last_chance = history.crashes >= _CRASHES_TO_DIE - 1
     guilty = (
         history.kills >= _KILLS_TO_DIE
-        or (crash.isolated and crash.from_within and history.crashes > _CRASHES_TO_SUSPECT)
+        or (crash.isolated and crash.from_within and history.crashes > _CRASHES_TO_QUARANTINE)
         or (size == EXCLUSIVE and history.crashes >= _CRASHES_TO_DIE)
     )
     if crash.isolated or size in (ALONE, EXCLUSIVE):
         size = EXCLUSIVE if last_chance else ALONE
-    elif size or history.crashes >= _CRASHES_TO_SUSPECT:
+    elif size or history.crashes >= _CRASHES_TO_QUARANTINE:
         jobs = min(crash.jobs, size or crash.jobs)
-        size = -(-jobs // 2) if jobs > _FEW else ALONE
+        size = -(-jobs // 2) if jobs > _SMALL_GROUP else ALONE
     return replace(history, group_size=size), guilty
 
 
 def _after_progress(
     history: AttemptHistory, crash: Crash, progress: str
 ) -> tuple[AttemptHistory, bool]:
-    """A job that keeps faulting is set apart even so, since its cursor may merely hold a time."""
+    """Do what `after_crash` does, for a job that has made progress.
+
+    A job that keeps faulting is still quarantined, because its cursor may merely hold a time.
+    """
     faults = history.faults + crash.from_within
-    size = ALONE if crash.from_within and faults >= _CRASHES_TO_SUSPECT else None
+    size = ALONE if crash.from_within and faults >= _CRASHES_TO_QUARANTINE else None
     history = replace(
         history, crashes=1, kills=0, group_size=size, faults=faults, progress=progress
     )
@@ -82,9 +88,10 @@ def _after_progress(
 
 
 def after_stall(history: AttemptHistory, jobs: int) -> AttemptHistory:
-    """The new past of a job that ran out of time while one of `jobs` held up the others."""
+    """Return the new history of a job that timed out while one of `jobs` blocked the others."""
     return replace(history, group_size=-(-jobs // _PARTS_AFTER_A_STALL))
 
 
 def acquitted(history: AttemptHistory) -> AttemptHistory:
+    """Return the history with its crashes cleared, which ends the job's quarantine."""
     return replace(history, crashes=0, kills=0, faults=0, group_size=None)

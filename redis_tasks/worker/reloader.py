@@ -1,6 +1,6 @@
-"""`--reload`: runs the worker under this process, and starts it afresh when the source changes.
+"""Implements `--reload`: runs the worker as a subprocess, and restarts it when the source changes.
 
-This process imports no task, so it outlives an edit that breaks the app.
+This process imports no task, so it survives an edit that breaks the app.
 """
 
 import os
@@ -21,6 +21,7 @@ _TICK_MS = 100
 
 
 def run_reloader() -> int:
+    """Run and restart the worker until a stop signal, and return the exit code."""
     signals = Signals()
     roots = {FIRST_DIRECTORY, *filter(os.path.isdir, sys.path[:1])}  # manage.py may be elsewhere
     ticks = watch(
@@ -44,7 +45,7 @@ def run_reloader() -> int:
                     announce(f"the worker exited with code {code}; waiting for a change", "ERROR")
                 worker = None
             if worker:
-                if stale or signals.stop:  # a repeated signal is still one stop
+                if stale or signals.stop:  # the worker treats a repeated signal as one stop
                     worker.send_signal(signal.SIGQUIT if signals.stop_now else signal.SIGTERM)
             elif signals.stop:
                 break
@@ -56,7 +57,8 @@ def run_reloader() -> int:
 
 
 def _exit_code(code: int | None) -> int:
-    if code is None or code < 0:  # it was down, or hadn't yet set its signals, so it said nothing
+    # Announce the stop if the worker couldn't: it was down, or had no signal handlers yet.
+    if code is None or code < 0:
         announce("worker stopped")
         return 0
     return code

@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Signals:
-    """Notes the stop signals. A handler only sets a flag and wakes the main thread."""
+    """Records the stop signals. The handler only sets flags and wakes the main thread."""
 
     def __init__(self) -> None:
         self.stop = False
@@ -26,9 +26,10 @@ class Signals:
 
     @contextmanager
     def installed(self) -> Iterator[None]:
+        """Handle the signals inside the block."""
         numbers = (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGCHLD)
         handlers = {n: signal.getsignal(n) for n in numbers}
-        if handlers[signal.SIGHUP] is signal.SIG_IGN:  # nohup
+        if handlers[signal.SIGHUP] is signal.SIG_IGN:  # under nohup, keep ignoring SIGHUP
             del handlers[signal.SIGHUP]
         for number in handlers:
             signal.signal(number, self._handle)
@@ -38,7 +39,7 @@ class Signals:
         finally:
             signal.set_wakeup_fd(wakeup_fd)
             for number, handler in handlers.items():
-                # A process that was told to stop is about to exit, and a repeat mustn't spoil that.
+                # After a stop, ignore repeated signals so that they can't spoil a clean exit.
                 ignore = self.stop and number != signal.SIGCHLD
                 signal.signal(number, signal.SIG_IGN if ignore else handler)
 
@@ -47,7 +48,7 @@ class Signals:
             self._writer.send(b"\0")
 
     def sleep(self, seconds: float, sockets: Sequence[socket.socket] = ()) -> None:
-        """Until a signal, a call of `wake`, or something to read."""
+        """Sleep until the timeout, a signal, a call of `wake`, or data on one of `sockets`."""
         if self._reader in readable([self._reader, *sockets], seconds):
             self._reader.recv(4096)
 

@@ -1,7 +1,7 @@
 """Finds out from outside which threads of a stalled child are waiting for the GIL.
 
-Such a thread wakes every 5 ms to ask for it again, and Linux counts each time. The thread that
-holds the GIL doesn't, and nor does one that is blocked on I/O.
+Such a thread wakes every 5 ms to ask for the GIL again, and Linux counts each wake-up. The thread
+that holds the GIL doesn't wake like this, and nor does one that is blocked on I/O.
 """
 
 import re
@@ -9,10 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 _SAMPLE_TIME = 0.2
-_LEAST_WAKINGS = 3
+_MIN_WAKE_UPS = 3
 
 
 class GilProbe:
+    """Samples the wake-up counts of one process's threads."""
+
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self.reset()
@@ -21,18 +23,18 @@ class GilProbe:
         self._sampled, self._counts, self._waiting = 0.0, dict[int, int](), set[int]()
 
     def waiting(self, threads: Iterable[int], now: float) -> set[int]:
-        """Those that wait. It is empty at the first call, and on systems other than Linux."""
+        """Return the threads that wait for the GIL. The set is empty at first, and off Linux."""
         if now >= self._sampled + _SAMPLE_TIME:
-            before, self._counts = self._counts, {t: self._wakings(t) for t in set(threads)}
+            before, self._counts = self._counts, {t: self._wake_ups(t) for t in set(threads)}
             self._sampled = now
             self._waiting = {
                 thread
                 for thread, count in self._counts.items()
-                if count - before.get(thread, count) >= _LEAST_WAKINGS
+                if count - before.get(thread, count) >= _MIN_WAKE_UPS
             }
         return self._waiting
 
-    def _wakings(self, thread: int) -> int:
+    def _wake_ups(self, thread: int) -> int:
         try:
             status = Path(f"/proc/{self._pid}/task/{thread}/status").read_bytes()
         except OSError:

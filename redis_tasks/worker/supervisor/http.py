@@ -1,4 +1,4 @@
-"""`--http`: the supervisor's /health and /metrics."""
+"""Implements `--http`: serves the supervisor's /health and /metrics."""
 
 import socket
 import threading
@@ -19,20 +19,22 @@ from redis_tasks.worker.supervisor.heartbeat import Heartbeat
 from redis_tasks.worker.supervisor.metrics import Metrics
 
 _TEXT = "text/plain; charset=utf-8"
-_SILENCE = 5.0  # longer than any one call to Redis may take
+_STUCK_AFTER = 5.0  # seconds; this is longer than any one call to Redis may take
 
 
 class HealthState(NamedTuple):
-    """The supervisor's state, as another thread may read it."""
+    """A snapshot of the supervisor's state, which the HTTP threads can read."""
 
     started: bool
     stopping: bool
-    crashing: bool  # its children die as soon as they are started
+    crashing: bool  # children die as soon as they are started
     children: list[ChildProcess]
     heartbeats: Mapping[str, Heartbeat]
 
 
 class HttpServer:
+    """Serves /health and /metrics from background threads."""
+
     def __init__(
         self, broker: RedisBroker, address: tuple[str, int], health: Callable[[], HealthState]
     ):
@@ -47,6 +49,7 @@ class HttpServer:
         announce(f"/health and /metrics are at http://{host}:{port}")
 
     def read_reports(self, child: ChildProcess) -> None:
+        """Apply the child's pending reports to the health state and the metrics."""
         while child.reports:
             report = child.reports.pop(0)
             child.failing = report.failing
@@ -54,6 +57,7 @@ class HttpServer:
                 self._metrics.add(queue, measures)
 
     def answer(self, path: str, accept: str) -> tuple[int, str, bytes]:
+        """Return the status code, content type and body for a request."""
         health = self._health()
         problems = list(dict.fromkeys(_problems(health)))
         if path == "/health":
@@ -61,19 +65,18 @@ class HttpServer:
             return 503 if problems else 200, _TEXT, text.encode()
         if path == "/metrics":
             encode, content_type = choose_encoder(accept)
-            # Asking a silent Redis about each queue in turn would outlast the scrape.
+            # Skip queues whose heartbeat is failing. Asking a silent Redis about each queue in turn
+            # would outlast the scrape.
             queues = [
                 queue for queue, heartbeat in health.heartbeats.items() if not heartbeat.failing
             ]
-            return (
-                200,
-                content_type,
-                encode(self._metrics.now(queues, health.children, not problems)),
-            )
+            snapshot = self._metrics.now(queues, health.children, not problems)
+            return 200, content_type, encode(snapshot)
         return 404, _TEXT, b"try /health or /metrics\n"
 
 
 def _problems(health: HealthState) -> Iterator[str]:
+    """Yield each reason why the worker is unhealthy."""
     ready, now = [child for child in health.children if child.ready], time.monotonic()
     if health.stopping or not health.started:
         yield "stopping" if health.stopping else "starting"
@@ -84,11 +87,11 @@ def _problems(health: HealthState) -> Iterator[str]:
         yield f"can't fetch from queue {queue}"
     for child in ready:
         running = child.table.running()
-        for row in running:
-            if now > row.deadline + CLEAN_UP_TIME:
-                task = row.task.decode(errors="replace")
+        for slot in running:
+            if now > slot.deadline + CLEAN_UP_TIME:
+                task = slot.task.decode(errors="replace")
                 yield f"process {child.pid} is stuck: {task} ignored its deadline"
-        if not running and now > max(child.table.fetched_at, child.last_busy) + _SILENCE:
+        if not running and now > max(child.table.fetched_at, child.last_busy) + _STUCK_AFTER:
             yield f"process {child.pid} is stuck: it shows no life"
 
 
@@ -124,4 +127,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes would drown the log."""
+        """Log nothing, because health probes would flood the log."""

@@ -16,7 +16,8 @@ from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.worker.common.ipc import Measures
 from redis_tasks.worker.supervisor.children import ChildProcess
 
-_BOUNDS = [4.0**power for power in range(-5, 7)]  # 1 ms to an hour; each is the edge of a bucket
+# The bounds run from 1 ms to an hour. Each is also an edge of a bucket in broker/stats.py.
+_BOUNDS = [4.0**power for power in range(-5, 7)]
 _STATES = ("ready", "scheduled", "running", "dead")
 _PER_QUEUE = {
     "latency": ("latency_seconds", "How long the next job has been waiting."),
@@ -26,6 +27,8 @@ _PER_QUEUE = {
 
 
 class Snapshot(NamedTuple):
+    """Metrics in the shape of a collector, which prometheus_client's encoders accept."""
+
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
@@ -33,6 +36,8 @@ class Snapshot(NamedTuple):
 
 
 class Metrics:
+    """Sums the children's measures, and builds the metrics for each scrape."""
+
     def __init__(self, broker: RedisBroker) -> None:
         self._broker = broker
         self._totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -44,6 +49,7 @@ class Metrics:
                 self._totals[queue, task].update(measures)
 
     def now(self, queues: list[str], children: list[ChildProcess], healthy: bool) -> Snapshot:
+        """Return the current metrics of the worker, its jobs and these queues."""
         ready = [child for child in children if child.ready]
         running = sum(len(child.table.running()) for child in ready)
         own = [
@@ -79,7 +85,9 @@ class Metrics:
             for field, (name, about) in _PER_QUEUE.items()
         }
         for queue in queues:
-            with suppress(BrokerUnavailable):  # no value, since a zero would scale the workers down
+            # Report no value for an unreadable queue. A zero would make an autoscaler remove
+            # workers.
+            with suppress(BrokerUnavailable):
                 counts = summarize(self._broker.inspector(queue).counts())
                 for state in _STATES:
                     jobs.add_metric([queue, state], counts[state])
@@ -89,6 +97,7 @@ class Metrics:
 
 
 def _cumulative(measures: Mapping[str, int], kind: str) -> list[tuple[str, float]]:
+    """Return the RUN or WAIT histogram as Prometheus's cumulative buckets."""
     counts = histogram(measures, kind)
     below = [(repr(top), sum(n for number, n in counts if number < bucket(top))) for top in _BOUNDS]
     return [*below, ("+Inf", sum(n for _, n in counts))]
