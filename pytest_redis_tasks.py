@@ -1,4 +1,4 @@
-"""The pytest plug-in. It stands outside the package, so that loading it imports nothing more."""
+"""The pytest plug-in. It is outside the package, so that loading it doesn't import the library."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def task_queue() -> Iterator["TaskQueue"]:
-    """Holds the jobs that the test sends, with no Redis: see `.jobs` and `.drain()`."""
+    """Capture the jobs that the test sends, without Redis. See `.jobs` and `.drain()`."""
     from redis_tasks.testing import capture
 
     with capture() as queue:

@@ -8,11 +8,13 @@ from django.urls import URLPattern, path, reverse
 
 from django_integration.models import Queue
 
-_URL_NAME = "django_integration_queue_changelist"  # the one that the admin's index links to
+_URL_NAME = "django_integration_queue_changelist"  # the admin's index links to this name
 
 
 @admin.register(Queue)
 class QueueAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    """Serves the dashboard in place of the usual model pages."""
+
     def get_urls(self) -> list[URLPattern]:
         # `cacheable` leaves the caching headers to the dashboard.
         view = self.admin_site.admin_view(self.dashboard, cacheable=True)

@@ -1,4 +1,4 @@
-"""Django's system checks. None of them speaks to Redis: `manage.py tasks doctor` does that."""
+"""Django's system checks. None of them contacts Redis: `manage.py tasks doctor` does that."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from redis_tasks.errors import ConfigurationError
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
-_Place = tuple[Address | str, int]  # a server or a socket's path, and a database on it
+_RedisDatabase = tuple[Address | str, int]  # a server or a socket's path, and a database on it
 
 
 def register() -> None:
@@ -26,6 +26,7 @@ def register() -> None:
 
 
 def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Report invalid settings, middleware, imports or schedules."""
     try:
         app.hooks  # noqa: B018  reads the settings, and loads the middleware
         if app.settings.imports or app.settings.schedule:
@@ -41,8 +42,9 @@ def check_settings(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 def check_caches(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Report each cache that shares a Redis database with the jobs."""
     try:
-        ours = set() if app.settings.eager else set(_places_of_jobs())
+        job_databases = set() if app.settings.eager else set(_job_databases())
     except ConfigurationError:  # check_settings reports it
         return []
     return [
@@ -53,11 +55,12 @@ def check_caches(**kwargs: Any) -> list[checks.CheckMessage]:
             id="redis_tasks.E002",
         )
         for alias, cache in settings.CACHES.items()
-        if ours.intersection(_places_of_cache(cache))
+        if job_databases.intersection(_cache_databases(cache))
     ]
 
 
 def check_runworker(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Warn if another app also has a `runworker` command."""
     owner = get_commands().get("runworker")
     if owner != "django_integration":
         problem = f"`manage.py runworker` is the command of {owner}, and runs no jobs."
@@ -71,6 +74,7 @@ def check_runworker(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 def check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
+    """Warn if EAGER is on."""
     try:
         eager = app.settings.eager
     except ConfigurationError:
@@ -80,14 +84,17 @@ def check_deployment(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 def refuse_shared_cache() -> None:
-    """For a worker, which skips the checks at large to start quickly and to fail in one line."""
+    """Raise if a cache shares the jobs' database.
+
+    A worker calls this because it skips the system checks, to start quickly and fail in one line.
+    """
     app.settings  # noqa: B018
     for error in check_caches():
         if not error.is_silenced():
             raise ConfigurationError(f"{error.msg} {error.hint} ({error.id})")
 
 
-def _places_of_jobs() -> Iterator[_Place]:
+def _job_databases() -> Iterator[_RedisDatabase]:
     location = app.settings.url
     database = int(location.options.get("db", 0))
     if server := location.options.get("path") or location.service:
@@ -96,8 +103,8 @@ def _places_of_jobs() -> Iterator[_Place]:
         yield from ((_address(*address), database) for address in location.addresses)
 
 
-def _places_of_cache(cache: Mapping[str, Any]) -> Iterator[_Place]:
-    """As Django's own backend and django-redis read their settings."""
+def _cache_databases(cache: Mapping[str, Any]) -> Iterator[_RedisDatabase]:
+    """Yield a cache's Redis databases, reading its settings as Django and django-redis do."""
     if not re.search("redis|valkey", f"{cache.get('BACKEND')} {cache.get('LOCATION')}".lower()):
         return
     given = cache.get("LOCATION") or ()
@@ -114,7 +121,7 @@ def _places_of_cache(cache: Mapping[str, Any]) -> Iterator[_Place]:
                 yield parts.netloc.rpartition("@")[2], database
             elif parts.netloc:
                 yield _address(host, parts.port or 6379), database
-        except ValueError:  # the cache will say so itself
+        except ValueError:  # the cache reports its own bad URL
             continue
 
 

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class OutboxJob(models.Model):
-    """A job sent inside a transaction, until Redis has it. db/outbox_table.py has the SQL."""
+    """A job sent inside a transaction, kept until Redis has it. db/outbox_table.py has the SQL."""
 
     id = models.BigAutoField(primary_key=True)  # the order of sending
     job_id = models.CharField(max_length=255)
@@ -21,9 +21,9 @@ class OutboxJob(models.Model):
 
 
 class Queue(OutboxJob):
-    """Gives the dashboard its place in the admin, and its two permissions.
+    """Gives the dashboard its entry in the admin, and its two permissions.
 
-    A proxy needs no table. Nor would an unmanaged model, but `dumpdata` would fail on that.
+    It is a proxy so that it needs no table. An unmanaged model would make `dumpdata` fail.
     """
 
     class Meta:

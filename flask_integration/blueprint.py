@@ -10,16 +10,16 @@ from redis_tasks.errors import ConfigurationError
 
 Check = Callable[[], object]
 
-# A cookie of its own rather than the session, which an app without a SECRET_KEY doesn't have.
+# The token has its own cookie, because an app without a SECRET_KEY has no session.
 _CSRF_COOKIE = "redis_tasks_csrf"
 _CSRF_FIELD = "csrf_token"
 
 
 def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Blueprint:
-    """The dashboard, for those of whom `authorize()` is true.
+    """Return the dashboard's blueprint. It admits a request if `authorize()` is true.
 
-    It may return a response instead, such as a redirect to a login page. With
-    `authorize_changes`, those of whom that is false can only look.
+    `authorize` may return a response instead, such as a redirect to a login page. If
+    `authorize_changes` is given and returns false, the dashboard is read-only.
     """
     if not callable(authorize) or not (authorize_changes is None or callable(authorize_changes)):
         raise ConfigurationError(
@@ -29,8 +29,8 @@ def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Bl
     blueprint = Blueprint("redis_tasks", __name__)
 
     @blueprint.url_value_preprocessor
-    def spare_flask_wtf(endpoint: object, values: object) -> None:
-        # Its app-wide check, which runs after this, would refuse our token.
+    def exempt_from_flask_wtf(endpoint: object, values: object) -> None:
+        # Flask-WTF's app-wide CSRF check runs after this, and would reject the dashboard's token.
         if protection := current_app.extensions.get("csrf"):
             protection.exempt(blueprint)
 
@@ -50,7 +50,7 @@ def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Bl
 
 
 def _is_response(answer: object) -> bool:
-    """A view's way of refusing is true, and must not be taken for a yes."""
+    """Return whether a check returned a response, which is truthy but means a refusal."""
     return isinstance(answer, AnyResponse | tuple)
 
 
@@ -84,7 +84,7 @@ def _serve(page: str, can_change: bool) -> Response:
 
 
 def _check_csrf(token: str) -> None:
-    # A sibling domain can plant a cookie, but the browser then says where the form was.
+    # Check Sec-Fetch-Site as well as the token, because a sibling domain can plant a cookie.
     foreign = request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin"
     sent = request.form.get(_CSRF_FIELD, "")
     if foreign or not secrets.compare_digest(sent.encode(), token.encode()):

@@ -31,7 +31,7 @@ def add_commands(app: Flask, tasks_app: App) -> None:
 
 
 def worker_command(app: Flask) -> list[str]:
-    """`flask worker` for an app that this process's command line doesn't name."""
+    """Return the `flask worker` command for an app that this process's arguments don't name."""
     module = sys.modules.get(app.import_name)
     members = vars(module) if module else {}
     source = members.get("__file__") if app.import_name == "__main__" else app.import_name

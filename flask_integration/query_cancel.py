@@ -1,6 +1,7 @@
 """Puts a `Guard` on SQLAlchemy's connections, so that an interrupted job's query can be cancelled.
 
-Imported only if the app uses SQLAlchemy. An async driver needs none: it stops with its coroutine.
+This module is imported only if the app uses SQLAlchemy. An async driver needs no guard, because
+its query stops with its coroutine.
 """
 
 from functools import cache, partial
@@ -19,7 +20,9 @@ _KEY = "redis_tasks.guard"
 
 @cache
 def watch() -> None:
-    event.listen(Engine, "engine_connect", _on_use)  # for code that goes on with the driver alone
+    """Register the SQLAlchemy listeners, once."""
+    # This event covers code that takes a connection and then uses the driver directly.
+    event.listen(Engine, "engine_connect", _on_use)
     event.listen(Engine, "before_cursor_execute", _before_query)
     event.listen(Engine, "after_cursor_execute", _after_query)
     event.listen(Engine, "handle_error", _on_error, retval=True)
@@ -29,6 +32,7 @@ def watch() -> None:
 
 
 def _on_use(connection: Any, *_: object) -> Guard | None:
+    """Tell the connection's guard that the current job is using it, and return the guard."""
     if current_attempt.get() is None or connection.dialect.is_async:
         return None
     pooled = connection.connection
@@ -38,7 +42,10 @@ def _on_use(connection: Any, *_: object) -> Guard | None:
 
 
 def _connect_another(engine: Any) -> Any:
-    """Outside the pool, which may have none left. A `do_connect` listener is given a record."""
+    """Open a connection outside the pool, which may be exhausted.
+
+    The stand-in record is for `do_connect` listeners, which expect one.
+    """
     return engine.pool._invoke_creator(SimpleNamespace(info={}, record_info={}))
 
 
@@ -53,23 +60,26 @@ def _after_query(connection: Any, *_: object) -> None:
 
 
 def _on_error(context: Any) -> BaseException | None:
-    """`except SQLAlchemyError` must not swallow the interrupt."""
+    """Replace a cancelled query's error with the interrupt, so `except` can't swallow it."""
     if isinstance(context.original_exception, Exception):
         return _interrupt(context.connection)
     return None
 
 
 def _interrupt(connection: Any) -> BaseException | None:
-    run = current_attempt.get()
-    if run is None or not run.interrupt or not connection:
+    """Return the exception to raise if the job's query was cancelled, or else None."""
+    attempt = current_attempt.get()
+    if attempt is None or not attempt.interrupt or not connection:
         return None
-    if connection.closed or connection.invalidated:  # by an `async def` job, under its own thread
-        return run.interrupt()
+    # An `async def` job may have closed the connection while its thread was still using it.
+    if connection.closed or connection.invalidated:
+        return attempt.interrupt()
     guard = connection.info.get(_KEY)
-    return run.interrupt() if guard and guard.interrupt() else None
+    return attempt.interrupt() if guard and guard.interrupt() else None
 
 
 def _on_return(raw: object, record: Any) -> None:
+    """Invalidate a connection that returns to the pool if a late cancel could still hit it."""
     if _release(raw, record):
         record.invalidate()
 

@@ -22,27 +22,32 @@ _WRITES = re.compile(r"\b(insert\s+into|update\s+\S+.*?\sset|delete\s+from|merge
 
 @dataclass
 class _Held:
+    """An action and its jobs, which wait for the commit. Rolling back `savepoint` drops them."""
+
     savepoint: SessionTransaction | None
     action: Callable[[Any], None]
     jobs: list[OutgoingJob]
 
 
 @dataclass
-class _Work:
+class _TransactionState:
     """What one outermost transaction has done, and what waits for it."""
 
     wrote: bool = False
     held: list[_Held] = field(default_factory=list)
-    committed: SessionTransaction | None = None  # the one that is ending, if it ends so
+    committed: SessionTransaction | None = None  # the transaction or savepoint that last committed
     rolled_back: bool = False
 
 
-_work_on: WeakKeyDictionary[Connection, _Work] = WeakKeyDictionary()
+_state_by_connection: WeakKeyDictionary[Connection, _TransactionState] = WeakKeyDictionary()
 
 
 @cache
 def watch() -> None:
-    """Must come before a session's first statement, or that transaction counts as writing."""
+    """Register the SQLAlchemy listeners, once.
+
+    Call this before a session's first statement, or that transaction counts as having written.
+    """
     event.listen(Engine, "before_cursor_execute", _on_statement)
     event.listen(Session, "after_transaction_create", _on_create)
     event.listen(Session, "after_begin", _on_connection)
@@ -58,7 +63,10 @@ def hold(
     *,
     always: bool = False,
 ) -> bool:
-    """Call `action(jobs)` after the commit, if the session has anything to commit."""
+    """Call `action(jobs)` after the commit, and return True.
+
+    If the session has nothing to commit and `always` is false, do nothing and return False.
+    """
     if not (always or scoped.registry.has()):
         return False
     watch()
@@ -66,10 +74,10 @@ def hold(
     if not (always or _has_writes(session)):
         return False
     if not session.in_transaction():
-        session.begin()  # or a rollback would pass unseen
-    held, savepoint = _work(session).held, session.get_nested_transaction()
+        session.begin()  # without a transaction, a rollback would fire no event
+    held, savepoint = _state_of(session).held, session.get_nested_transaction()
     if held and held[-1].savepoint is savepoint and held[-1].action == action:
-        held[-1].jobs += jobs  # one round trip for them all
+        held[-1].jobs += jobs  # merge the sends, so that they take one round trip
     else:
         held.append(_Held(savepoint, action, list(jobs)))
     return True
@@ -77,23 +85,26 @@ def hold(
 
 def find_held(scoped: scoped_session[Session], job_id: str) -> OutgoingJob | None:
     """Return the job if it waits for the session's commit."""
-    work: _Work | None = scoped.info.get(_KEY) if scoped.registry.has() else None
-    jobs = (job for held in (work.held if work else ()) for job in held.jobs)
+    state: _TransactionState | None = scoped.info.get(_KEY) if scoped.registry.has() else None
+    jobs = (job for held in (state.held if state else ()) for job in held.jobs)
     return next((job for job in jobs if job.id == job_id), None)
 
 
 def _has_writes(session: Session) -> bool:
     if session.in_transaction():
-        if _work(session).rolled_back:  # by a failed flush: no commit can follow
+        if _state_of(session).rolled_back:  # a flush has failed, so no commit can follow
             return False
-        if _work(session).wrote or session.in_nested_transaction():
+        if _state_of(session).wrote or session.in_nested_transaction():
             return True
     return bool(session.new or session.deleted) or any(map(session.is_modified, session.dirty))
 
 
-def _work(session: Session) -> _Work:
-    work: _Work = session.info.get(_KEY) or session.info.setdefault(_KEY, _Work(wrote=True))
-    return work
+def _state_of(session: Session) -> _TransactionState:
+    """Return the state of the session's transaction. An unobserved one counts as having written."""
+    state: _TransactionState = session.info.get(_KEY) or session.info.setdefault(
+        _KEY, _TransactionState(wrote=True)
+    )
+    return state
 
 
 def _is_select(statement: str) -> bool:
@@ -103,45 +114,46 @@ def _is_select(statement: str) -> bool:
 
 
 def _on_statement(connection: Connection, cursor: object, statement: str, *_: object) -> None:
-    work = _work_on.get(connection)
-    if work and not work.wrote:
-        work.wrote = not _is_select(statement)
+    state = _state_by_connection.get(connection)
+    if state and not state.wrote:
+        state.wrote = not _is_select(statement)
 
 
 def _on_create(session: Session, transaction: SessionTransaction) -> None:
     if transaction.parent is None:
-        session.info[_KEY] = _Work()
+        session.info[_KEY] = _TransactionState()
 
 
 def _on_connection(session: Session, _: SessionTransaction, connection: Connection) -> None:
-    _work_on[connection] = _work(session)
+    _state_by_connection[connection] = _state_of(session)
 
 
 def _on_commit(session: Session) -> None:
-    _work(session).committed = session.get_nested_transaction() or session.get_transaction()
+    _state_of(session).committed = session.get_nested_transaction() or session.get_transaction()
 
 
 def _on_rollback(session: Session) -> None:
-    _work(session).rolled_back = not session.in_nested_transaction()
+    _state_of(session).rolled_back = not session.in_nested_transaction()
 
 
 def _on_end(session: Session, transaction: SessionTransaction) -> None:
-    work = _work(session)
-    committed = work.committed is transaction
+    """Run or drop the held actions. A released savepoint passes its actions to its parent."""
+    state = _state_of(session)
+    committed = state.committed is transaction
     if transaction.nested:
-        work.held = [held for held in work.held if committed or held.savepoint is not transaction]
-        for held in work.held:
+        state.held = [held for held in state.held if committed or held.savepoint is not transaction]
+        for held in state.held:
             if held.savepoint is transaction:
                 held.savepoint = session.get_nested_transaction()
     elif transaction.parent is None:
         del session.info[_KEY]
         if committed:
-            _carry_out(work.held)
-        elif not work.rolled_back:
-            _warn_of_drop([job for held in work.held for job in held.jobs])
+            _run_held(state.held)
+        elif not state.rolled_back:
+            _warn_of_drop([job for held in state.held for job in held.jobs])
 
 
-def _carry_out(waiting: list[_Held]) -> None:
+def _run_held(waiting: list[_Held]) -> None:
     for position, held in enumerate(waiting):
         try:
             held.action(held.jobs)

@@ -1,4 +1,4 @@
-"""Reads a job, and its record in Redis, as Django's `TaskResult`."""
+"""Builds Django's `TaskResult` from a job and its record in Redis."""
 
 import json
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ _OUR_ERRORS = {"Cancelled": Cancelled, "JobTimeout": JobTimeout}
 
 
 class DjangoTaskMeta(Struct, omit_defaults=True):
-    """What a job has no field for. It travels in `meta`; a job that was sent by name has none."""
+    """Django's fields that a job lacks. They travel in `meta`; a job sent by name has none."""
 
     backend: str = ""
     enqueued_at: datetime | None = None
@@ -45,27 +45,29 @@ class History(Struct):
     workers: list[str] = []
     first_start: datetime | None = None
     last_start: datetime | None = None
-    errors: list[tuple[str, str]] = []  # the path of the class, and the traceback
-    explained: bool = False  # the last of them is what ended the job
+    errors: list[tuple[str, str]] = []  # each error's class path and traceback
+    explained: bool = False  # the last error is the one that ended the job
 
     @classmethod
     def read(cls, written: bytes | None) -> "History":
         return msgspec.json.decode(written, type=cls) if written else cls()
 
     def write(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=datetime.isoformat)  # for a frozen clock's class
+        # The hook encodes the datetime subclass of a library that freezes time.
+        return msgspec.json.encode(self, enc_hook=datetime.isoformat)
 
-    def add_error(self, kind: type, traceback: str) -> None:
-        error = f"{kind.__module__}.{kind.__qualname__}", traceback
+    def add_error(self, error_class: type, traceback: str) -> None:
+        error = f"{error_class.__module__}.{error_class.__qualname__}", traceback
         self.errors = [*self.errors, error][-_ERRORS_KEPT:]
 
 
 def as_json(value: Any) -> Any:
-    """Django's rule for arguments and results: what a round trip through JSON leaves."""
+    """Return the value after a round trip through JSON, as Django requires of args and results."""
     return json.loads(json.dumps(normalize_json(value)))
 
 
 def aware(moment: datetime) -> datetime:
+    """Return an aware datetime, reading a naive one in Django's default time zone."""
     return (
         moment
         if timezone.is_aware(moment)
@@ -74,19 +76,21 @@ def aware(moment: datetime) -> datetime:
 
 
 def from_record(task: AnyTask, job: JobMessage, record: Mapping[str, bytes]) -> AnyResult:
+    """Return the `TaskResult` for a job's status record."""
     history = History.read(record.get("history"))
     if "outcome" not in record:
         running = record.get("status") == b"running" and history.workers
         status = TaskResultStatus.RUNNING if running else TaskResultStatus.READY
         return describe(task, job, status, history)
     ended = _moment(float(record["ended"]) / 1e6)
-    ended = max(ended, history.last_start or ended)  # they come from two clocks
+    # The end is by Redis's clock, and the start by the worker's.
+    ended = max(ended, history.last_start or ended)
     try:
-        if not record["outcome"]:  # no worker has met it yet
+        if not record["outcome"]:  # the job was cancelled, and no worker has finalised it yet
             raise JobFailed("Cancelled", "the job was cancelled")
         value = read_result(record["outcome"])
     except JobFailed as failure:
-        if not history.explained:  # it never started, or its process was killed
+        if not history.explained:  # the job never started, or its process was killed
             history.add_error(_OUR_ERRORS.get(failure.type, JobFailed), f"{failure}\n")
         return describe(task, job, TaskResultStatus.FAILED, history, ended)
     return describe(task, job, TaskResultStatus.SUCCESSFUL, history, ended, value)
@@ -100,6 +104,7 @@ def describe(
     ended: datetime | None = None,
     value: Any = None,
 ) -> AnyResult:
+    """Return the `TaskResult` of a job with this status."""
     history = history or History()
     meta = msgspec.convert(show(job.meta).get(_META_KEY, {}), DjangoTaskMeta)
     backend, given = meta.backend or task.backend, read_args(job.task, job.args)
@@ -129,7 +134,10 @@ def describe(
 
 
 def _variant(task: AnyTask, **changes: Any) -> AnyTask:
-    """Unlike `using()`, checks nothing: a job outlives the settings that it was sent under."""
+    """Return a changed copy of the task, without the validation that `using()` does.
+
+    A job may outlive the settings that it was sent under.
+    """
     variant = object.__new__(type(task))
     for field in fields(task):
         object.__setattr__(variant, field.name, changes.get(field.name, getattr(task, field.name)))
@@ -137,6 +145,7 @@ def _variant(task: AnyTask, **changes: Any) -> AnyTask:
 
 
 def _moment(seconds: float) -> datetime:
+    """Convert a timestamp to a datetime, which is naive if USE_TZ is off."""
     moment = datetime.fromtimestamp(seconds, UTC)
     return (
         moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())

@@ -1,4 +1,4 @@
-"""The calling thread's database connections."""
+"""Finds the calling thread's database connections."""
 
 import threading
 from collections.abc import Iterable, Iterator
@@ -9,25 +9,27 @@ from django.db.backends.base.base import BaseDatabaseWrapper as Database
 
 __all__ = ["Database", "borrowed", "in_transaction", "of_this_thread"]
 
-# Every send and every job looks at these, and `connections.all()` takes longer than a small job.
-# So read the thread-local behind it, for as long as asgiref keeps one there.
+# Read the thread-local behind `connections` directly, if asgiref still keeps one there. Every send
+# and every job needs the connections, and `connections.all()` takes longer than a small job.
 _local = getattr(vars(connections)["_connections"], "_storage", None)
 _readable = isinstance(_local, threading.local)
 
 
 def of_this_thread() -> Iterable[Database]:
-    """Those that exist, connected or not. Unlike Django, it also sees them from a coroutine."""
-    mine = _local.__dict__ if _readable else {}
-    if _readable and "cvar" not in mine:  # where asgiref keeps those that coroutines asked for
-        return mine.values()
-    found = [*mine.values(), *connections.all(initialized_only=True)]
-    if "cvar" in mine:  # Django no longer sees those once the event loop has gone
-        found += [getattr(mine["cvar"], alias, None) for alias in connections]
+    """Return this thread's connections, open or not. Unlike Django, this works in a coroutine."""
+    storage = _local.__dict__ if _readable else {}
+    # Under "cvar", asgiref keeps the connections that coroutines have asked for.
+    if _readable and "cvar" not in storage:
+        return storage.values()
+    found = [*storage.values(), *connections.all(initialized_only=True)]
+    # Add the coroutines' connections, which Django no longer sees once the event loop has gone.
+    if "cvar" in storage:
+        found += [getattr(storage["cvar"], alias, None) for alias in connections]
     return {database: None for database in found if isinstance(database, Database)}
 
 
 def in_transaction() -> list[Database]:
-    """Those inside `atomic()`, or with autocommit turned off."""
+    """Return this thread's connections that are inside `atomic()`, or have autocommit off."""
     return [
         database
         for database in of_this_thread()
@@ -37,14 +39,14 @@ def in_transaction() -> list[Database]:
 
 @contextmanager
 def borrowed(databases: Iterable[Database]) -> Iterator[None]:
-    """Use another thread's connections here, and so its transactions, while it waits for us."""
-    swaps = [(theirs, connections[theirs.alias]) for theirs in databases]
-    for theirs, _ in swaps:
-        theirs.inc_thread_sharing()
-        connections[theirs.alias] = theirs
+    """Use another thread's connections and transactions in this thread, while that one waits."""
+    swaps = [(lent, connections[lent.alias]) for lent in databases]
+    for lent, _ in swaps:
+        lent.inc_thread_sharing()
+        connections[lent.alias] = lent
     try:
         yield
     finally:
-        for theirs, ours in swaps:
-            connections[theirs.alias] = ours
-            theirs.dec_thread_sharing()
+        for lent, original in swaps:
+            connections[lent.alias] = original
+            lent.dec_thread_sharing()

@@ -11,22 +11,25 @@ from django.db import Error
 from django_integration.db.connections import Database
 from redis_tasks.errors import Interrupt
 
-_LOOK_EVERY = 0.05
+_POLL_INTERVAL = 0.05
 
 
 class _Guarded:
-    """Stands in for one connection's `ensure_connection` and `_close`, and watches its queries."""
+    """Hooks a `Guard` into one connection's `ensure_connection`, `_close` and queries."""
 
     def __init__(self, database: Any) -> None:
         from redis_tasks.execution.queries import Guard  # a web process has no use for it
 
         self._database, self._guard = database, Guard()
         self._ensure, self._close = database.ensure_connection, database._close
-        database.ensure_connection, database._close = self._ensure_connection, self._let_go
+        database.ensure_connection, database._close = (
+            self._ensure_connection,
+            self._release_and_close,
+        )
         database.execute_wrappers.insert(0, self)
 
     def _ensure_connection(self) -> None:
-        """Django calls this for each cursor, so it also sees COPY and `callproc()`."""
+        """Connect, and tell the guard. Every cursor calls this, even for COPY or `callproc()`."""
         self._ensure()
         self._guard.use(self._database.connection, self._connect_another)
 
@@ -39,7 +42,7 @@ class _Guarded:
         except Interrupt:
             if guard.may_be_mid_reply():
                 with suppress(Error):
-                    database.close()  # a query in a `finally` block then gets another
+                    database.close()  # a query in a `finally` block then gets a new connection
             raise
         except Error as error:
             if interrupt := guard.interrupt():
@@ -50,10 +53,11 @@ class _Guarded:
         return result
 
     def release(self) -> None:
+        """Release the guard, and close a PostgreSQL session that a late cancel could still hit."""
         if self._guard.release() and self._database.vendor == "postgresql":
-            self._database.connection.close()  # so that it isn't pooled or reused
+            self._database.connection.close()  # a closed session isn't pooled or reused
 
-    def _let_go(self) -> None:
+    def _release_and_close(self) -> None:
         try:
             self.release()
         finally:
@@ -64,6 +68,7 @@ class _Guarded:
 
 
 def adopt(database: Database) -> None:
+    """Guard the connection, unless it is guarded already."""
     if not any(isinstance(wrapper, _Guarded) for wrapper in database.execute_wrappers):
         _Guarded(database)
         if database.vendor == "postgresql" and database.settings_dict["OPTIONS"].get("pool"):
@@ -72,7 +77,10 @@ def adopt(database: Database) -> None:
 
 
 def _take_from_pool(database: Any, connect: Callable[[Any], Any], params: Any) -> Any:
-    """psycopg's own wait can't be interrupted, and then loses the connection that it was given."""
+    """Take a connection from psycopg's pool, waiting in another thread if none is free.
+
+    psycopg's own wait can't be interrupted, and an interrupt after it would lose the connection.
+    """
     pool = database.pool
     if pool.get_stats()["pool_available"]:
         return connect(params)
@@ -80,7 +88,7 @@ def _take_from_pool(database: Any, connect: Callable[[Any], Any], params: Any) -
     taken = waiter.submit(connect, params)
     try:
         waiter.shutdown(wait=False)
-        while not wait([taken], _LOOK_EVERY).done:
+        while not wait([taken], _POLL_INTERVAL).done:
             pass
         return taken.result()
     except Interrupt:
@@ -89,7 +97,7 @@ def _take_from_pool(database: Any, connect: Callable[[Any], Any], params: Any) -
 
 
 def release(database: Database) -> None:
-    """For a session that is to leave this connection without being closed."""
+    """Release the guard of a session that leaves this connection without being closed."""
     for wrapper in database.execute_wrappers:
         if isinstance(wrapper, _Guarded):
             wrapper.release()

@@ -1,6 +1,6 @@
-"""Lets a job use the PostgreSQL session of an earlier one, reset, instead of connecting anew.
+"""Lets a job reuse an earlier job's PostgreSQL session, after a reset, instead of connecting.
 
-When a job ends, its session is discarded and put aside, and Django sees a closed connection. When
+When a job ends, its session is reset and kept as a spare, and Django sees a closed connection. When
 Django next connects it is handed that session, and sets it up as it would a new one.
 
 Behind a pooler the session belongs to other clients too, so the connection is simply closed.
@@ -17,31 +17,33 @@ from django_integration.db import query_cancel
 from django_integration.db.connections import Database
 
 UNUSED_FOR = 1.0
-LIFETIME = 60.0  # so that new credentials, role defaults and DNS take effect
+LIFETIME = 60.0  # sessions expire so that new credentials, role defaults and DNS take effect
 
-_JUST_ANSWERED = 0.002  # then a session needs no health check
+_SKIP_CHECK_WITHIN = 0.002  # a session that answered this recently needs no health check
 
-# DISCARD ALL, as PostgreSQL's manual spells it out: so it can share a round trip.
+# This is DISCARD ALL, spelled out as in PostgreSQL's manual so that it can share a round trip.
 # RESET ROLE brings back a role that was given at login.
 _RESET = (
     "CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL; DEALLOCATE ALL; "
     "UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); "
     "DISCARD PLANS; DISCARD TEMP; DISCARD SEQUENCES"
 )
-# A pooler makes up the pid that it tells a client, logs in without the client's parameters, and has
-# sessions that are older than the client. A setting made at login would not survive the reset.
-_WHOSE = """
+# This query detects a pooler, which makes up the pid that it tells a client, logs in without the
+# client's parameters, and has sessions that are older than the client. It also detects a setting
+# that was made at login, which would not survive the reset.
+_OWNERSHIP_QUERY = """
     SELECT pid, extract(epoch FROM pg_catalog.statement_timestamp() - backend_start)::float8, (
         SELECT bool_and(source <> 'session' AND (name <> 'client_encoding' OR source = 'client'))
         FROM pg_catalog.pg_show_all_settings()
     ) FROM pg_catalog.pg_stat_get_activity(pg_catalog.pg_backend_pid())
 """
-# The reset leaves a custom setting empty rather than undefined, and can't undo the others.
-_LASTING = re.compile(
+# This matches SQL that makes a session unfit for reuse. The reset leaves a custom setting empty
+# rather than undefined, and can't undo the other statements.
+_SURVIVES_RESET = re.compile(
     r"""set_config(?!\('\w+')|setseed|\bset\s+(\w+\s+)?[\w"]+\.|^\s*(listen|load)\b"""
 )
-# What a job can change on the driver's own object, in psycopg 3 or 2.
-_TRAITS = (
+# A job can change these attributes of the driver's connection, in psycopg 3 or 2.
+_DRIVER_SETTINGS = (
     *("isolation_level", "read_only", "readonly", "deferrable", "prepare_threshold"),
     *("cursor_factory", "server_cursor_factory", "row_factory"),
 )
@@ -49,33 +51,40 @@ _CALLBACKS = ("_notice_handlers", "_notify_handlers")
 
 
 class _Session:
+    """A driver's connection, with what is needed to decide whether it can be reused."""
+
     def __init__(self, raw: Any, params: dict[str, Any], isolation_level: object) -> None:
         self.raw, self.params, self.isolation_level = raw, params, isolation_level
-        # A driver that prepares statements would count on those that the reset removes.
+        # Never reuse a session whose driver prepares statements, because the reset removes them.
         self.spoiled = params.get("prepare_threshold") is not None
         self.unused_since = 0.0
         self._too_old_at = time.monotonic() + LIFETIME
-        self._traits = self._read_traits()
+        self._driver_state = self._read_driver_state()
         self._adapters = hasattr(raw, "adapters") and type(raw.adapters)(raw.adapters)
 
     def reset(self, zone: str | None) -> bool:
-        """Django's set-up would take a round trip to set the zone, unless it is right already."""
+        """Reset the session, and return whether it can be reused.
+
+        The time zone is set here too, which saves Django's set-up a round trip.
+        """
         if self.spoiled or time.monotonic() > self._too_old_at:
             return False
         if self._adapters:
             self.raw._adapters = type(self._adapters)(self._adapters)
         sql = _RESET + ("; SET TIME ZONE '{}'".format(zone.replace("'", "''")) if zone else "")
-        return self._read_traits() == self._traits and self._succeeds(sql.encode())
+        return self._read_driver_state() == self._driver_state and self._succeeds(sql.encode())
 
     def is_alive(self) -> bool:
-        return time.monotonic() - self.unused_since < _JUST_ANSWERED or self._succeeds(b"SELECT")
+        return time.monotonic() - self.unused_since < _SKIP_CHECK_WITHIN or self._succeeds(
+            b"SELECT"
+        )
 
     def _succeeds(self, sql: bytes) -> bool:
         raw = self.raw
         try:
             if raw.closed or not raw.autocommit or raw.info.transaction_status:
                 return False
-            if hasattr(raw, "pgconn"):  # a third of the cost of a cursor
+            if hasattr(raw, "pgconn"):  # this costs a third as much as a cursor
                 return not raw.pgconn.exec_(sql).error_message
             with raw.cursor() as cursor:
                 cursor.execute(sql)
@@ -83,9 +92,9 @@ class _Session:
             return False
         return True
 
-    def _read_traits(self) -> list[object]:
-        traits = [getattr(self.raw, name, None) for name in _TRAITS]
-        return traits + [len(getattr(self.raw, name, ())) for name in _CALLBACKS]
+    def _read_driver_state(self) -> list[object]:
+        settings = [getattr(self.raw, name, None) for name in _DRIVER_SETTINGS]
+        return settings + [len(getattr(self.raw, name, ())) for name in _CALLBACKS]
 
 
 class _Spares:
@@ -94,22 +103,25 @@ class _Spares:
     def __init__(self) -> None:
         self._sessions: defaultdict[str, deque[_Session]] = defaultdict(deque)
         self._lock = threading.Lock()
-        self._tended = False
+        self._closer_running = False
 
     def put(self, alias: str, session: _Session) -> None:
         with self._lock:
             session.unused_since = time.monotonic()
             self._sessions[alias].append(session)
-            if not self._tended:
-                threading.Thread(target=self._tend, name="spare sessions", daemon=True).start()
-                self._tended = True
+            if not self._closer_running:
+                threading.Thread(
+                    target=self._close_unused, name="spare sessions", daemon=True
+                ).start()
+                self._closer_running = True
 
     def take(self, alias: str) -> _Session | None:
         with self._lock:
             sessions = self._sessions[alias]
             return sessions.pop() if sessions else None
 
-    def _tend(self) -> None:
+    def _close_unused(self) -> None:
+        """Close the sessions that stay unused for UNUSED_FOR seconds, until none is left."""
         while True:
             time.sleep(UNUSED_FOR / 4)
             with self._lock:
@@ -117,12 +129,12 @@ class _Spares:
                     while sessions and sessions[0].unused_since + UNUSED_FOR < time.monotonic():
                         sessions.popleft().raw.close()
                 if not any(self._sessions.values()):
-                    self._tended = False
+                    self._closer_running = False
                     return
 
 
 class _Connector:
-    """Stands in for one connection's `get_new_connection`, and watches its queries."""
+    """Replaces one connection's `get_new_connection` to reuse sessions, and watches its queries."""
 
     def __init__(self, database: Any) -> None:
         self._database, self._connect = database, database.get_new_connection
@@ -138,13 +150,13 @@ class _Connector:
                 break
             session.raw.close()
         self.session = session
-        return session.raw if session else self._connect_anew(params)
+        return session.raw if session else self._open_session(params)
 
-    def _connect_anew(self, params: dict[str, Any]) -> Any:
+    def _open_session(self, params: dict[str, Any]) -> Any:
         database, began = self._database, time.monotonic()
         raw = self._connect(params)
         if began > _shared_until.get(database.alias, 0):
-            if _is_ours_alone(raw, began):
+            if _is_dedicated(raw, began):
                 self.session = _Session(raw, params, database.isolation_level)
             else:
                 _shared_until[database.alias] = began + LIFETIME
@@ -153,31 +165,34 @@ class _Connector:
     def _watch(
         self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
     ) -> Any:
-        # A server-side cursor that outlives its job would send CLOSE in the middle of another.
+        # A server-side cursor spoils the session. If the cursor outlived its job, it would send
+        # CLOSE in the middle of another job.
         named = getattr(context["cursor"].cursor, "name", None)
         if self.session and (named or _has_lasting_effect(str(sql).lower())):
             self.session.spoiled = True
         return execute(sql, params, many, context)
 
 
-def _is_ours_alone(raw: Any, began: float) -> bool:
-    """Whether the server made this session for this connection, and nothing has changed it."""
+def _is_dedicated(raw: Any, began: float) -> bool:
+    """Return whether the server made this session for this connection, and it is unchanged."""
     try:
-        raw.autocommit = True  # as Django is about to
+        # Turn autocommit on, as Django is about to do anyway.
+        raw.autocommit = True
         with raw.cursor() as cursor:
-            cursor.execute(_WHOSE)
-            pid, age, as_we_asked = cursor.fetchone()
-    except raw.Error:  # as from a server that only speaks PostgreSQL's protocol
+            cursor.execute(_OWNERSHIP_QUERY)
+            pid, age, settings_intact = cursor.fetchone()
+    except raw.Error:  # the server may speak PostgreSQL's protocol without being PostgreSQL
         return False
     is_new = age is None or age <= time.monotonic() - began  # an assumed role may not see the age
-    return bool(pid == raw.info.backend_pid and is_new and as_we_asked)
+    return bool(pid == raw.info.backend_pid and is_new and settings_intact)
 
 
 def _has_lasting_effect(sql: str) -> bool:
-    return ("set" in sql or "listen" in sql or "load" in sql) and bool(_LASTING.search(sql))
+    return ("set" in sql or "listen" in sql or "load" in sql) and bool(_SURVIVES_RESET.search(sql))
 
 
 def adopt(database: Database) -> None:
+    """Turn on session reuse if Django would otherwise open a PostgreSQL session for each job."""
     settings, connect = database.settings_dict, database.get_new_connection
     if (
         database.vendor == "postgresql"
@@ -190,7 +205,7 @@ def adopt(database: Database) -> None:
 
 
 def close(database: Database) -> None:
-    """Close it as far as Django can tell, keeping its session if that can be reset."""
+    """Close the connection as far as Django can tell, but keep its session if that can be reset."""
     connector = database.get_new_connection
     if isinstance(connector, _Connector):
         query_cancel.release(database)
@@ -202,10 +217,12 @@ def close(database: Database) -> None:
 
 
 def forget_spares() -> None:
-    """For a forked process, whose spare sessions are its parent's."""
+    """Drop the spare sessions after a fork, because they belong to the parent."""
     global _spares
     _spares = _Spares()
 
 
 _spares = _Spares()
-_shared_until: dict[str, float] = {}  # by alias, so that few jobs behind a pooler pay for asking
+# Each alias maps to a time until which it is assumed to be behind a pooler, so that few jobs pay
+# for the ownership query.
+_shared_until: dict[str, float] = {}

@@ -5,6 +5,8 @@ from redis_tasks.cli import worker
 
 
 class Command(tasks.Command):
+    """`manage.py runworker`, which is short for `manage.py tasks worker`."""
+
     help = worker.HELP
 
     def add_arguments(self, parser: CommandParser) -> None:

@@ -12,12 +12,15 @@ from redis_tasks.cli import add_subcommands, execute
 
 
 class Command(BaseCommand):
+    """`manage.py tasks`, the Django entry point for every subcommand."""
+
     help = "Run, inspect and repair background jobs."
     requires_system_checks = []
 
     def add_arguments(self, parser: CommandParser) -> None:
         for subcommand in add_subcommands(parser).values():
-            for flag in ("--settings", "--pythonpath"):  # Django has read them; let them come last
+            # Accept these flags after the subcommand too. Django has already read them.
+            for flag in ("--settings", "--pythonpath"):
                 subcommand.add_argument(flag, default=SUPPRESS, help=SUPPRESS)
 
     def handle(self, *args: Any, **options: Any) -> None:
