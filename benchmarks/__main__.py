@@ -64,7 +64,7 @@ def measure(options: argparse.Namespace) -> Results:
     with Lab(options.scale) as lab:
         redis_version = lab.redis.info("server")["redis_version"]
         results = Results(report.describe_setup(redis_version, contenders, options.runs))
-        # Contenders take turns within each run, so that a slow spell doesn't fall on one alone.
+        # Contenders take turns within each run, so that a slow period doesn't affect just one.
         for run in range(1, options.runs + 1):
             for key, (case, contender) in plan.items():
                 if key in results.errors or (case.once and run > 1):
@@ -84,7 +84,8 @@ def measure(options: argparse.Namespace) -> Results:
 
 def main() -> None:
     options = parse_arguments()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # unwind, to stop the servers
+    # Treat SIGTERM like Ctrl-C, so that the servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results = Results(**json.loads(options.load.read_text())) if options.load else measure(options)
     print(results.setup, report.tables(options.only, results), sep="\n\n")
     if options.json:

@@ -1,4 +1,4 @@
-"""Who is measured: how each library is installed, and how its worker is started."""
+"""Defines the libraries that are measured: how each is installed, and how its worker starts."""
 
 import subprocess
 import sys
@@ -16,7 +16,7 @@ class Contender:
     library: str  # its tasks are in apps/LIBRARY_app.py
     worker: str  # the command, with {threads}, {processes} and {url}
     quiet: str  # the flags for log level "warning"
-    threads: int  # the best for no-op jobs
+    threads: int  # the thread count that is fastest for no-op jobs
     jobs: int  # no-op jobs that it drains in a second or two
     sends: int  # jobs that it sends, one at a time, in a second or two
     packages: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Contender:
         return HERE / f".venv-{self.library}-{version}" / "bin" / "python"
 
     def install(self) -> None:
-        """Build its environment, unless it already holds these packages."""
+        """Build the contender's virtual environment, unless it already has these packages."""
         home = self.python.parents[1]
         packages = [*self.packages, *COMMON_PACKAGES]
         stamp, wanted = home / "installed.txt", "\n".join([sys.version, *packages])

@@ -1,4 +1,4 @@
-"""The ways to measure. Each is the same for every contender, and returns named figures."""
+"""The measurements. Each is the same for every contender, and returns named figures."""
 
 import statistics
 import time
@@ -15,7 +15,7 @@ def drain(trial: Trial) -> Figures:
     """Fill the queue, then start a worker. The clock starts once a tenth of the jobs have run."""
     trial.send("fill", direct=True)
     with trial.worker() as worker:
-        # Each process counts for itself, so all but one may stop short of a mark.
+        # Each process counts its own jobs, so all but one may stop short of their last mark.
         count = trial.jobs // trial.stride - (trial.case.processes - 1)
         marks = sorted(trial.marks(worker, count))[count // 10 :]
         return {
@@ -26,7 +26,7 @@ def drain(trial: Trial) -> Figures:
 
 
 def flow(trial: Trial) -> Figures:
-    """From the first send to the end of the last job, with the worker already up."""
+    """Measure from the first send to the end of the last job, with the worker already up."""
     with trial.worker() as worker:
         sent = trial.send("flow", worker=worker)
         ended = max(trial.marks(worker, 1 + trial.jobs // trial.stride))
@@ -35,7 +35,7 @@ def flow(trial: Trial) -> Figures:
 
 
 def send(trial: Trial) -> Figures:
-    """Send with no worker running, and weigh what Redis then holds."""
+    """Send with no worker running, and measure the rate and the memory that Redis uses."""
     if not trial.case.jobs:
         trial.jobs = trial.contender.sends
     sent = trial.send("send")
@@ -46,12 +46,12 @@ def send(trial: Trial) -> Figures:
 
 
 def first_send(trial: Trial) -> Figures:
-    """With Django imported: set it up, import the library and the tasks, and send one job."""
+    """Time Django's set-up, the import of the library and the tasks, and the first send."""
     return trial.send("first_send")
 
 
 def pickup(trial: Trial) -> Figures:
-    """From just before the send to the first line of the job."""
+    """Measure from just before the send to the first line of the job."""
     with trial.worker() as worker:
         trial.send("trickle", worker=worker)
         waits = [mark / 1e6 for mark in trial.marks(worker, 1 + trial.jobs)[1:]]

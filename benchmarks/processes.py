@@ -1,4 +1,4 @@
-"""Starting, watching and ending the processes of a measurement. Reads Linux's /proc."""
+"""Starts, watches and ends the processes of a measurement. It reads Linux's /proc."""
 
 import os
 import re
@@ -37,7 +37,7 @@ class Process(subprocess.Popen[bytes]):
         return BenchmarkError(f"{self.log.stem} {problem}\n{output}".strip())
 
     def wait_until(self, condition: Callable[[], object], interval: float = 0.02) -> None:
-        """Wait for something that needs this process alive."""
+        """Wait until `condition()` is true. Raise on a timeout, or if this process exits first."""
         deadline = time.monotonic() + TIMEOUT
         while True:
             exited = self.poll() is not None
@@ -50,7 +50,7 @@ class Process(subprocess.Popen[bytes]):
             time.sleep(interval)
 
     def family(self) -> list[int]:
-        """Its process id, and those of its descendants."""
+        """Return the ids of this process and its descendants."""
         parents = {}
         for stat in Path("/proc").glob("[0-9]*/stat"):
             with suppress(OSError):
@@ -61,7 +61,7 @@ class Process(subprocess.Popen[bytes]):
         return family
 
     def megabytes(self, file: str, field: str) -> float:
-        """A memory figure from /proc/PID/FILE, summed over the family."""
+        """Return a memory figure from /proc/PID/FILE, summed over `family()`."""
         texts = "".join(Path(f"/proc/{pid}/{file}").read_text() for pid in self.family())
         return sum(map(int, re.findall(rf"^{field}:\s+(\d+) kB", texts, re.MULTILINE))) / 1024
 

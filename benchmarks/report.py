@@ -51,7 +51,7 @@ def describe_setup(redis_version: str, peers: list[Contender], runs: int) -> str
 
 
 def number(value: float) -> str:
-    """Three significant digits."""
+    """Format a number to three significant digits, or in full from a million up."""
     return f"{float(f'{value:.3g}'):,g}" if value < 1e6 else f"{value:,.0f}"
 
 
@@ -99,7 +99,7 @@ def tables(rows: list[Row], results: Results) -> str:
 
 
 def chart(results: Results) -> str:
-    """Every contender's drain rate as a bar, on a linear scale from zero."""
+    """Return an SVG bar chart of every contender's drain rate, on a linear scale from zero."""
     rates = [(results.median(DRAIN, c, "rate"), c) for c in (*FRONT_ENDS.values(), *PEERS)]
     bars = sorted(((rate, c.label, c.ours) for rate, c in rates if rate), reverse=True)
     title = "No-op jobs per second, one worker process"

@@ -1,4 +1,4 @@
-"""The rows of the report. A case that several rows share is measured once per run."""
+"""Defines the rows of the report. A case that several rows share is measured once per run."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -24,7 +24,11 @@ from benchmarks.trial import Case
 
 @dataclass(frozen=True)
 class Row:
-    """Targets are ratios to the best peer or the ceiling; with neither, they are in `unit`."""
+    """One row of the report.
+
+    The targets `must` and `aim` are ratios to the best peer or to the ceiling. If the row has
+    neither, they are in `unit`.
+    """
 
     key: str
     title: str
@@ -40,7 +44,7 @@ class Row:
     ceiling: float | None = None
 
     def trials(self) -> list[tuple[Case, Contender]]:
-        """Ours, then the peers'."""
+        """Return this library's trial, followed by the peers' trials."""
         return [(self.case, self.ours), *((self.peer_case or self.case, p) for p in self.peers)]
 
 

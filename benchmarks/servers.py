@@ -43,7 +43,7 @@ def postgres_programs() -> Path | None:
 
 @contextmanager
 def postgres_server(programs: Path) -> Iterator[dict[str, Any]]:
-    """Yields Django's settings for it. Logins are by password, as in production."""
+    """Run PostgreSQL with password logins, as in production, and yield Django's settings."""
     with tempfile.TemporaryDirectory() as name:
         folder, port, password = Path(name), free_port(), os.urandom(12).hex()
         options: dict[str, Any] = {"cwd": folder}
@@ -70,7 +70,7 @@ def postgres_server(programs: Path) -> Iterator[dict[str, Any]]:
 
 
 class Relay:
-    """Counts the requests that pass through it to Redis, and can hold each one up."""
+    """A TCP proxy in front of Redis, which counts the requests and can delay each one."""
 
     def __init__(self, redis_port: int, delay: float) -> None:
         self.requests = 0
@@ -100,7 +100,9 @@ class Relay:
                 while source.recv(1, socket.MSG_PEEK):
                     if is_request:
                         self.requests += 1
-                        time.sleep(self._delay)  # before the read: a request may come in pieces
+                        # Delay before the read, so that a request that comes in pieces is delayed
+                        # once.
+                        time.sleep(self._delay)
                     target.sendall(buffer[: source.recv_into(buffer)])
             with suppress(OSError):
                 target.shutdown(socket.SHUT_RDWR)

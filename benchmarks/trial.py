@@ -1,4 +1,4 @@
-"""One contender in one case: its servers, its sender, its worker and the marks its jobs leave."""
+"""Runs one contender in one case: its servers, sender and worker, and the marks its jobs write."""
 
 import json
 import os
@@ -26,7 +26,7 @@ MARKS_PER_TRIAL = 200
 class Case:
     name: str
     measure: "Callable[[Trial], Figures]"
-    jobs: int = 0  # ours; 0 leaves the number to the contender
+    jobs: int = 0  # the job count for this library; 0 leaves the number to the contender
     peer_jobs: int = 0
     body: str = "noop"  # a function in apps/work.py
     feature: str = ""  # tells the apps which options and which way of sending to use
@@ -35,12 +35,12 @@ class Case:
     processes: int = 1
     quiet: bool = True
     relay_delay: float | None = None  # None connects straight to Redis
-    postgres: bool = False  # whether SQLite won't do
-    once: bool = False  # too long to repeat
+    postgres: bool = False  # the case needs PostgreSQL rather than SQLite
+    once: bool = False  # the case takes too long to repeat
 
 
 class Lab(ExitStack):
-    """What the trials of one benchmark share."""
+    """The servers and the folder that the trials of one benchmark share."""
 
     def __init__(self, scale: float = 1) -> None:
         super().__init__()
@@ -82,14 +82,14 @@ class Trial:
     ) -> None:
         self.lab, self.case, self.contender, self.relay = lab, case, contender, relay
         self.jobs = (case.jobs if contender.ours else case.peer_jobs) or contender.jobs
-        if self.jobs > MARKS_PER_TRIAL:  # a whole number of marks, chains and groups
+        if self.jobs > MARKS_PER_TRIAL:  # round to a whole number of marks, chains and groups
             self.jobs = max(1, round(self.jobs * lab.scale / MARKS_PER_TRIAL)) * MARKS_PER_TRIAL
         self.stride = max(1, self.jobs // MARKS_PER_TRIAL)
         self._marks = lab.folder / "marks"
         self._marks.write_bytes(b"")
 
     def send(self, action: str, *, direct: bool = False, worker: Process | None = None) -> Figures:
-        """Run an action of apps/sender.py to its end. `direct` goes round the relay."""
+        """Run an action of apps/sender.py to its end. `direct` bypasses the relay."""
         with self._start("sender", f"python sender.py {action}", direct=direct) as sender:
             (worker or sender).wait_until(lambda: sender.poll() is not None)
             if sender.returncode:
@@ -104,7 +104,7 @@ class Trial:
         return self._start("worker", f"{command} {contender.quiet if case.quiet else ''}")
 
     def marks(self, worker: Process, count: int) -> list[int]:
-        """Wait for this many marks. Each stands for `stride` finished jobs."""
+        """Wait for this many marks and return them. Each stands for `stride` finished jobs."""
         worker.wait_until(lambda: self._marks.read_bytes().count(b"\n") >= count)
         return [int(line) for line in self._marks.read_bytes().split()[:count]]
 
@@ -128,7 +128,7 @@ class Trial:
             "feature": self.case.feature,
             "payload": self.case.payload,
         }
-        # The caller's PYTHONUNBUFFERED or PYTHONDONTWRITEBYTECODE would change the figures.
+        # Drop variables such as PYTHONUNBUFFERED, which would change the figures.
         env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "DJANGO"))}
         if contender.framework == "django":
             settings["database"] = self.lab.database

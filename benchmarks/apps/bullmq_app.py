@@ -1,4 +1,4 @@
-"""BullMQ has no worker command: `python bullmq_app.py CONCURRENCY` is one."""
+"""BullMQ's tasks. It has no worker command, so `python bullmq_app.py CONCURRENCY` runs one."""
 
 import asyncio
 import sys

@@ -13,7 +13,8 @@ else:
 
 def job(number, text):
     work.run(number)
-    return number if case.feature == "results" else None  # a chain would pass it on
+    # Return a value only for the results case, because a chain would pass it to the next step.
+    return number if case.feature == "results" else None
 
 
 if case.feature == "rate_limit":

@@ -53,7 +53,7 @@ def timed(send):
 
 
 def await_worker(app):
-    """Send enough jobs for one mark, and wait for it."""
+    """Wait until the worker is up, by sending enough jobs for one mark and waiting for it."""
     app.send_each(calls(case.stride, start=case.jobs))
     while not os.path.getsize(case.marks):
         time.sleep(0.01)
@@ -99,7 +99,8 @@ def flow():
 def trickle():
     def stamped_calls():
         for _ in range(case.jobs):
-            time.sleep(random.uniform(0.005, 0.015))  # uneven, so as not to keep step with a poll
+            # Vary the pause, so that the sends don't keep step with a polling worker.
+            time.sleep(random.uniform(0.005, 0.015))
             yield time.monotonic_ns(), TEXT
 
     app = load_app()

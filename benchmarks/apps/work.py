@@ -26,7 +26,7 @@ _stride = case.stride
 
 
 def noop(number):
-    # Only one job in `stride` reads the clock and writes, so the rest pay for a counter alone.
+    # Only one job in `stride` writes a mark, which is a timestamp. The rest only bump a counter.
     if not next(_finished) % _stride:
         os.write(_marks, b"%d\n" % time.monotonic_ns())
 
