@@ -24,7 +24,7 @@ class Change(NamedTuple):
     """The handlers of one change: `make` for the POST, and `confirm` for the GET."""
 
     make: Callable[[Request], Response]
-    # None if the change is easily undone
+    # A change that is easily undone has no confirmation.
     confirm: Callable[[Request], Response] | None = None
 
 

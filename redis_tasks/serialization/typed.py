@@ -190,8 +190,8 @@ def _mapping(origin: type, key: Codec, item: Codec) -> Codec:
     def load_key(text: str) -> Any:
         try:
             return key.load(text)
-        # JSON's keys are all strings, so try the key as an int
         except SerializationError:
+            # Try the key as an int, because JSON's keys are all strings.
             return key.load(construct(key.label, int, text))
 
     def load(wire: Any) -> Any:
