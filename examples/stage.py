@@ -51,7 +51,7 @@ def is_listening(port):
 
 
 class Stage(contextlib.ExitStack):
-    """Leaving its `with` block ends every process and, after a failure, prints their logs."""
+    """Runs the example's processes. On exit it ends them, and prints their logs after a failure."""
 
     def __init__(self, settings="config.settings"):
         super().__init__()
@@ -99,7 +99,7 @@ class Stage(contextlib.ExitStack):
         wait_for(lambda: is_listening(self.redis_port), "Redis to listen")
 
     def start_shop(self, *worker_flags):
-        """Returns the worker's process."""
+        """Start the web server and a worker, and return the worker's process."""
         print(f"2. Starting the Django shop on port {self.web_port}, and `manage.py runworker`.")
         self.manage("migrate", "migrate")
         self.start("web", *MANAGE, "runserver", "--noreload", f"{HOST}:{self.web_port}")

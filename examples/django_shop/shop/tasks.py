@@ -25,6 +25,6 @@ def send_welcome(customer_id: int) -> None:
 def build_report(report_id: int, since: date) -> None:
     report = Report.objects.filter(pk=report_id)
     report.update(runs=F("runs") + 1)
-    time.sleep(REPORT_SECONDS)  # as long as a big shop's would take, so you can stop it midway
+    time.sleep(REPORT_SECONDS)  # simulates a slow report, so you can stop the worker midway
     orders = Order.objects.filter(placed_on__gte=since)
     report.update(sales=dict(orders.values_list("product").annotate(Sum("cents"))))
