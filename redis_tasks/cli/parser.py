@@ -31,7 +31,7 @@ _SUBCOMMANDS: dict[str, tuple[Callable[[Given], int], str]] = {
 
 def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     """Add every subcommand and return their parsers, so that an entry point can add flags."""
-    subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="VERB")
+    subcommands = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
     summaries = {"worker": worker.HELP} | {name: about for name, (_, about) in _SUBCOMMANDS.items()}
     parsers = {
         n: subcommands.add_parser(n, help=about, description=about)
