@@ -14,9 +14,9 @@ class JobScope:
         """Return `call(argument)`. The caller has given it an empty `contextvars` context."""
         return call(argument)
 
-    async def arun(self, call: Callable[[A], Awaitable[T]], argument: A) -> T:
+    def arun(self, call: Callable[[A], Awaitable[T]], argument: A) -> Awaitable[T]:
         """Like `run`, for an `async def` job."""
-        return await call(argument)
+        return call(argument)
 
     async def await_for_thread(self, coroutine: Awaitable[T]) -> T:
         """Await a coroutine that a plain job has returned. The job's thread is still in `run`."""

@@ -42,12 +42,21 @@ class Executor:
     def run(self, attempt: Attempt, guard: Guard) -> Outcome:
         """Run a plain job in the calling thread. The caller has set `attempt.started_at`."""
         attempt.phase = RUNNING
-        in_context = Context().run
-        error = in_context(guard, self._in_scope, self._invoke, attempt)
-        outcome = in_context(self.conclude, attempt, error)
+        job, variables = attempt.job, Context()
+        error = variables.run(guard, self._in_scope, self._invoke, attempt)
+        # Most jobs end here. This only saves two calls: `conclude` would decide the same.
+        if (
+            not (job.control or job.history or attempt.outcome_hooks)
+            and error is None
+            and attempt.state is None
+        ):
+            attempt.elapsed = monotonic() - attempt.started_at
+            attempt.outcome, attempt.phase = PLAIN_SUCCESS, FINISHED
+            return PLAIN_SUCCESS
+        outcome = variables.run(self.conclude, attempt, error)
         if attempt.outcome_hooks:
             hooks = self._hooks_of(attempt, outcome, error)
-            _log_hook_error(attempt, in_context(guard, self._in_scope, hooks, attempt))
+            _log_hook_error(attempt, variables.run(guard, self._in_scope, hooks, attempt))
             del hooks
         del error  # its traceback refers to this frame, and the cycle would keep the job in memory
         return outcome

@@ -8,6 +8,7 @@ from redis_tasks.execution import admission, classify, transitions
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind
 from redis_tasks.tasks import limits, results
 from redis_tasks.tasks.enqueue import SendPlan
+from redis_tasks.worker.child import fetcher
 
 
 def drop_orphans():
@@ -17,14 +18,19 @@ def drop_orphans():
 
 def drop_acknowledgements():
     """One finished job in ten goes back to the queue, and is repeated."""
-    succeed, turns = classify.after_return, itertools.cycle([False] * 9 + [True])
+    turns = itertools.cycle([False] * 9 + [True])
 
-    def sometimes(attempt):
-        if next(turns) and not attempt.history.started:
-            return classify.after_error(attempt, Requeue())
-        return succeed(attempt)
+    def sometimes(attempts):
+        for attempt in attempts:
+            if (
+                attempt.outcome.kind is Kind.SUCCEEDED
+                and next(turns)
+                and not attempt.history.started
+            ):
+                attempt.outcome = classify.after_error(attempt, Requeue())
+        transitions.settle(attempts)
 
-    classify.after_return = sometimes
+    fetcher.settle = sometimes
 
 
 def give_up_at_once():

@@ -195,16 +195,26 @@ class Fetcher:
             log_successes(ran)
             capacity.submitted -= len(unstarted)
             capacity.finished += len(ran)
-            to_acknowledge = _without_lost(ran)
-            self._unacknowledged += len(to_acknowledge)
-            settle(to_acknowledge)
-            requeue(_without_lost(unstarted))
-            for context in {attempt.context for attempt in (*to_acknowledge, *unstarted)}:
-                self._by_context[context].request_flush()
+            self._settle(ran + unstarted)
             if ran:
                 self._retire_if_due(capacity.finished)
         if capacity.is_idle_beside_last_jobs() and not self.stopping:
             self._retire_if_due(capacity.finished + len(self._table.running()))
+
+    def _settle(self, collected: list[Attempt]) -> None:
+        to_acknowledge, context = [], None
+        for attempt in collected:
+            if attempt.context is not context:
+                self._by_context[context := attempt.context].request_flush()
+            if attempt.revoked and attempt.is_lost:  # it was swept, so there is nothing to settle
+                if attempt.on_settled:
+                    attempt.on_settled()
+            elif attempt.outcome:
+                to_acknowledge.append(attempt)
+            else:
+                requeue([attempt])
+        self._unacknowledged += len(to_acknowledge)
+        settle(to_acknowledge)
 
     def _handle_reply(
         self, subscription: Subscription, reply: Exchange[Attempt], asked_at: float
@@ -305,13 +315,3 @@ class Fetcher:
 
     def _has_room(self, pool: WorkerPool) -> bool:
         return not self.stopping and self._capacity.room(pool, self.subscriptions) > 0
-
-
-def _without_lost(attempts: list[Attempt]) -> list[Attempt]:
-    """Drop the jobs that were swept, since they can't be settled, and free their threads."""
-    if not [attempt for attempt in attempts if attempt.revoked]:
-        return attempts
-    for attempt in attempts:
-        if attempt.is_lost and attempt.on_settled:
-            attempt.on_settled()
-    return [attempt for attempt in attempts if not attempt.is_lost]

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from operator import setitem
 from queue import Empty, SimpleQueue
 
 from redis_tasks.errors import Interrupt
@@ -22,9 +24,12 @@ class Slot(ABC):
     def __init__(self, table: SlotTable, number: int) -> None:
         self.attempt: Attempt | None = None  # it is set only while the job can be interrupted
         self._table, self._number = table, number
-        self._write, self._memory, self._times = table.write_record, table.memory, table.times
+        self._memory, self._times = table.memory, table.times
         self._offset, self._state_offset = table.offset(number), table.state_offset(number)
         self._started_index = self._offset // 8
+        # Every job calls these two, and a `partial` is quicker than a method.
+        self._write = partial(table.write_record, table.memory, self._offset)
+        self.end = partial(setitem, table.times, self._started_index, 0.0)  # this frees the slot
 
     def begin(self, attempt: Attempt, now: float) -> bool:
         """Record that the job starts here. Return False if it must go back to its queue instead."""
@@ -32,11 +37,8 @@ class Slot(ABC):
             return False
         job, attempt.timer, attempt.started_at = attempt.job, self, now
         deadline = now + attempt.time_limit
-        self._write(self._memory, self._offset, now, deadline, job.id.encode(), job.task.encode())
+        self._write(now, deadline, job.id.encode(), job.task.encode())
         return True
-
-    def end(self) -> None:
-        self._times[self._started_index] = 0.0
 
     @property
     def deadline(self) -> float:
