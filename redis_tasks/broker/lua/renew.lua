@@ -10,10 +10,10 @@ local departed = base .. 'departed'
 
 -- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
 local function free_lost_permits()
-  if call('EXISTS', limits_by_name) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
+  if call('EXISTS', waitlist_policies) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
     return
   end
-  for _, name in ipairs(call('HRANDFIELD', limits_by_name, 5)) do
+  for _, name in ipairs(call('HRANDFIELD', waitlist_policies, 5)) do
     local held = limiter_key('held', { name = name })
     for _, id in ipairs(call('ZRANGE', held, 0, MAX_BATCH_JOBS)) do
       if not is_gone(id) then

@@ -19,7 +19,7 @@ local function await_inputs(route, body)
   body = with_expiry(route, body)
   route.after, route.expires = nil, nil
   route.due = route.due and digits(route.due) -- cjson would round a number
-  store_deferred(route, body)
+  park(route, body)
 end
 
 -- Gives a step one input: a result, or with `source` a reference to that job's shared result.
@@ -32,7 +32,7 @@ local function deliver_input(id, index, result, source)
     call('HSET', parked, id, with_field(call('HGET', parked, id), 'v', 2))
   end
   if tonumber(call('ZINCRBY', blocked, -1, id)) <= 0 then
-    take_deferred(id, function(route, body)
+    unpark(id, function(route, body)
       route.due = tonumber(route.due)
       return place(route, with_field(body, 'at', math.max(route.due or 0, now + (route.delay or 0)) / 1000))
     end)

@@ -15,12 +15,12 @@ local function cancel(id)
   if status == 'queued' then
     record_end(id, 'cancelled', '')
   end
-  take_deferred(id, function(route, body)
+  unpark(id, function(route, body)
     enqueue_cancelled(route, body)
     call('ZREM', scheduled, id)
     call('ZREM', blocked, id)
     call('ZREM', unconfirmed, id)
-    if route.gate and call('ZREM', limiter_key('line', route.gate), id) == 1 then
+    if route.gate and call('ZREM', waitlist_key(route.gate.name), id) == 1 then
       open_limiter(route.gate.name)
     end
   end)

@@ -1,5 +1,5 @@
 -- Puts a job where its route says (see Route in messages.py).
--- needs: ready_lists, deferred, limiter, track, unique
+-- needs: ready_lists, parked, limiter, track, unique
 
 local scheduled, cancelled = base .. 'scheduled', base .. 'cancelled'
 
@@ -55,7 +55,7 @@ local function place(route, body)
     return enqueue_due(route, body)
   end
   local first = earliest(scheduled)
-  store_deferred({ id = route.id, priority = route.priority, gate = route.gate }, body)
+  park({ id = route.id, priority = route.priority, gate = route.gate }, body)
   call('ZADD', scheduled, due, route.id)
   if due < now + HORIZON and (not first or due < first) then
     wake()
@@ -64,7 +64,7 @@ local function place(route, body)
 end
 
 local function next_due()
-  return math.min(earliest(scheduled) or math.huge, earliest(limiters_due) or math.huge)
+  return math.min(earliest(scheduled) or math.huge, earliest(waitlists_due) or math.huge)
 end
 
 -- Moves on whatever was waiting for this moment. Returns when the next thing is due.
@@ -76,15 +76,15 @@ local function promote()
   local bytes, any_unique = 0, call('EXISTS', unique_due) == 1
   for _, id in ipairs(up_to(scheduled, now, MAX_BATCH_JOBS)) do
     if bytes < MAX_BATCH_BYTES then
-      bytes = bytes + take_deferred(id, enqueue_due)
+      bytes = bytes + unpark(id, enqueue_due)
       if any_unique and call('HEXISTS', unique_due, id) == 1 then
         call('HSET', unique_due, id, digits(now)) -- it may be late, and so behind newer jobs
       end
       call('ZREM', scheduled, id)
     end
   end
-  for _, name in ipairs(up_to(limiters_due, now, 100)) do
-    call('ZREM', limiters_due, name)
+  for _, name in ipairs(up_to(waitlists_due, now, 100)) do
+    call('ZREM', waitlists_due, name)
     open_limiter(name)
   end
   return next_due()

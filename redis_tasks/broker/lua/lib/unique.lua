@@ -36,10 +36,10 @@ local function still_waits(id)
     return not is_gone(id, tonumber(call('HGET', unique_due, id)))
   end
   local limiter = cjson.decode(route).gate
-  if limiter and call('ZSCORE', limiter_key('line', limiter), id) then
+  if limiter and call('ZSCORE', waitlist_key(limiter.name), id) then
     return true
   end
-  take_deferred(id, function() end)
+  unpark(id, function() end)
   return false
 end
 

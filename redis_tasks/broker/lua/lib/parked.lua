@@ -3,13 +3,13 @@
 
 local parked, routes = base .. 'parked', base .. 'routes'
 
-local function store_deferred(route, body)
+local function park(route, body)
   call('HSET', routes, route.id, cjson.encode(route))
   call('HSET', parked, route.id, body)
 end
 
 -- Passes a parked job to `onward(route, body)`, which may park it again. Returns its size.
-local function take_deferred(id, onward)
+local function unpark(id, onward)
   local body = call('HGET', parked, id)
   if body and not onward(cjson.decode(call('HGET', routes, id)), body) then
     call('HDEL', parked, id)
