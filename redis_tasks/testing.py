@@ -76,12 +76,12 @@ class TaskQueue:
     def _skip_next_wait(self) -> bool:
         """End the wait that would end first. Return False if no job is waiting."""
         queues = self._fake.inspectors()
-        if sum(queue.forget_starts() for queue in queues if not queue.counts().paused):
+        if sum(queue.reset_rate_limits() for queue in queues if not queue.counts().paused):
             return True
         heads = [(head, q) for q in queues for head in islice(q.read(q.scheduled(), size=1), 1)]
         if heads := [(head, queue) for head, queue in heads if head.cursor.score]:
             head, queue = min(heads, key=lambda pair: pair[0].cursor.score)
-            queue.hasten(head.id)
+            queue.make_due(head.id)
         return bool(heads)
 
 

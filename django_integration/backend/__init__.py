@@ -57,7 +57,7 @@ class RedisBackend(BaseTaskBackend):
 
     def enqueue(self, task: AnyTask, args: Sequence[Any], kwargs: Mapping[str, Any]) -> AnyResult:
         self.validate_task(task)
-        app, ours = current_app(), definitions.ours_for(task)
+        app, ours = current_app(), definitions.native_task_for(task)
         meta = DjangoTaskMeta(self.alias, timezone.now(), task.run_after)
         ttl = {**app.settings.task_defaults, **self._given, **ours.spec.declared}
         options = {

@@ -81,7 +81,7 @@ def define(django_task: AnyTask) -> None:
     _defined.add(django_task.func)
 
 
-def ours_for(django_task: AnyTask) -> Task[..., Any, Any]:
+def native_task_for(django_task: AnyTask) -> Task[..., Any, Any]:
     """Return the redis_tasks task that runs this Django task."""
     return _pairs[django_task.module_path].native_task
 

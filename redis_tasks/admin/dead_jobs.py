@@ -59,7 +59,7 @@ def failures(*, queue: str | None = None, task: str | None = None) -> list[Failu
     groups = [
         _group(inspector.queue, summary)
         for inspector in inspectors(queue)
-        for summary in inspector.kinds(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
+        for summary in inspector.failure_summaries(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
     ]
     return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
 
@@ -68,7 +68,7 @@ def count_dead(**filters: Unpack[Filters]) -> int:
     """Return how many dead jobs match. Only the `error` filter is slow: it reads every job."""
     wanted, broker = JobFilter.of(filters), current_app().broker
     if wanted.error:
-        return sum(map(wanted.takes, wanted.walk("dead")))
+        return sum(map(wanted.matches, wanted.walk("dead")))
     return sum(
         broker.inspector(job_set.queue).count_until(job_set, wanted.until)
         for job_set in wanted.dead_job_sets()
@@ -113,7 +113,7 @@ def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[Ou
         raise ConfigurationError("name the jobs, or ask for all, but not both")
     jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
     found = _oldest_first(wanted) if all else _named(jobs, wanted)
-    yield from (OutgoingJob(s.queue, s.id, s.body) for s in found if wanted.takes(s))
+    yield from (OutgoingJob(s.queue, s.id, s.body) for s in found if wanted.matches(s))
 
 
 def _named(jobs: list[Any], wanted: JobFilter) -> Iterator[StoredJob]:

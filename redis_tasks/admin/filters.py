@@ -57,9 +57,9 @@ class JobFilter:
             score_of(before) if before else None,
         )
 
-    def takes(self, stored: StoredJob) -> bool:
+    def matches(self, stored: StoredJob) -> bool:
         """Return whether the job matches the filter. A cancelled job never does."""
-        if stored.cancelled or not self._takes_task(stored.job.task):
+        if stored.cancelled or not self._matches_task(stored.job.task):
             return False
         if self.until is not None and stored.cursor.score > self.until:
             return False
@@ -72,11 +72,11 @@ class JobFilter:
 
     def kinds(self, inspector: QueueInspector) -> list[str]:
         """Return the queue's kinds of failure that match the filter's task and error type."""
-        named = ((kind, *msgspec.json.decode(kind)) for kind in set(inspector.kind_names()))
+        named = ((kind, *msgspec.json.decode(kind)) for kind in set(inspector.failure_kinds()))
         return [
             kind
             for kind, task, error_type in named
-            if self._takes_task(task) and self.error_type in ("", error_type)
+            if self._matches_task(task) and self.error_type in ("", error_type)
         ]
 
     def dead_job_sets(self) -> list[JobSet]:
@@ -106,8 +106,8 @@ class JobFilter:
             job_sets_of = QueueInspector.ready if state == "ready" else QueueInspector.running
             yield from in_turn((job_set for i in queues for job_set in job_sets_of(i)), after)
 
-    def _takes_task(self, name: str) -> bool:
-        return not self.task or present_name(self.task) == present_name(name)
+    def _matches_task(self, name: str) -> bool:
+        return not self.task or current_name(self.task) == current_name(name)
 
 
 def by_time(
@@ -143,7 +143,7 @@ def headline(error: Error) -> str:
     return f"{error.type}: {error.message}".removesuffix(": ")
 
 
-def present_name(task: str) -> str:
+def current_name(task: str) -> str:
     """Return the task's current name. A job may have been sent under an alias."""
     return registry[task].name if task in registry else task
 

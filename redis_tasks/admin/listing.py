@@ -12,11 +12,11 @@ import msgspec
 from redis_tasks.admin.filters import (
     Filters,
     JobFilter,
+    current_name,
     errors_of,
     headline,
     in_turn,
     moment,
-    present_name,
 )
 from redis_tasks.admin.overview import inspectors, queue_named
 from redis_tasks.broker.inspector import Cursor, QueueInspector, StoredJob
@@ -76,7 +76,7 @@ def jobs(state: str, **filters: Unpack[Filters]) -> Iterator[JobInfo]:
     Ready jobs come in running order, scheduled jobs soonest first, and dead jobs newest first.
     """
     state, wanted = _validate(state, filters)
-    return (describe(stored, state) for stored in wanted.walk(state) if wanted.takes(stored))
+    return (describe(stored, state) for stored in wanted.walk(state) if wanted.matches(stored))
 
 
 def page(
@@ -96,7 +96,7 @@ def page(
     for stored, too_far in _with_read_limit(
         wanted.walk(state, _decode_cursor(after) if after else None)
     ):
-        taken = wanted.takes(stored)
+        taken = wanted.matches(stored)
         if too_far or (taken and len(found) == limit):
             return Page(found, urlsafe_b64encode(msgspec.json.encode(last)).decode().rstrip("="))
         if taken:
@@ -139,7 +139,7 @@ def describe(stored: StoredJob, state: str) -> JobInfo:
     time = stored.cursor.score if stored.cursor.job_set.timed else job.at * 1000
     return JobInfo(
         id=stored.id,
-        task=present_name(job.task),
+        task=current_name(job.task),
         queue=stored.queue,
         state=state,
         args=show(job.args),

@@ -45,7 +45,7 @@ def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
     The last point covers the present, so its counts are still growing.
     """
     window, queues = _span(span), inspectors(queue)
-    end = (queues[0].seconds() // window.point + 1) * window.point
+    end = (queues[0].server_time() // window.point + 1) * window.point
     starts = range(end - window.length, end, window.point)
     counted = [stats.read_points(inspector, window, starts) for inspector in queues]
     sums = list(map(sum, zip(*counted, strict=True)))
@@ -58,7 +58,7 @@ def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
 def task_stats(span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
     """Return the statistics of each task in each queue, with the most attempts first."""
     window, queues = _span(span), inspectors(queue)
-    now = queues[0].seconds()
+    now = queues[0].server_time()
     rows = [
         _summarize(task, inspector.queue, measures)
         for inspector in queues

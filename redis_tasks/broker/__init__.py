@@ -58,7 +58,7 @@ class RedisBroker:
         self._pool.attempt(queues.register, self.settings.prefix, queue)
 
     def known_queues(self) -> set[str]:
-        return self._pool.attempt(queues.known, self.settings.prefix)
+        return self._pool.attempt(queues.registered, self.settings.prefix)
 
     def has_work(self, queue: str) -> bool:
         """Return whether the queue holds jobs or follow-ups that need a worker."""

@@ -107,7 +107,7 @@ class QueueInspector:
         heads = (self._attempt(ProducerClient.call, self._keys.base, each) for each in commands)
         return counts._replace(heads=list(filter(None, heads)))
 
-    def seconds(self) -> int:
+    def server_time(self) -> int:
         """Return Redis's time, in seconds since 1970."""
         return int(self._attempt(ProducerClient.call, self._keys.base, ("TIME",))[0])
 
@@ -174,11 +174,11 @@ class QueueInspector:
         """Return the job with this id, or None. The job set must be a sorted set."""
         return next(iter(self._sorted_page(job_set, Cursor(job_set, 0, job_id), "one", 1)), None)
 
-    def kind_names(self) -> Iterator[str]:
+    def failure_kinds(self) -> Iterator[str]:
         """Yield each kind of failure among the dead jobs: a task and an error type, as JSON."""
         return (name.decode() for page in self._scan("SSCAN", "dead:kinds") for name in page)
 
-    def kinds(self, names: Sequence[str]) -> Iterator[FailureSummary]:
+    def failure_summaries(self, names: Sequence[str]) -> Iterator[FailureSummary]:
         """Yield a summary of each of these kinds of failure that still has dead jobs."""
         done = 0
         while done < len(names):
@@ -203,11 +203,11 @@ class QueueInspector:
     def cancel(self, job_id: str) -> bool:
         return bool(self._run("cancel", job_id))
 
-    def hasten(self, job_id: str) -> None:
+    def make_due(self, job_id: str) -> None:
         """Make a scheduled job due now."""
         self._call("ZADD", "scheduled", "XX", 0, job_id)
 
-    def forget_starts(self) -> int:
+    def reset_rate_limits(self) -> int:
         """Reset the rate limits that are holding jobs back, and return how many there were."""
         limiters = self._call("ZRANGE", "gates:due", 0, -1)
         for limiter in limiters:

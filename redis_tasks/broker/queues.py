@@ -17,10 +17,10 @@ class Contents(NamedTuple):
     """What a queue holds, which decides whether it can be forgotten."""
 
     has_work: bool  # the queue holds jobs or follow-ups that need a worker
-    has_more: bool  # the queue holds dead jobs, or is paused
+    has_dead_or_paused: bool  # the queue holds dead jobs, or is paused
 
 
-def known(client: Client, prefix: str) -> set[str]:
+def registered(client: Client, prefix: str) -> set[str]:
     """Return the names of the registered queues, skipping any that are invalid."""
     registry = registry_keys(prefix)[0]
     members = client.call(registry, (b"SMEMBERS", registry))

@@ -52,7 +52,7 @@ def wait_for_server(
             try:
                 _try_server(client, settings, named)
                 if will_discover:
-                    queues.known(client, settings.prefix)
+                    queues.registered(client, settings.prefix)
                 return
             except RedisError as error:
                 if any(isinstance(cause, AuthenticationError) for cause in _causes(error)):

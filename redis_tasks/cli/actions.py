@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from redis_tasks import admin
-from redis_tasks.cli.arguments import Given, read_filters, read_queue
-from redis_tasks.cli.output import complain, print_json
+from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue
+from redis_tasks.cli.output import print_json, print_problem
 from redis_tasks.errors import ConfigurationError, InvalidArguments, NotTracked
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.tasks.decorator import send
@@ -19,7 +19,7 @@ from redis_tasks.utils.log import one_line
 _BAR_AFTER = 0.5  # seconds
 
 
-def repair(operation: Callable[..., int], done: str, options: Given) -> int:
+def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int:
     """Run `retry` or `delete`. `done` is the word for the report, such as "retried"."""
     ids = _ids(options)
     if bool(options["ids"]) == options["all"]:
@@ -33,19 +33,19 @@ def repair(operation: Callable[..., int], done: str, options: Given) -> int:
     if not count and (name := filters.get("task")):
         dead = {group.task for group in admin.failures()}
         if name not in dead and (hint := _suggest_task(name, dead)):
-            complain("warning", f"no dead job's task is named {name!r}.{hint}")
+            print_problem("warning", f"no dead job's task is named {name!r}.{hint}")
     for job_id in missing:
-        complain("error", f"no dead job matches {job_id!r}")
+        print_problem("error", f"no dead job matches {job_id!r}")
     return 1 if missing else 0
 
 
-def cancel(options: Given) -> int:
+def cancel(options: ParsedArgs) -> int:
     cancelled, missing = [], []
     for job_id in _ids(options):
         try:
             message = _cancel(job_id)
         except NotTracked as error:
-            complain("error", error)
+            print_problem("error", error)
             missing.append(job_id)
         else:
             cancelled.append(job_id)
@@ -56,7 +56,7 @@ def cancel(options: Given) -> int:
     return 1 if missing else 0
 
 
-def set_paused(paused: bool, options: Given) -> int:
+def set_paused(paused: bool, options: ParsedArgs) -> int:
     queue = read_queue(options["queue"])
     (admin.pause if paused else admin.resume)(queue)
     message = f"Paused {queue}. Its running jobs will finish." if paused else f"Resumed {queue}."
@@ -64,7 +64,7 @@ def set_paused(paused: bool, options: Given) -> int:
     return 0
 
 
-def send_job(options: Given) -> int:
+def send_job(options: ParsedArgs) -> int:
     name = options["task"].strip()
     flags = ("queue", "countdown", "priority")
     using = {flag: options[flag] for flag in flags if options[flag] is not None}
@@ -79,7 +79,9 @@ def send_job(options: Given) -> int:
         using["queue"] = read_queue(using["queue"])
     job = send(name, args, **using)
     if name not in registry:
-        complain("warning", f"{name} isn't imported here, so its options and types don't apply")
+        print_problem(
+            "warning", f"{name} isn't imported here, so its options and types don't apply"
+        )
     _print_result(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
     return 0
 
@@ -90,13 +92,13 @@ def _suggest_task(name: str, names: Collection[str]) -> str:
     return f" Did you mean {min(matches)}?" if matches else validators.suggestion(name, names)
 
 
-def _ids(options: Given) -> list[str]:
+def _ids(options: ParsedArgs) -> list[str]:
     """Return the given job ids without repeats. Spaces or commas may separate them."""
     parts = (part for given in options["ids"] for part in given.replace(",", " ").split() or [""])
     return list(dict.fromkeys(parts))
 
 
-def _print_result(options: Given, for_scripts: dict[str, Any], for_people: str) -> None:
+def _print_result(options: ParsedArgs, for_scripts: dict[str, Any], for_people: str) -> None:
     if options["json"]:
         print_json(for_scripts)
     else:

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from redis_tasks import admin
-from redis_tasks.cli.output import complain
+from redis_tasks.cli.output import print_problem
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
 
 T = TypeVar("T")
-Given = Mapping[str, Any]
+ParsedArgs = Mapping[str, Any]
 
 
-def read_flag(options: Given, name: str, validator: validators.Validator[T]) -> T | None:
+def read_flag(options: ParsedArgs, name: str, validator: validators.Validator[T]) -> T | None:
     """Return a flag's validated value, or None if the flag wasn't given."""
     try:
         return None if options.get(name) is None else validator(options[name])
@@ -20,7 +20,7 @@ def read_flag(options: Given, name: str, validator: validators.Validator[T]) -> 
         raise ConfigurationError(f"--{name.replace('_', '-')}: {error}") from None
 
 
-def read_filters(options: Given) -> dict[str, Any]:
+def read_filters(options: ParsedArgs) -> dict[str, Any]:
     """Return the filters that were given.
 
     An empty filter is rejected. It is probably an unset shell variable, and would match every job.
@@ -36,5 +36,5 @@ def read_queue(given: str) -> str:
     queue, existing = admin.queue_named(given), admin.queues()
     if queue not in existing:
         hint = validators.suggestion(queue, existing)
-        complain("warning", f"no queue is named {queue!r} so far.{hint}")
+        print_problem("warning", f"no queue is named {queue!r} so far.{hint}")
     return queue

@@ -36,7 +36,7 @@ def print_json_list(items: Iterable[Any]) -> None:
     print("]" if started else "[]")
 
 
-def complain(level: str, message: object) -> None:
+def print_problem(level: str, message: object) -> None:
     """Print a one-line warning or error to stderr."""
     print(f"{level}: {one_line(str(message))}", file=sys.stderr)
 

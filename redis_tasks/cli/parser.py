@@ -10,11 +10,11 @@ from io import TextIOWrapper
 from redis_tasks import admin
 from redis_tasks.app.application import App, activate
 from redis_tasks.cli import actions, reports, worker
-from redis_tasks.cli.arguments import Given
-from redis_tasks.cli.output import complain
+from redis_tasks.cli.arguments import ParsedArgs
+from redis_tasks.cli.output import print_problem
 from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments, NotTracked
 
-_SUBCOMMANDS: dict[str, tuple[Callable[[Given], int], str]] = {
+_SUBCOMMANDS: dict[str, tuple[Callable[[ParsedArgs], int], str]] = {
     "status": (reports.status, "Show the queues and the workers."),
     "jobs": (reports.jobs, "List the jobs in one state."),
     "failures": (reports.failures, "Group the dead jobs by task and type of error."),
@@ -66,7 +66,7 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     return parsers
 
 
-def execute(find_app: Callable[[], App], options: Given) -> int:
+def execute(find_app: Callable[[], App], options: ParsedArgs) -> int:
     """Run the subcommand that `options` names, and return the exit code."""
 
     def load() -> App:
@@ -85,12 +85,12 @@ def execute(find_app: Callable[[], App], options: Given) -> int:
         sys.stdout.flush()
         return code
     except (ConfigurationError, BrokerUnavailable, InvalidArguments, NotTracked) as error:
-        complain("error", error)
+        print_problem("error", error)
         return 1
     except BrokenPipeError:  # as under `| head`
         # Point stdout at /dev/null, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
-        complain("error", "interrupted; what was done so far stays done")
+        print_problem("error", "interrupted; what was done so far stays done")
         return 130

@@ -7,13 +7,13 @@ from itertools import islice
 from typing import Any
 
 from redis_tasks import admin
-from redis_tasks.cli.arguments import Given, read_filters, read_flag
+from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_flag
 from redis_tasks.cli.output import (
-    complain,
     duration,
     plain,
     print_json,
     print_json_list,
+    print_problem,
     print_table,
 )
 from redis_tasks.utils import validators
@@ -24,7 +24,7 @@ _COUNTS = ("ready", "scheduled", "running", "dead")
 _JOB_FIELDS = ("id", "task", "queue", "args", "error", "attempt", "time", "meta", "traceback")
 
 
-def status(options: Given) -> int:
+def status(options: ParsedArgs) -> int:
     report = admin.status()
     if options["json"]:
         print_json(report)
@@ -36,11 +36,11 @@ def status(options: Given) -> int:
         _table_or("No worker is running.", header, map(_worker_row, report["workers"]))
     errors = [queue["error"] for queue in report["queues"].values() if "error" in queue]
     for error in errors:
-        complain("error", error)
+        print_problem("error", error)
     return 1 if errors else 0
 
 
-def jobs(options: Given) -> int:
+def jobs(options: ParsedArgs) -> int:
     limit = read_flag(options, "limit", validators.integer(1))
     found = admin.jobs(options["state"], **read_filters(options))
     if options["json"]:
@@ -56,7 +56,7 @@ def jobs(options: Given) -> int:
     return 0
 
 
-def failures(options: Given) -> int:
+def failures(options: ParsedArgs) -> int:
     groups = admin.failures(**read_filters(options))
     if options["json"]:
         print_json(groups)
@@ -67,7 +67,7 @@ def failures(options: Given) -> int:
     return 0
 
 
-def stats(options: Given) -> int:
+def stats(options: ParsedArgs) -> int:
     tasks = admin.task_stats(options["span"], **read_filters(options))
     if options["json"]:
         print_json(tasks)
@@ -88,7 +88,7 @@ def stats(options: Given) -> int:
     return 0
 
 
-def doctor(options: Given) -> int:
+def doctor(options: ParsedArgs) -> int:
     findings = admin.doctor()
     if options["json"]:
         print_json(findings)

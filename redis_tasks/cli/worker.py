@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from redis_tasks.app.application import App
-from redis_tasks.cli.arguments import Given, read_flag
+from redis_tasks.cli.arguments import ParsedArgs, read_flag
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
 from redis_tasks.worker.common.options import WorkerOptions
@@ -69,7 +69,7 @@ def add_worker_flags(parser: ArgumentParser) -> None:
     add("-l", "--log-level", metavar="LEVEL", help=f"{', '.join(_LEVELS)} (default: info)")
 
 
-def run(load: Callable[[], App], options: Given) -> int:
+def run(load: Callable[[], App], options: ParsedArgs) -> int:
     """Validate the flags, run the worker, and return its exit code."""
     from redis_tasks.worker.main import run_worker
 

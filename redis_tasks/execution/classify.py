@@ -49,7 +49,7 @@ def after_error(attempt: Attempt, error: BaseException) -> Outcome:
             reason = "handed back: its process is stopping"
             return Outcome(Kind.REQUEUED, history=_started(attempt), reason=reason)
         case Snooze():
-            history = quarantine.acquitted(_started(attempt))
+            history = quarantine.cleared(_started(attempt))
             return Outcome(Kind.SNOOZED, delay=error.countdown, history=history)
         case JobTimeout() if attempt.stall_suspects:
             reason = "will run again apart: it or a job beside it stalled its process"

@@ -92,6 +92,6 @@ def after_stall(history: AttemptHistory, jobs: int) -> AttemptHistory:
     return replace(history, group_size=-(-jobs // _PARTS_AFTER_A_STALL))
 
 
-def acquitted(history: AttemptHistory) -> AttemptHistory:
+def cleared(history: AttemptHistory) -> AttemptHistory:
     """Return the history with its crashes cleared, which ends the job's quarantine."""
     return replace(history, crashes=0, kills=0, faults=0, group_size=None)

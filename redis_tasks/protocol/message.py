@@ -59,7 +59,7 @@ class Limiter(Struct, omit_defaults=True, frozen=True):
 
     def __post_init__(self) -> None:
         if self.rate and not self.window:
-            raise ValueError("a gate with a rate needs a window")
+            raise ValueError("a limiter with a rate needs a window")
 
 
 class Successor(Struct, frozen=True, array_like=True):

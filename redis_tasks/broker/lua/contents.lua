@@ -1,4 +1,4 @@
--- Tells what a queue holds. Changes nothing.
+-- Reports whether a queue holds anything. Changes nothing.
 -- KEYS: base, ready. Reply: {a count that is above 0 if it has work for a worker, one that is above
 -- 0 if it has dead jobs or is paused}.
 -- needs: waiting

@@ -1,20 +1,20 @@
--- Settles finished jobs and claims more. Nothing else hands out jobs.
--- KEYS: base, ready. ARGV: consumer, version, lease, how many it wants, which jobs (see Source in
--- messages.py), Notes as JSON or '', the score of the last mark of cancellation that it has seen,
--- then the settlement (lib/settle.lua).
--- Reply: {1, version, now, jobs claimed, 1 if there may be more, time until something is due or
--- -1, 1 if paused, the number of marks, the next marks with their scores, the answer to the notes
--- or nil, whether `outgoing` has messages}; or {0, version, now, the processing list} if nothing
--- was done.
+-- Settles a consumer's finished jobs and claims more. No other script hands out jobs.
+-- KEYS: base, ready.
+-- ARGV: consumer, the version of its list, lease, how many jobs it wants, Source, Piggyback as JSON
+-- or '', the score of the last cancellation that it has seen, then the settlements (lib/settle.lua).
+-- Reply: {1, version, now, the jobs claimed, 1 if there may be more, the time until something is
+-- due or -1, 1 if paused, the number of cancellations, the new ones with their scores, the answer
+-- to the piggyback or nil, whether `outgoing` has follow-ups}.
+-- If the version is wrong, nothing is done, and the reply is {0, version, now, the processing list}.
 -- needs: settle, piggyback, lease
 
 local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
-local SUSPECTS, UNLIMITED_FIRST = '1', '2'
+local QUARANTINE, UNLIMITED_FIRST = '1', '2'
 local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
 
--- Claims from the right of a list. Sizes are unknown until read, so it reads in growing steps.
--- Returns whether the list ran dry.
+-- Moves jobs from the right of a list to the processing list. Returns whether the list is empty.
+-- It reads in growing steps, because the size of a job is unknown until it has been read.
 local function claim_from(list)
   local step = 1
   while count < want and bytes < MAX_BATCH_BYTES do
@@ -43,7 +43,7 @@ local function claim_from(list)
   return false
 end
 
--- Highest priority first. Returns whether every list ran dry.
+-- Claims from each ready list, highest priority first. Returns whether they are all empty.
 local function claim_by_priority(lowest)
   local levels = call('ZRANGEBYSCORE', priorities, lowest, '+inf')
   for i = 1, #levels do
@@ -60,11 +60,11 @@ local function claim_by_priority(lowest)
   end
   for i = #levels, 1, -1 do
     local list = list_at(levels[i])
-    local dry = (levels[i] ~= 0 or claim_from(inbox)) and claim_from(list)
+    local exhausted = (levels[i] ~= 0 or claim_from(inbox)) and claim_from(list)
     if levels[i] ~= 0 and call('EXISTS', list) == 0 then
       call('ZREM', priorities, levels[i])
     end
-    if not dry then
+    if not exhausted then
       return false
     end
   end
@@ -82,21 +82,21 @@ end
 settle(8)
 local answer = ARGV[6] ~= '' and apply_piggyback(cjson.decode(ARGV[6]))
 local due = promote()
-local paused, dry = call('EXISTS', base .. 'paused'), false
-if want > 0 and source == SUSPECTS then
-  dry = paused == 1 or claim_from(base .. 'suspect')
+local paused, exhausted = call('EXISTS', base .. 'paused'), false
+if want > 0 and source == QUARANTINE then
+  exhausted = paused == 1 or claim_from(base .. 'suspect')
 elseif want > 0 then
-  dry = claim_by_priority(paused == 1 and CANCELLED_PRIORITY or -CANCELLED_PRIORITY)
+  exhausted = claim_by_priority(paused == 1 and CANCELLED_PRIORITY or -CANCELLED_PRIORITY)
 end
-if not dry or paused == 1 or source == SUSPECTS then -- else the claim has emptied every list
+if not exhausted or paused == 1 or source == QUARANTINE then -- otherwise the inbox is empty already
   empty_inbox(consumer)
   if paused == 0 and call('EXISTS', priorities) == 1 then
-    wake() -- no blocked worker watches those lists
+    wake() -- blocked workers watch only `ready`, and not the other priorities
   end
 end
-local marks = call('ZCARD', cancelled)
-local next_marks = marks > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MAX_BATCH_JOBS)
+local cancellations = call('ZCARD', cancelled)
+local newly_cancelled = cancellations > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MAX_BATCH_JOBS)
 return {
-  1, version, now, claimed, dry and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
-  paused, marks, next_marks, answer, call('EXISTS', outgoing, outgoing_shared),
+  1, version, now, claimed, exhausted and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
+  paused, cancellations, newly_cancelled, answer, call('EXISTS', outgoing, outgoing_shared),
 }

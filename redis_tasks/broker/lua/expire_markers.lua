@@ -1,5 +1,5 @@
--- Shortens the markers of jobs sent with `once`, now that their source has forgotten them.
--- They stay long enough to stop a second sender that had already read that source.
+-- Shortens the life of the markers of jobs that were sent with `once`, and have now been removed
+-- from their outbox or `outgoing` list. An hour is enough to stop a sender that had read them.
 -- KEYS: base, ready. ARGV: job ids. Reply: nil.
 -- needs: base
 

@@ -1,10 +1,10 @@
--- Removes messages from `outgoing` that their queues now have, and reads the next ones.
--- KEYS: base, ready. ARGV: the list's name, then those messages. Reply: the next messages.
+-- Removes the follow-ups that have been delivered from `outgoing`, and reads the next ones.
+-- KEYS: base, ready. ARGV: the list's name, then those follow-ups. Reply: the next follow-ups.
 -- needs: base
 
 local list = base .. ARGV[1]
 for i = 2, #ARGV do
-  -- Another worker may have removed it, and then LREM would search the whole list.
+  -- Look only at the head. If another worker has removed it, LREM would search the whole list.
   if call('LINDEX', list, 0) == ARGV[i] then
     call('LPOP', list)
   end

@@ -1,4 +1,4 @@
--- Sums up what each job has saved, so that the caller can tell whether it has moved on.
+-- Digests what each job has saved, so that the caller can tell whether the job has made progress.
 -- Changes nothing. KEYS: base, ready. ARGV: job ids. Reply: a digest for each, or '' for nothing.
 -- needs: base
 

@@ -1,14 +1,14 @@
 -- Renews the leases of one worker's processes, and does the queue's upkeep.
 -- KEYS: base, ready. ARGV: lease, how long dead jobs stay (0: for ever), then
 -- (consumer, description) for each process.
--- Reply: {consumers whose lease has run out, number of suspect jobs, 1 if `outgoing` has
--- messages}.
+-- Reply: {the consumers whose lease has run out, the number of quarantined jobs, 1 if `outgoing`
+-- has follow-ups}.
 -- needs: cancel, dead, lease, waiting
 
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])
 local departed = base .. 'departed'
 
--- Frees the places of jobs that were deleted with their list, at a few of the gates that have a line.
+-- Frees the permits of jobs whose list someone has deleted. It checks a few limiters every 5 s.
 local function free_lost_permits()
   if call('EXISTS', waitlist_policies) == 0 or not call('SET', base .. 'gates:checked', 1, 'EX', 5, 'NX') then
     return
@@ -32,7 +32,7 @@ for i = 3, #ARGV, 2 do
   call('HSET', base .. 'workers', ARGV[i], ARGV[i + 1])
 end
 
--- A wait can land a job after its reply was lost, or while its process can't run.
+-- Empty the inboxes. A blocked wait may have put a job there that its process never heard about.
 for i = 3, #ARGV, 2 do
   empty_inbox(ARGV[i])
 end
@@ -47,8 +47,8 @@ for _, consumer in ipairs(up_to(departed, now - 3600 * SECOND, 100)) do
   call('ZREM', departed, consumer)
 end
 
--- A mark whose job had already ended is dropped once no list could still hold that job. A worker
--- may hold it too, even a dead one, so while any holds a job the mark stays for a week.
+-- Drop the cancellations of jobs that had already ended, once no ready list could hold such a job.
+-- While any worker holds a job, even a dead worker, a cancellation stays for a week.
 local stale = now - 3600 * SECOND
 if (earliest(cancelled) or now) <= stale and call('EXISTS', ready, priorities, base .. 'suspect') == 0 then
   for _, consumer in ipairs(call('ZRANGE', leases, 0, -1)) do
@@ -57,7 +57,7 @@ if (earliest(cancelled) or now) <= stale and call('EXISTS', ready, priorities, b
   call('ZREMRANGEBYSCORE', cancelled, '-inf', stale)
 end
 
--- The send of their workflow failed halfway, so these steps may wait for some that don't exist.
+-- Cancel the steps of workflows whose send failed halfway. They wait for steps that don't exist.
 for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
   if call('ZSCORE', blocked, id) then
     cancel(id)
@@ -67,7 +67,7 @@ end
 
 free_lost_permits()
 if call('EXISTS', uniques) == 0 then
-  call('UNLINK', unique_due) -- a worker that knows only format 1 frees a key and leaves this
+  call('UNLINK', unique_due) -- a worker that knows only format 1 leaves entries here
 end
 
 local paused = call('EXISTS', base .. 'paused') == 1
@@ -84,5 +84,5 @@ if dead_ttl > 0 then
     discard(id)
   end
 end
-local suspects = paused and 0 or call('LLEN', base .. 'suspect')
-return { up_to(leases, now, 100), suspects, call('EXISTS', outgoing, outgoing_shared) }
+local quarantined = paused and 0 or call('LLEN', base .. 'suspect')
+return { up_to(leases, now, 100), quarantined, call('EXISTS', outgoing, outgoing_shared) }

@@ -1,4 +1,4 @@
--- Saves a running job's cursor, step or progress, if this consumer still holds the job.
+-- Saves a running job's cursor, step or progress, unless its consumer has been swept since the claim.
 -- KEYS: base, ready. ARGV: consumer, when it claimed the job (in milliseconds), the hash's
 -- name, field, value.
 -- Reply: 1, or 0 if the job is no longer this consumer's.

@@ -3,7 +3,7 @@
 -- Reply: 1 if the queue is known to be listed, else 0.
 -- needs: dedupe
 
--- Taking a resend back is a call cheaper than asking first, and nobody sees the list in between.
+-- Push first, and undo that for a resend. This saves a call, and nobody sees the list in between.
 redis.call('LPUSH', KEYS[2], unpack(ARGV, 3))
 local repeated, listed = record_send()
 if repeated then

@@ -1,10 +1,10 @@
--- Follows a bare LPUSH in one MULTI, and takes it back if it was a resend. Large jobs go this way,
--- since Redis hashes every byte that enters Lua.
+-- Runs after a plain LPUSH in the same MULTI, and undoes the push if it was a resend. Large jobs
+-- are sent this way because Redis hashes every byte that enters Lua.
 -- KEYS: base, ready. ARGV: producer, sequence number, how many jobs.
 -- Reply: 1 if the queue is known to be listed, else 0.
 -- needs: dedupe
 
-redis.call('LLEN', KEYS[2]) -- fails if the LPUSH did
+redis.call('LLEN', KEYS[2]) -- this fails if the LPUSH has failed
 local repeated, listed = record_send()
 if repeated then
   redis.call('LTRIM', KEYS[2], ARGV[3], -1)

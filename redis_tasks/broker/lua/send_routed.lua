@@ -1,4 +1,4 @@
--- Takes in jobs that go somewhere other than the back of `ready`, unless this is a resend.
+-- Accepts jobs that have a route, unless this is a resend.
 -- KEYS: base, ready. ARGV: producer, sequence number, then
 -- (Route as JSON or '', job) for each.
 -- Reply: {1 if the queue is known to be listed, else 0; JSON or nil: {position from 1: id} for the
@@ -13,7 +13,7 @@ if (call('GET', sent) or 0) - ARGV[2] < 0 then
     local route = ARGV[i] ~= '' and cjson.decode(ARGV[i]) or {}
     if route.forwarded then
       run_even_when_full()
-    elseif i == 3 then -- some routes begin with a removal, after which Redis would take anything
+    elseif i == 3 then -- check now: after a route's first removal, Redis would take anything
       refuse_when_full()
     end
     merged[string.format('%d', (i - 1) / 2)] = accept(route, ARGV[i + 1])

@@ -1,6 +1,6 @@
--- Settles the jobs of a consumer that is gone, and retires it once it holds none.
+-- Settles the jobs of a consumer that is gone, and removes its lease once it holds none.
 -- KEYS: base, ready. ARGV: consumer, version, 1 if its process is known to have ended, then the
--- settlement (lib/settle.lua).
+-- settlements (lib/settle.lua).
 -- Reply: nil if its lease is good; {1, version, now, {}}; or {0, version, now, the processing
 -- list} if nothing was done.
 -- needs: settle, lease
@@ -21,7 +21,7 @@ if call('EXISTS', processing) == 0 then
   call('ZREM', leases, consumer)
   call('HDEL', base .. 'workers', consumer)
   if next_due() < now + HORIZON then
-    wake() -- it may have been the only one that was watching the time
+    wake() -- that consumer may have been the only one that was waiting for the due time
   end
 end
 return { 1, version, now, {} }

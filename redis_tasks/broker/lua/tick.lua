@@ -1,4 +1,4 @@
--- Reads a schedule's last tick; or moves it on and sends that tick's job, if nobody else has.
+-- Reads a schedule's last tick. If asked, it also sends the next tick's job, unless another worker has.
 -- KEYS: base, ready. ARGV: the schedule's name, milliseconds to remember it (0 changes nothing);
 -- and, to fire, the last tick as the caller knows it, the new one, the job's Route as JSON, and
 -- the job.

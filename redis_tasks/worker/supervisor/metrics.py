@@ -54,7 +54,9 @@ class Metrics:
         running = sum(len(child.table.running()) for child in ready)
         own = [
             GaugeMetricFamily("redis_tasks_worker_healthy", "1 if /health is 200.", int(healthy)),
-            GaugeMetricFamily("redis_tasks_worker_processes", "Those that take jobs.", len(ready)),
+            GaugeMetricFamily(
+                "redis_tasks_worker_processes", "Processes that take jobs.", len(ready)
+            ),
             GaugeMetricFamily("redis_tasks_worker_running", "Jobs that it is running.", running),
         ]
         return Snapshot([*own, *self._jobs(), *self._queues(queues)])

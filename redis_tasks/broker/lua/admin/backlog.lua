@@ -1,4 +1,4 @@
--- Tells a worker in burst mode what is left to do. Changes nothing.
+-- Reports what is left to do, for a worker under --burst. Changes nothing.
 -- KEYS: base, ready.
 -- Reply: {jobs that are ready or due, {{consumer, deadline, jobs held, version}, ...}}.
 -- needs: waiting

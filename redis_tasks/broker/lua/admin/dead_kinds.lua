@@ -1,4 +1,4 @@
--- Sums up kinds of failure. Changes nothing.
+-- Summarizes the dead jobs of each kind, which is a task and a type of error. Changes nothing.
 -- KEYS: base, ready. ARGV: the most bytes to read, then the kinds.
 -- Reply: for each of the first kinds, {kind, count, and the newest job's id, time of death, error
 -- and body ('' if it is large)}, or {} if it has no jobs left.

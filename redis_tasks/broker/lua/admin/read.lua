@@ -1,7 +1,7 @@
 -- Reads a page of the jobs that a sorted set of ids lists. Changes nothing.
 -- KEYS: base, ready. ARGV: the set's name, the hash with the jobs, the most jobs and bytes to
 -- read, 'up' or 'down', and the id and score that the last page ended with.
--- With no id ('') it begins at that score. With 'one' for a direction, it reads just that id.
+-- If the id is '', the page begins at that score. If the direction is 'one', only that id is read.
 -- Reply: {{id, score, job, error or nil}, ...}.
 -- needs: base
 

@@ -4,7 +4,7 @@
 -- needs: base
 
 local skip, most, most_bytes = tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-local page, bytes, step = {}, 0, 1 -- sizes are unknown until read
+local page, bytes, step = {}, 0, 1 -- the steps start small, since a job's size is unknown
 while #page < most and bytes < most_bytes do
   local bodies = call('LRANGE', base .. ARGV[1], digits(-skip - #page - step), digits(-skip - #page - 1))
   for i = #bodies, 1, -1 do

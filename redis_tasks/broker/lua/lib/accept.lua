@@ -1,10 +1,11 @@
--- Takes in a new job, or a message for one, from a sender or from a job that has ended.
+-- Accepts a new job, or a command about one, from a sender or from a job that has ended.
+-- Route in protocol/commands.py describes both.
 -- needs: place, cancel, inputs
 
 local once = base .. 'once'
-local ONCE_FOR = 30 * 86400 * SECOND -- unless release.lua shortens it
+local ONCE_FOR = 30 * 86400 * SECOND -- expire_markers.lua usually shortens this
 
--- A step of a workflow waits for `after` inputs. `blocked` counts those that are missing.
+-- Parks a workflow's step until it has `after` inputs. Its score in `blocked` counts those missing.
 local function await_inputs(route, body)
   if call('ZSCORE', cancelled, route.id) then
     return enqueue_cancelled(route, body)
@@ -22,13 +23,14 @@ local function await_inputs(route, body)
   park(route, body)
 end
 
--- Gives a step one input: a result, or with `source` a reference to that job's shared result.
+-- Gives a step one input, and places the step once it has them all. With `source`, the input is
+-- a reference to that job's shared result.
 local function deliver_input(id, index, result, source)
   if not call('ZSCORE', blocked, id) or not add_input(id, index, result, source) then
     return
   end
   if source and call('HSETNX', inputs_of(id), 'version', 2) == 1 then
-    -- A worker that knows only format 1 would misread the reference, so it must put the step off.
+    -- Raise the version, so that a worker that would misread the reference defers the step.
     call('HSET', parked, id, with_field(call('HGET', parked, id), 'v', 2))
   end
   if tonumber(call('ZINCRBY', blocked, -1, id)) <= 0 then
@@ -40,7 +42,7 @@ local function deliver_input(id, index, result, source)
   end
 end
 
--- Returns the id of the waiting job that takes this one's place, if there is one.
+-- Merges a job into the one that waits under its unique key, if any, and returns that job's id.
 local function merge(route, body)
   local other = call('HGET', uniques, route.unique)
   if not other then
@@ -55,18 +57,19 @@ local function merge(route, body)
   if route.replace then
     local first, last = string.find(body, '"id":"' .. mine .. '"', 1, true)
     route.id = other
-    -- Without a `ttl`, nothing would end the record of a tracked call that an untracked one replaces.
+    -- The replaced job may have been tracked, and this one isn't. Delete its status record, which
+    -- would otherwise stay "queued" for ever.
     if not route.track and call('HEXISTS', record_of(other), 'ttl') == 0 then
       call('DEL', record_of(other))
     end
     place(route, string.sub(body, 1, first + 5) .. other .. string.sub(body, last))
   elseif route.ttl then
     if call('HSETNX', record_of(other), 'status', 'queued') == 1 then
-      call('EXPIRE', record_of(other), '31536000') -- a worker that knows only format 1 won't end it
+      call('EXPIRE', record_of(other), '31536000') -- a worker that knows only format 1 won't expire it
     end
     extend_tracking(other, route.ttl)
   end
-  if route.track and (route.once or route.held) then -- its sender has already handed out the id
+  if route.track and (route.once or route.held) then -- the caller has this job's own id already
     call('HSET', record_of(mine), 'merged', other)
     call('PEXPIRE', record_of(mine), 7 * 86400000)
   end
@@ -85,7 +88,7 @@ local function accept(route, body)
   elseif route.input then
     deliver_input(id, route.input, body)
   elseif route.cancel then
-    if call('ZSCORE', blocked, id) then -- or an earlier message has, and a new mark would linger
+    if call('ZSCORE', blocked, id) then -- otherwise it is cancelled already
       cancel(id)
     end
   elseif route.confirm then

@@ -1,12 +1,13 @@
--- What nearly every script starts with. Scripts don't roll back, so each writes a job's new
--- copy before it removes the old one.
+-- Definitions that nearly every script starts with.
+-- A script that fails isn't rolled back, so each writes a job's new copy before it removes the old.
 
 local base, ready = KEYS[1], KEYS[2]
 local call = redis.call
--- Messages for other queues. Those with a shared result are kept from workers that know only format 1.
+-- Follow-ups for other queues. Workers that know only format 1 can't deliver a shared result, so
+-- those follow-ups have a list of their own.
 local outgoing, outgoing_shared = base .. 'outgoing', base .. 'outgoing:shared'
 
-local WAKE = '{"wake":true}'
+local WAKE = '{"wake":true}' -- pushing this token wakes a blocked worker
 local MAX_BATCH_JOBS, MAX_BATCH_BYTES = 500, 8 * 1024 * 1024
 local SECOND = 1000000
 
@@ -18,7 +19,7 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
--- At maxmemory a script is refused only until its first write, and one that frees memory passes.
+-- Lets the script run at maxmemory. Redis checks only a script's first write, and allows a removal.
 local function run_even_when_full()
   call('ZREM', base .. 'leases', '')
 end
@@ -28,12 +29,12 @@ local function refuse_when_full()
   call('SET', base, '', 'XX')
 end
 
--- The lowest score in a sorted set, or nil.
+-- Returns the lowest score in a sorted set, or nil.
 local function earliest(key)
   return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
 end
 
--- The first members of a sorted set whose score is at most `limit`.
+-- Returns the first members of a sorted set whose score is at most `limit`.
 local function up_to(key, limit, most)
   return call('ZRANGEBYSCORE', key, '-inf', limit, 'LIMIT', 0, most)
 end

@@ -1,15 +1,16 @@
+-- Cancels a job in any state.
 -- needs: place
 
 local blocked, unconfirmed = base .. 'blocked', base .. 'unconfirmed'
 
--- Marks a job as cancelled, wherever it is: a worker that meets the mark ends the job.
+-- Adds a job's id to `cancelled`. The worker that claims or holds the job then ends it.
 -- Returns false if the job is known to have ended.
 local function cancel(id)
   local status = call('HGET', record_of(id), 'status')
   if (status and status ~= 'queued' and status ~= 'running') or call('ZSCORE', base .. 'dead', id) then
     return false
   end
-  -- Workers read the marks in order of score, from the last one that they saw.
+  -- Scores must rise, because each worker reads on from the last score that it saw.
   local latest = tonumber(call('ZRANGE', cancelled, -1, -1, 'WITHSCORES')[2]) or 0
   call('ZADD', cancelled, math.max(now, latest + 1), id)
   if status == 'queued' then

@@ -1,4 +1,4 @@
--- What the end of a job sets off (see End in messages.py).
+-- Records the end of a job, and sends its follow-ups. See Completion in protocol/commands.py.
 -- needs: accept
 
 -- Ends the job's record, if the job is tracked or a tracked call was merged into it.
@@ -19,21 +19,21 @@ end
 
 local function complete(completion, is_dead)
   local id = completion.id
-  for _, message in ipairs(completion.here or {}) do
-    accept(message.route, message.body)
+  for _, follow_up in ipairs(completion.here or {}) do
+    accept(follow_up.route, follow_up.body)
   end
-  for _, message in ipairs(completion.elsewhere or {}) do
-    call('RPUSH', outgoing, message)
+  for _, follow_up in ipairs(completion.elsewhere or {}) do
+    call('RPUSH', outgoing, follow_up)
   end
-  for _, message in ipairs(completion.shared or {}) do
-    call('RPUSH', outgoing_shared, message)
+  for _, follow_up in ipairs(completion.shared or {}) do
+    call('RPUSH', outgoing_shared, follow_up)
   end
   if completion.status then
     end_tracking(completion)
   end
   free_unique(id, completion.unique)
   call('ZREM', cancelled, id)
-  if not is_dead then -- a dead job may be retried
+  if not is_dead then -- a dead job keeps its state, since it may be retried
     drop_state(id)
     if completion.unique then
       end_call(id, completion.unique)

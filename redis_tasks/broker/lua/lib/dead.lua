@@ -1,4 +1,4 @@
--- Dead jobs, by id, by time and by kind of failure.
+-- Stores dead jobs, indexed by id, by time and by kind of failure.
 -- needs: inputs
 
 local dead = base .. 'dead'
@@ -18,7 +18,7 @@ local function remove_dead(id)
   return call('ZREM', dead, id) == 1
 end
 
--- Removes a dead job for good, and with it the steps that were waiting for it.
+-- Deletes a dead job for good, and cancels the steps that were waiting for it.
 local function discard(id)
   for _, message in ipairs(cjson.decode(call('HGET', dead .. ':farewells', id) or '[]')) do
     call('RPUSH', outgoing, message)
@@ -32,7 +32,7 @@ local dead_count = 0
 local function dead_letter(letter, body)
   local id = letter.id
   remove_dead(id)
-  dead_count = dead_count + 1 -- keeps them in order
+  dead_count = dead_count + 1 -- this keeps the jobs of one script call in order
   call('ZADD', dead, now + dead_count, id)
   call('ZADD', dead .. ':of:' .. letter.kind, now + dead_count, id)
   call('SADD', dead .. ':kinds', letter.kind)

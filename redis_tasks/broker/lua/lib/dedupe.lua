@@ -1,11 +1,12 @@
--- What every send ends with. ARGV 1-2: producer id, sequence number.
+-- Recognizes a resend by its sequence number. ARGV 1-2: producer id, sequence number.
 -- KEYS 3, if there is one, is the list of queues. On a cluster another shard holds that.
 
 local sent = KEYS[1] .. 'sent:' .. ARGV[1]
 local REMEMBER = '600' -- seconds; a sender stops trying within half of the longest SEND_TIMEOUT
 
--- Records the send. Call it after whatever can fail. A repeat writes too, so that a WAIT after it
--- covers the first try. Returns whether it is a repeat, and whether the queue is known to be listed.
+-- Records the send. Returns whether it is a resend, and whether the queue is known to be in the
+-- list of queues. Call this after anything that can fail. A resend also writes, so that the WAIT
+-- after it covers the first try too.
 local function record_send()
   local last = redis.call('SET', sent, ARGV[2], 'EX', REMEMBER, 'GET')
   local repeated = last and last - ARGV[2] >= 0 and redis.call('SET', sent, last, 'EX', REMEMBER)

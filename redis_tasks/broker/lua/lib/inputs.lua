@@ -1,4 +1,4 @@
--- The results that a workflow's step gets from the steps before it.
+-- Stores the results that a workflow's step gets from the steps before it.
 -- A large result that many steps need is stored once, in `result:<id of its job>` with a count of
 -- its readers. Each step's input is then "@" and that id.
 -- needs: base

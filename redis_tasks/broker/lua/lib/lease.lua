@@ -1,9 +1,10 @@
+-- A lease is a consumer's score in `leases`. Once it has passed, any worker may sweep the consumer.
 -- needs: base
 
 local leases = base .. 'leases'
 
--- After an outage every lease looks expired. So after a gap in renewals, everyone gets one
--- more lease in which to show that they are alive.
+-- Extends every lease if nobody has renewed one for a while. After an outage of Redis they would
+-- all look expired, though their consumers are alive.
 local function forgive_outage(lease)
   local last = tonumber(call('GETSET', base .. 'renewed', now))
   if not last or now - last > lease * 0.4 then

@@ -1,4 +1,4 @@
--- Jobs that wait for something other than a worker are kept by id, with the route to resume.
+-- A job that waits for a time, a permit or an input is parked: it is kept by id, with its route.
 -- needs: base
 
 local parked, routes = base .. 'parked', base .. 'routes'
@@ -8,7 +8,8 @@ local function park(route, body)
   call('HSET', parked, route.id, body)
 end
 
--- Passes a parked job to `onward(route, body)`, which may park it again. Returns its size.
+-- Passes a parked job to `onward(route, body)`, and removes it unless that returns true because it
+-- has parked the job again. Returns the job's size.
 local function unpark(id, onward)
   local body = call('HGET', parked, id)
   if body and not onward(cjson.decode(call('HGET', routes, id)), body) then

@@ -1,9 +1,9 @@
--- What a worker tells Redis about jobs that stay with it (see Notes in messages.py).
+-- Handles the small requests that come with an exchange. See Piggyback in protocol/commands.py.
 -- needs: complete, stats
 
--- Returns the ids in `check` that have been cancelled; and, of the jobs in `begin`, those that a
--- later call has superseded, those that must wait for an earlier call to start, and {id, ttl} for
--- those into which a tracked call was merged.
+-- Returns four lists: the ids in `check` that are cancelled; the jobs in `begin` that a later call
+-- has superseded; those that must wait for an earlier call to start; and {id, ttl} for those into
+-- which a tracked call was merged.
 local function apply_piggyback(piggyback)
   local stopped, superseded, early, tracked = {}, {}, {}, {}
   if piggyback.check then

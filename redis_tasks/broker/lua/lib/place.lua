@@ -1,4 +1,4 @@
--- Puts a job where its route says (see Route in messages.py).
+-- Puts a job where its route says. See Route in protocol/commands.py.
 -- needs: ready_lists, parked, limiter, track, unique
 
 local scheduled, cancelled = base .. 'scheduled', base .. 'cancelled'
@@ -13,11 +13,12 @@ local function with_expiry(route, body)
   return route.expires and with_field(body, 'expires', (now + route.expires) / 1000) or body
 end
 
+-- Hands a cancelled job to a worker ahead of all others, so that its follow-ups are sent.
 local function enqueue_cancelled(_, body)
   enqueue({ priority = CANCELLED_PRIORITY }, body)
 end
 
--- The job's time has come. Returns whether it is parked.
+-- Enqueues a job that is due, through its limiter if it has one. Returns whether it is parked.
 local function enqueue_due(route, body)
   if route.gate then
     return enter_limiter(route, body)
@@ -28,7 +29,7 @@ end
 
 local placed = 0
 
--- Returns whether the job is parked.
+-- Enqueues or schedules a job. Returns whether it is parked.
 local function place(route, body)
   if route.id and call('ZSCORE', cancelled, route.id) then
     return enqueue_cancelled(route, body)
@@ -43,10 +44,11 @@ local function place(route, body)
     call('HSET', record_of(route.id), 'job', body)
   end
   body = with_expiry(route, body)
-  placed = placed + 1 -- keeps jobs with one delay in order
+  placed = placed + 1 -- this keeps jobs with equal delays in order
   local due = route.due or (route.delay and now + route.delay + placed)
   if route.unique then
-    take_unique(route.id, route.unique, math.max(due or now, now, due_time(body)), body) -- by either clock
+    -- Use the later of Redis's clock and the sender's, which wrote the time in the job.
+    take_unique(route.id, route.unique, math.max(due or now, now, due_time(body)), body)
   end
   if route.replace then
     note_call(route.id, route.unique, math.max(due or now, now))
@@ -67,7 +69,7 @@ local function next_due()
   return math.min(earliest(scheduled) or math.huge, earliest(waitlists_due) or math.huge)
 end
 
--- Moves on whatever was waiting for this moment. Returns when the next thing is due.
+-- Enqueues the scheduled jobs and serves the waitlists that are due. Returns the next due time.
 local function promote()
   local first = next_due()
   if first > now then
@@ -78,7 +80,7 @@ local function promote()
     if bytes < MAX_BATCH_BYTES then
       bytes = bytes + unpark(id, enqueue_due)
       if any_unique and call('HEXISTS', unique_due, id) == 1 then
-        call('HSET', unique_due, id, digits(now)) -- it may be late, and so behind newer jobs
+        call('HSET', unique_due, id, digits(now)) -- a late job is behind newer ones
       end
       call('ZREM', scheduled, id)
     end

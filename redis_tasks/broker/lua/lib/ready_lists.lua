@@ -1,13 +1,14 @@
--- The lists that workers claim from: `ready`, one more for each priority in use, and `suspect`.
+-- The lists that workers claim from: `ready`, one more for each priority in use, and `suspect`,
+-- which is the quarantine.
 -- needs: base
 
 local priorities = base .. 'priorities'
-local CANCELLED_PRIORITY = 1000 -- the priority of cancelled jobs, which a worker has only to end
-local AHEAD = 0.5 -- added to the priority of a job that has waited at a gate
-local AHEAD_SCORE = 500 -- of those levels in `priorities`, where readers of format 1 then pass over them
-local HORIZON = 3 * SECOND -- longer than the time between renewals, which look ahead this far
+local CANCELLED_PRIORITY = 1000 -- a worker only has to end these jobs
+local AHEAD = 0.5 -- this is added to the priority of a job that has waited for a permit
+local AHEAD_SCORE = 500 -- the score of such levels in `priorities`; format 1's workers skip them
+local HORIZON = 3 * SECOND -- a renewal looks this far ahead, and renewals come more often than that
 
--- Makes one blocked worker come for an exchange.
+-- Wakes one blocked worker, which then makes an exchange.
 local function wake()
   if call('EXISTS', ready) == 0 and call('EXISTS', base .. 'leases') == 1 then
     call('LPUSH', ready, WAKE)
@@ -18,7 +19,7 @@ local function list_at(priority)
   return priority == 0 and ready or ready .. ':' .. priority
 end
 
--- Redis hashes every byte that enters Lua, so a large job is best not read.
+-- Checks for the token without reading the first entry, which may be a large job.
 local function starts_with_wake(list)
   return call('LPOS', list, WAKE, 'RANK', -1, 'MAXLEN', 1)
 end
@@ -48,7 +49,7 @@ local function enqueue(route, body)
   end
 end
 
--- Returns what a blocked wait has landed to the front of the queue.
+-- Moves the jobs that a blocked wait has put in an inbox back to the front of the queue.
 local function empty_inbox(consumer)
   local inbox = base .. 'inbox:' .. consumer
   for _, body in ipairs(call('LRANGE', inbox, 0, -1)) do

@@ -1,10 +1,9 @@
--- Looks for a job in the lists, since an operator may have deleted one, and the job with it.
+-- Checks whether a job still exists, since an operator may have deleted the list that held it.
 -- needs: ready_lists, lease
 
 local MAX_SEARCHED, MAX_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
 
--- A script reads each list once, however many jobs it looks for. So it notes here the ids of the
--- jobs that it adds itself.
+-- A script call reads each list only once, so it must remember the jobs that it adds after that.
 local just_added = {}
 local all_lists, fronts, hundredths = nil, {}, {}
 
@@ -23,12 +22,12 @@ local function lists_of_jobs()
   return lists
 end
 
--- When a job became due: 0 if it doesn't say, and infinity if there is no job.
+-- Returns when a job became due. That is 0 if the job doesn't say, and infinity if there is no job.
 local function due_time(body)
   return body and 1000 * (string.match(body, '"v":%d+,"at":(%d+)') or 0) or math.huge
 end
 
--- The jobs at the front of a list as one text, and when the first job behind them became due.
+-- Returns the jobs at the front of a list as one text, and when the next job became due.
 local function read_front(list)
   local bodies, bytes, body = {}, 0, call('LINDEX', list, -1)
   while body and #bodies < MAX_SEARCHED and bytes < MAX_SEARCHED_BYTES do
@@ -38,8 +37,8 @@ local function read_front(list)
   return { text = table.concat(bodies), rest_due = due_time(body) }
 end
 
--- Only the front of a long list is searched. The job can't be further back if the jobs there
--- became due after it did.
+-- Returns whether the job may be in the list. Only the front of a long list is searched, since the
+-- job can't be further back if the jobs there became due after it did.
 local function may_hold(list, id, due)
   hundredths[list] = hundredths[list] or due_time(call('LINDEX', list, -MAX_SEARCHED - 1))
   if hundredths[list] <= due then

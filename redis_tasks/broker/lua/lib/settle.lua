@@ -1,19 +1,20 @@
 -- Takes jobs out of a processing list. ARGV 1-2: the consumer, and the version of its list that
--- the caller knows. The settlement comes last in ARGV:
---   how many jobs are done at the head, how many at the tail, how many in between,
---   the positions of those, and then (position, Step as JSON, new body or '') for each other job.
--- Positions count from the first job that is left after the head.
+-- the caller knows. The settlements come last in ARGV:
+--   the number of acknowledged jobs at the head, at the tail, and in between;
+--   the positions of those in between;
+--   (position, SettleOps as JSON, new body or '') for each job that needs more than removing.
+-- Positions count from the first job that is left after the head has been trimmed.
 -- needs: complete, dead
 
 local consumer = ARGV[1]
 local processing, versions = base .. 'processing:' .. consumer, base .. 'versions'
 local version = tonumber(call('HGET', versions, consumer)) or 0
-local HOLE = WAKE
+local HOLE = WAKE -- this overwrites a settled job, so that the other positions stay valid
 
--- The reply for a caller that is out of step, or nil. It shows the list as it is.
+-- Returns nil if the caller knows the current version, and else a reply with the real list.
 local function resync()
   if version ~= tonumber(ARGV[2]) then
-    call('LREM', processing, 0, HOLE) -- left by a script that failed halfway
+    call('LREM', processing, 0, HOLE) -- a script that failed halfway may have left some
     return { 0, version, now, call('LRANGE', processing, 0, -1) }
   end
 end
@@ -35,8 +36,9 @@ local function apply(ops, body)
   end
 end
 
+-- Applies the settlements that begin at ARGV[at], and gives the list a new version.
 local function settle(at)
-  version = math.max(now, version + 1) -- from the clock, so that a failover can't reuse one
+  version = math.max(now, version + 1) -- with the clock, a new primary can't reuse a version
   call('HSET', versions, consumer, version)
 
   local head, tail, holes = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
@@ -47,7 +49,7 @@ local function settle(at)
     call('LSET', processing, ARGV[i], HOLE)
   end
   if #ARGV >= at + 3 + holes then
-    empty_inbox(consumer) -- first, so that the jobs that go back stay ahead of it
+    empty_inbox(consumer) -- this comes first, so that requeued jobs end up ahead of the inbox's
   end
   for i = at + 3 + holes, #ARGV, 3 do
     local body = ARGV[i + 2]

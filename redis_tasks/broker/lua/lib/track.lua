@@ -1,11 +1,11 @@
--- The record of a tracked job, and the news for those who wait on it.
+-- Keeps the status record of a tracked job, and announces its end to callers of `result()`.
 -- needs: base
 
 local function record_of(id)
   return base .. 'job:' .. id
 end
 
--- The id of the job that stands for this one: its own, unless it was merged into another.
+-- Returns the id of the job that this one was merged into, or else its own.
 local function final_id(id)
   local merged = call('HGET', record_of(id), 'merged')
   return merged and final_id(merged) or id
@@ -14,11 +14,11 @@ end
 local function record_waiting(id)
   call('HSET', record_of(id), 'status', 'queued')
   call('HDEL', record_of(id), 'outcome')
-  call('PERSIST', record_of(id)) -- a dead job may be retried
+  call('PERSIST', record_of(id)) -- the record of a dead job that is retried has an expiry
 end
 
--- Keeps the job's record for at least `ttl` milliseconds after its end, whatever the job itself
--- says. A call that was merged into the job has asked for that.
+-- Keeps the job's record for at least `ttl` milliseconds after its end, because a call that was
+-- merged into the job has asked for that.
 local function extend_tracking(id, ttl)
   call('HSET', record_of(id), 'ttl', digits(math.max(ttl, call('HGET', record_of(id), 'ttl') or 0)))
 end

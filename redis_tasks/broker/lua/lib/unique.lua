@@ -1,4 +1,4 @@
--- The keys of `unique` and `debounce` jobs.
+-- Tracks which job holds the key of a `unique` or `debounce` task, and orders debounced calls.
 -- needs: limiter, search, track
 
 local uniques, unique_due = base .. 'unique', base .. 'unique:due'
@@ -29,7 +29,7 @@ local function has_expired(id)
   return 1000 * (call('HGET', unique_due, id .. ':expires') or math.huge) <= now
 end
 
--- Whether a job that isn't scheduled waits somewhere else, and wasn't deleted with its place.
+-- Returns whether a job that isn't scheduled still waits. Someone may have deleted its list.
 local function still_waits(id)
   local route = call('HGET', routes, id)
   if not route then
@@ -53,7 +53,7 @@ local function note_call(id, key, due)
   local calls = calls_of(key)
   local latest = tonumber(call('ZRANGE', calls, -1, -1, 'WITHSCORES')[2]) or 0
   call('ZADD', calls, math.max(now, latest + 1), id)
-  call('ZREMRANGEBYSCORE', calls, CALLS_LAST - now, 0) -- dead jobs that were deleted leave these
+  call('ZREMRANGEBYSCORE', calls, CALLS_LAST - now, 0) -- deleted dead jobs leave old entries
   call('PEXPIRE', calls, digits((due - now + CALLS_LAST) / 1000))
 end
 
@@ -73,14 +73,14 @@ local function end_call(id, key)
   end
 end
 
--- Lets a debounced job take the place of the earlier ones.
+-- Marks the earlier calls of a debounced job as superseded.
 local function start_call(id, key)
   local calls = calls_of(key)
   local called = call('ZSCORE', calls, id)
   for _, earlier in ipairs(called and call('ZRANGEBYSCORE', calls, 0, '(' .. called) or {}) do
     call('ZADD', calls, -now, earlier)
     local ttl = call('HGET', record_of(earlier), 'ttl')
-    if ttl then -- its caller gets this job's result instead
+    if ttl then -- the earlier call's sender gets this job's result instead
       call('HSET', record_of(earlier), 'later', id)
       extend_tracking(id, ttl)
     end

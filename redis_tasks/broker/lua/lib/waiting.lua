@@ -1,7 +1,8 @@
+-- Counts the jobs that wait, and those that a consumer holds.
 -- needs: ready_lists
 
--- How many jobs wait for a worker or at a gate, and {list, index} of each list's first job.
--- It reads none: a large string holds Redis up several times longer if it enters Lua.
+-- Returns how many jobs wait for a worker or a permit, and {list, index} of each list's first job.
+-- It reads no job, because a large string holds Redis up several times longer if it enters Lua.
 local function waiting()
   local lists, count, heads = { ready, base .. 'suspect' }, 0, {}
   for _, priority in ipairs(up_to(priorities, CANCELLED_PRIORITY - 1, 402)) do
