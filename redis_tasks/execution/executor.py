@@ -44,12 +44,9 @@ class Executor:
         attempt.phase = RUNNING
         job, variables = attempt.job, Context()
         error = variables.run(guard, self._in_scope, self._invoke, attempt)
-        # Most jobs end here. This only saves two calls: `conclude` would decide the same.
-        if (
-            not (job.control or job.history or attempt.outcome_hooks)
-            and error is None
-            and attempt.state is None
-        ):
+        is_plain = not (job.control or job.history or attempt.outcome_hooks)
+        if error is None and is_plain and attempt.state is None:
+            # Most jobs end here. This only saves time: `conclude` would decide the same.
             attempt.elapsed = monotonic() - attempt.started_at
             attempt.outcome, attempt.phase = PLAIN_SUCCESS, FINISHED
             return PLAIN_SUCCESS

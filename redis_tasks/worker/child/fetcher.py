@@ -149,13 +149,13 @@ class Fetcher:
             if subscription.state is State.READY and order.sharing > 0 and not self.stopping:
                 want = self._capacity.to_claim(subscription, order.queues, order.sharing, now)
             if want or subscription.needs_flush or now >= subscription.exchange_at:
-                self.exchange(subscription, want)
+                self._exchange(subscription, want)
             if want:
                 order.note_served(subscription, has_more=subscription.state is State.READY)
         self._stop_if_quarantine_is_empty()
         return self._pause()
 
-    def exchange(self, subscription: Subscription, want: int) -> None:
+    def _exchange(self, subscription: Subscription, want: int) -> None:
         """Send one queue's settlements, and claim and dispatch up to `want` of its jobs."""
         asked_at = self._clock()
         self._table.note_fetcher(asked_at, self._unacknowledged)
@@ -173,10 +173,8 @@ class Fetcher:
     def _subscribe(self, queue: str) -> None:
         config = self._config
         context = AttemptContext(self._app, queue, config.consumer, self.coroutines.run_for_thread)
-        watcher, from_quarantine = (
-            self._make_watcher(context, self._post),
-            config.group_size is not None,
-        )
+        watcher = self._make_watcher(context, self._post)
+        from_quarantine = config.group_size is not None
         subscription = Subscription(
             context, self._client, watcher, self.threads, from_quarantine, self._clock
         )
@@ -202,6 +200,7 @@ class Fetcher:
             self._retire_if_due(capacity.finished + len(self._table.running()))
 
     def _settle(self, collected: list[Attempt]) -> None:
+        """Settle the jobs that have run, and requeue those that haven't."""
         to_acknowledge, context = [], None
         for attempt in collected:
             if attempt.context is not context:
@@ -239,9 +238,8 @@ class Fetcher:
         self, subscription: Subscription, reply: Exchange[Attempt], start_by: float
     ) -> None:
         """Give each newly claimed job to a pool, or else a settlement."""
-        attempts = admission.decode_and_resolve(
-            reply.claimed, subscription.context, reply.now // 1000
-        )
+        claimed_at = reply.now // 1000
+        attempts = admission.decode_and_resolve(reply.claimed, subscription.context, claimed_at)
         suitable = self._select_from_quarantine(attempts)
         try:
             admitted = admission.admit(self._announce_starts(subscription, suitable), start_by)
@@ -273,10 +271,8 @@ class Fetcher:
         self, subscription: Subscription, attempts: list[Attempt]
     ) -> list[Attempt]:
         """Make the extra exchange that some jobs need before they start. Return those that may."""
-        notices = admission.start_notices(
-            attempts, subscription.consumer.cancellations, racing=True
-        )
-        if notices is None:
+        cancellations = subscription.consumer.cancellations
+        if not (notices := admission.start_notices(attempts, cancellations, racing=True)):
             return attempts
         asked_at, reply = self._clock(), subscription.exchange(0, notices)
         if reply and reply.in_sync:
