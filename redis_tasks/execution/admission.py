@@ -35,11 +35,12 @@ class Admitted(NamedTuple):
 
 
 def decode_and_resolve(
-    claimed: Iterable[Attempt], context: AttemptContext, now: int
+    claimed: Iterable[Attempt], context: AttemptContext, now: int, strict: bool = False
 ) -> list[Attempt]:
     """Decode each job and find its task. Return the jobs, without those that can't be read.
 
-    `now` is Redis's time in milliseconds.
+    `now` is Redis's time in milliseconds. If a task's options are wrong, its job is kept as dead,
+    or with `strict` the error is raised.
     """
     jobs, name, task = [], None, None
     for attempt in claimed:
@@ -55,6 +56,8 @@ def decode_and_resolve(
             settle_as(attempt, classify.dead("Unreadable", str(error)))
             continue
         except Exception as error:
+            if strict:
+                raise
             attempt.distinct = False
             settle_as_unreadable(attempt, error)
             continue
@@ -98,7 +101,7 @@ def apply_start_reply(attempts: list[Attempt], reply: Exchange[Any]) -> list[Att
 def revoke_cancelled(attempts: Iterable[Attempt], reply: Exchange[Any]) -> None:
     for attempt in attempts if reply.cancelled else ():
         if attempt.job.id in reply.cancelled:
-            attempt.revoked = Revocation.CANCELLED
+            attempt.revoke(Revocation.CANCELLED)
 
 
 def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from typing import Any, Protocol
 
 from redis_tasks.app.application import App
@@ -44,7 +44,7 @@ class Phase(Enum):
 CLAIMED, RUNNING, RETURNED, FINISHED = Phase
 
 
-class Revocation(Enum):
+class Revocation(Flag):
     """Why the process should no longer run a job that it has claimed."""
 
     CANCELLED = auto()
@@ -149,7 +149,14 @@ class Attempt(Delivery):
 
     @property
     def is_lost(self) -> bool:
-        return self.revoked is Revocation.LEASE_LOST
+        return self.revoked is not None and Revocation.LEASE_LOST in self.revoked
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.revoked is not None and Revocation.CANCELLED in self.revoked
+
+    def revoke(self, reason: Revocation) -> None:
+        self.revoked = self.revoked | reason if self.revoked else reason
 
     def restart_timeout(self) -> None:
         """Give the job its whole timeout again, counted from now."""
@@ -160,8 +167,8 @@ class Attempt(Delivery):
     def add_outcome_hook(self, hook: OutcomeHook) -> None:
         """Have `hook` called with this attempt's outcome. Only the running job may call this.
 
-        The hook runs in the job's `contextvars` context and under its timeout, in a new scope of
-        the framework. It isn't called if the process dies.
+        The hook runs after the middleware, in the job's `contextvars` context, under its timeout,
+        and in a new scope of the framework. It isn't called if the process dies.
         """
         self.outcome_hooks += (hook,)
 

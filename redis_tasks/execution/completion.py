@@ -58,11 +58,9 @@ def _completion(
     attempt: Attempt, status: str, encoded: str, follow_ups: Iterable[FollowUp]
 ) -> Completion:
     job_id, ttl, unique = attempt.job.id, attempt.control.ttl, attempt.control.unique
-    # A unique job may be tracked because a tracked call was merged into it.
-    may_be_tracked = ttl or unique
-    completion = (
-        Completion(job_id, status, encoded, ttl, unique) if may_be_tracked else Completion(job_id)
-    )
+    completion = Completion(job_id)
+    if ttl or unique:  # a unique job may be tracked because a tracked call was merged into it
+        completion = Completion(job_id, status, encoded, ttl, unique)
     for follow_up in follow_ups:
         if follow_up.queue == attempt.queue:
             completion.here.append(follow_up)

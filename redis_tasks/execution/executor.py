@@ -53,7 +53,7 @@ class Executor:
         outcome = variables.run(self.conclude, attempt, error)
         if attempt.outcome_hooks:
             hooks = self._hooks_of(attempt, outcome, error)
-            _log_hook_error(attempt, variables.run(guard, self._in_scope, hooks, attempt))
+            _after_hooks(attempt, variables.run(guard, self._in_scope, hooks, attempt))
             del hooks
         del error  # its traceback refers to this frame, and the cycle would keep the job in memory
         return outcome
@@ -65,7 +65,7 @@ class Executor:
         outcome = self.conclude(attempt, error)
         if attempt.outcome_hooks:
             hooks = partial(self._in_thread, self._hooks_of(attempt, outcome, error))
-            _log_hook_error(attempt, await guard(self._in_async_scope, hooks, attempt))
+            _after_hooks(attempt, await guard(self._in_async_scope, hooks, attempt))
             del hooks
         del error
         return outcome
@@ -144,7 +144,8 @@ def _after_failing_to_classify(attempt: Attempt, problem: BaseException) -> Outc
     return classify.after_crash(attempt, crash, attempt.history.progress)
 
 
-def _log_hook_error(attempt: Attempt, error: BaseException | None) -> None:
-    """Log what a hook has raised. The outcome stands."""
+def _after_hooks(attempt: Attempt, error: BaseException | None) -> None:
+    """Count the hooks' time as the job's, and log what a hook has raised. The outcome stands."""
+    attempt.elapsed = monotonic() - attempt.started_at
     if isinstance(error, Exception):
         log_job(logging.ERROR, attempt, "has an outcome hook that failed", error)

@@ -27,9 +27,10 @@ def endless(attempt: Attempt) -> JobFailed:
 
 def decode_inline(attempt: Attempt, context: AttemptContext, now: int) -> list[Attempt]:
     """Like `decode_and_resolve`, but import the app's tasks if needed, as a worker has done."""
-    if (readable := decode_and_resolve([attempt], context, now)) and attempt.task is None:
+    readable = decode_and_resolve([attempt], context, now, strict=True)
+    if readable and attempt.task is None:
         context.app.import_tasks()
-        return decode_and_resolve(readable, context, now)
+        return decode_and_resolve(readable, context, now, strict=True)
     return readable
 
 

@@ -51,9 +51,8 @@ class SendPlan:
         self._signature = resolved.signature if resolved else None
         self._limits = limits_for(task, options, resolved)
         overridden = using.keys() & Overrides.__struct_fields__
-        self._overrides = (
-            Overrides(**{n: using[n] or 0 for n in overridden}) if overridden else None
-        )
+        overrides = {name: using[name] or 0 for name in overridden}
+        self._overrides = Overrides(**overrides) if overrides else None
         self._meta = self._encode_meta(options.meta, "using")
         self._max_args_size = self.settings.max_payload - (len(self._meta) if options.meta else 0)
         self._before_send = app.hooks.before_send

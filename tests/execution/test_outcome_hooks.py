@@ -116,3 +116,8 @@ def test_a_failing_hook_is_logged_and_the_outcome_stands(run, caplog, error, kin
 def test_an_interrupt_in_a_hook_comes_too_late_to_change_the_outcome(run, interrupt):
     attempt = run(mock.Mock(side_effect=interrupt))
     assert (attempt.outcome.kind, attempt.result) == (Kind.SUCCEEDED, 42)
+
+
+def test_a_slow_hook_counts_as_the_jobs_time(run):
+    """A pool acknowledges a slow job before it starts the next."""
+    assert run(lambda outcome, error: time.sleep(0.02)).elapsed >= 0.02

@@ -4,7 +4,6 @@ from unittest import mock
 
 from redis_tasks.broker.consumer import wait_for_job
 from redis_tasks.errors import Cancelled
-from redis_tasks.execution.attempt import Revocation
 from redis_tasks.execution.outcome import Kind
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.protocol.commands import Source
@@ -86,7 +85,7 @@ class Worker:
 
     def finish(self, attempt, error):
         attempt.result = attempt.job.id
-        error = Cancelled if attempt.revoked is Revocation.CANCELLED else error
+        error = Cancelled if attempt.is_cancelled else error
         self._child.finish(attempt, error and error())
 
     def child_exit(self, planned):

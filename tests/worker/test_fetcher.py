@@ -604,3 +604,29 @@ def test_a_failure_in_dispatch_strands_no_job(new_child, send, queue, step):
     wait_until(lambda: child.turn() > 0, "the fetcher to claim the jobs again")
     assert ids(child.start_all()) == jobs
     assert queue.counts().dead == 0
+
+
+def test_jobs_go_back_if_the_event_loop_can_not_start(new_child, send, queue):
+    async def later():
+        pass
+
+    jobs, child = [task(later).delay().id, *send(2)], new_child()
+    with mock.patch("asyncio.new_event_loop", side_effect=OSError), pytest.raises(OSError):
+        child.turn()
+    child.fetcher.stop()
+    child.turn()
+    assert child.fetcher.is_done()
+    assert queue.waiting() == jobs
+
+
+def test_a_cancelled_job_stays_cancelled_when_its_lease_is_lost(app, new_child, send, queue, clock):
+    [job], child = send(1), new_child()
+    child.turn()
+    attempt = child.start_next()
+    queue.cancel(job)
+    clock.now += 0.25
+    wait_until(lambda: child.turn() > 0, "the fetcher to have nothing more to ask")
+    sweep(app, "child")
+    clock.now += 1
+    child.turn()
+    assert attempt.is_cancelled and attempt.is_lost

@@ -376,3 +376,9 @@ def test_a_job_that_has_crashed_twice_gets_an_extra_child(new_worker, work, queu
     worker.advance(1)
     assert {child.group_size for child in worker.children[2:]} == {None, ALONE}
     assert len(worker.children) == 4
+
+
+def test_a_mistake_in_the_middleware_fails_before_any_child_starts(app):
+    app.override(middleware=["nowhere.Middleware"])
+    with pytest.raises(ConfigurationError, match="MIDDLEWARE"):
+        Worker(app, None)

@@ -58,7 +58,7 @@ class AsyncPool(WorkerPool):
         self.offload_pool = OffloadPool(executor.scope, len(numbers))
         self._unused = list(self.slots)
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread = threading.Thread(target=self._run_loop, name="loop", daemon=True)
+        self._thread_id = 0
         self._starting = threading.Lock()
         self._blocked = False  # jobs were taken back, and the loop hasn't run since
         self._ping_pending = False
@@ -68,8 +68,9 @@ class AsyncPool(WorkerPool):
         return 0 if self._blocked else super().free
 
     def submit(self, attempts: list[Attempt], now: float) -> None:
+        loop = self._loop or self._start_loop()  # if this fails, no job has been taken
         super().submit(attempts, now)
-        (self._loop or self._start_loop()).call_soon_threadsafe(self._fill_slots)
+        loop.call_soon_threadsafe(self._fill_slots)
 
     def take_back(self) -> None:
         super().take_back()
@@ -113,7 +114,7 @@ class AsyncPool(WorkerPool):
 
     def running_job(self) -> Attempt | None:
         """Return the job whose code the loop is executing now, even in a task that it spawned."""
-        frame = sys._current_frames().get(self._thread.ident or 0)
+        frame = sys._current_frames().get(self._thread_id)
         while frame and frame.f_code is not _CALLBACK:
             frame = frame.f_back
         return frame.f_locals["self"]._context.get(current_attempt) if frame else None
@@ -125,13 +126,16 @@ class AsyncPool(WorkerPool):
     def _start_loop(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                self._loop.set_default_executor(self.offload_pool)
-                self._thread.start()
+                loop = asyncio.new_event_loop()
+                loop.set_default_executor(self.offload_pool)
+                thread = threading.Thread(
+                    target=self._run_loop, args=[loop], name="loop", daemon=True
+                )
+                thread.start()
+                self._loop, self._thread_id = loop, thread.ident or 0
         return self._loop
 
-    def _run_loop(self) -> None:
-        loop = self._start_loop()
+    def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
         asyncio.set_event_loop(loop)
         for slot in self.slots:
             slot.bind_to_thread()

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from queue import Empty, SimpleQueue
 
 from redis_tasks.app.application import App
@@ -224,7 +225,7 @@ class Fetcher:
                 if attempt.on_settled:
                     attempt.on_settled()
         for attempt in reply.lost:
-            attempt.revoked = Revocation.LEASE_LOST
+            attempt.revoke(Revocation.LEASE_LOST)
             what = "was given to another worker: the lease ran out; or else Redis has lost its data"
             log_job(logging.WARNING, attempt, what)
         # One exchange carries a limited number of settlements, so some may be left.
@@ -240,25 +241,28 @@ class Fetcher:
         """Give each newly claimed job to a pool, or else a settlement."""
         claimed_at = reply.now // 1000
         attempts = admission.decode_and_resolve(reply.claimed, subscription.context, claimed_at)
-        suitable = self._select_from_quarantine(attempts)
+        submitted: list[list[Attempt]] = []
         try:
+            suitable = self._select_from_quarantine(attempts)
             admitted = admission.admit(self._announce_starts(subscription, suitable), start_by)
+            subscription.note_admitted(admitted)
+            shares = zip(self.pools, (admitted.plain, admitted.asynchronous), strict=True)
+            for pool, share in sorted(shares, key=lambda pair: len(pair[1])):  # the larger one last
+                if share:
+                    pool.submit(share, self._clock())
+                    subscription.pool = pool
+                    submitted.append(share)
         except Exception:
-            requeue([attempt for attempt in suitable if not attempt.settlement])
-            subscription.claim_again()
+            in_pools = set(chain.from_iterable(submitted))
+            requeue([each for each in attempts if not (each.settlement or each in in_pools)])
             raise
-        count = len(admitted.plain) + len(admitted.asynchronous)
-        self._capacity.submitted += count
-        if count < len(reply.claimed):
-            subscription.claim_again()
+        finally:
+            count = sum(map(len, submitted))
+            self._capacity.submitted += count
+            if count < len(reply.claimed):
+                subscription.claim_again()
         if len(suitable) < len(attempts):
             subscription.stop_claiming()
-        subscription.note_admitted(admitted)
-        shares = zip(self.pools, (admitted.plain, admitted.asynchronous), strict=True)
-        for pool, share in sorted(shares, key=lambda pair: len(pair[1])):  # the larger one last
-            if share:
-                subscription.pool = pool
-                pool.submit(share, self._clock())
 
     def _select_from_quarantine(self, attempts: list[Attempt]) -> list[Attempt]:
         """In a child for quarantined jobs, requeue those that need a smaller group than its own."""

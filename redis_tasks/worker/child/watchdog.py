@@ -9,7 +9,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from redis_tasks.errors import Cancelled, JobTimeout, Requeue
-from redis_tasks.execution.attempt import Attempt, Revocation
+from redis_tasks.execution.attempt import Attempt
 from redis_tasks.utils.clock import NEVER
 from redis_tasks.worker.child.async_pool import AsyncPool
 from redis_tasks.worker.child.pool import Slot
@@ -48,7 +48,7 @@ class Watchdog:
         else:
             held_up = self._check_loop(running, since)
         for attempt, slot in running.items():
-            if attempt.revoked is Revocation.CANCELLED:
+            if attempt.is_cancelled:
                 slot.move_deadline(attempt, now)
                 slot.mark(attempt, SlotState.CANCELLED)
                 slot.interrupt(attempt, Cancelled)

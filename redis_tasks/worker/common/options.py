@@ -6,9 +6,7 @@ from msgspec import Struct
 MAX_WATCHED_QUEUES = 50
 
 CHILD_CONFIG_VARIABLE = "REDIS_TASKS_CHILD"  # holds a child's `ChildConfig` as JSON
-RELOADER_VARIABLE = (
-    "REDIS_TASKS_RELOADER"  # holds the reloader's pid, for the worker that it starts
-)
+RELOADER_VARIABLE = "REDIS_TASKS_RELOADER"  # holds the reloader's pid, in the worker under it
 
 
 class WorkerOptions(Struct, frozen=True):

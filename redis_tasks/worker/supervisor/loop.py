@@ -48,6 +48,7 @@ class Supervisor:
     def __init__(self, app: App, options: WorkerOptions, signals: Signals, spawn: Spawn) -> None:
         self._app, self._options, self._signals, self._spawn = app, options, signals, spawn
         self._id, self._since = random_token(), now_ms()
+        app.hooks  # noqa: B018  a mistake in MIDDLEWARE should fail here, not in each child
         self._schedules = all_schedules()
         named = {task.options.queue for task in all_tasks()}
         named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
@@ -199,10 +200,8 @@ class Supervisor:
         for number in range(len(self._heartbeats), len(self._queues)):
             # Past the limit, a queue shares the thread and the client of an earlier one.
             partner = self._heartbeats.get(self._queues[number % MAX_WATCHED_QUEUES])
-            client, queue = (
-                partner.client if partner else self._app.broker.client(),
-                self._queues[number],
-            )
+            client = partner.client if partner else self._app.broker.client()
+            queue = self._queues[number]
             heartbeat = Heartbeat(self._app, client, queue, self._describe, self._signals.wake)
             heartbeat.service.start(beside=partner.service if partner else None)
             self._heartbeats[queue] = heartbeat

@@ -79,9 +79,8 @@ class StuckJobMonitor:
         self._replace(child, overdue or suspects, at_any_cost=False)
         # A suspect that still has time may be the one that holds the GIL, which it is allowed to.
         if overdue == suspects or (overdue and stalled_for > CLEAN_UP_TIME + self._options.grace):
-            blame = (
-                SlotState.TIMED_OUT if child.isolated or len(holders) == 1 else SlotState.IN_DOUBT
-            )
+            proven = child.isolated or len(holders) == 1
+            blame = SlotState.TIMED_OUT if proven else SlotState.IN_DOUBT
             child.kill()
             for record in suspects:
                 if record.job in self._cancelled:
