@@ -1,7 +1,6 @@
 """Fixtures over tests/support, whose modules say how to use what they return.
 
-tests/unit needs no server, tests/integration runs the library in this process against fakeredis
-or a real Redis, and tests/acceptance drives real processes from outside.
+The folders of tests/ mirror the packages of the source. CONTRIBUTING.md lists the others.
 
 A test whose server or package isn't installed is skipped: it raises `MissingProgram`, or calls
 `pytest.importorskip`. If REQUIRE_SERVERS is set, a missing server fails the test, and a missing
@@ -14,11 +13,18 @@ import importlib.metadata
 import itertools
 import os
 import tomllib
+from argparse import ArgumentParser
+from typing import NamedTuple
 
 import pytest
 from packaging.requirements import Requirement
 
+from redis_tasks import cli
+from redis_tasks.app.application import App, activate, current_app
+from redis_tasks.app.framework import Framework
+from redis_tasks.tasks.registry import registry
 from tests.support.front_ends import FRONT_ENDS
+from tests.support.job_control import source_for
 from tests.support.ports import NO_REDIS_URL
 from tests.support.postgres import PostgresServer
 from tests.support.processes import MissingProgram, Processes
@@ -134,6 +140,69 @@ def project(request, tmp_path, processes):
             return app
 
         yield create
+
+
+@pytest.fixture(params=[False, True], ids=["def", "async-def"])
+def is_async(request):
+    """Runs the test for plain tasks, and again for `async def` ones."""
+    return request.param
+
+
+@pytest.fixture
+def shop(project):
+    """`project`, with the tasks of job_control.py, which are plain functions unless `is_async`."""
+
+    def create(source="", *arguments, is_async=False, **options):
+        return project(source_for(source, is_async), *arguments, **options)
+
+    return create
+
+
+@pytest.fixture
+def connect():
+    """`connect(url, **settings)` makes that the Redis of this process.
+
+    The process has no tasks but those that the test declares.
+    """
+    tasks, previous, made = dict(registry), activate(App(Framework())), []
+    registry.clear()
+
+    def connect(url, **settings):
+        made.append(App(Framework({"url": url, **settings})))
+        activate(made[-1])
+
+    yield connect
+    for app in made:
+        app.reset()
+    activate(previous)
+    registry.clear()
+    registry.update(tasks)
+
+
+@pytest.fixture
+def redis(connect, redis_server):
+    """A client of `redis_server`, to which the library in this process is connected."""
+    connect(redis_server.url)
+    return redis_server.client
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def verb(connect, capsys):
+    """`verb("status")` runs that subcommand in this process, and returns its `Outcome`."""
+
+    def run(*words):
+        cli.add_subcommands(parser := ArgumentParser())
+        capsys.readouterr()
+        code = cli.execute(current_app, vars(parser.parse_args(words)))
+        return Outcome(code, *capsys.readouterr())
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,7 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, Request, build_ope
 
 import pytest
 
-from tests.acceptance.test_examples import EXAMPLES, Example
+from tests.docs.test_example_apps import EXAMPLES, Example
 from tests.support.ports import HOST
 from tests.support.project import environment
 from tests.support.waiting import wait_until

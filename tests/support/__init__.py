@@ -1,4 +1,4 @@
-"""What the tests share. Nothing here needs pytest: tests/conftest.py wraps it in fixtures.
+"""What the tests share. tests/conftest.py wraps much of it in fixtures.
 
 waiting       wait_until: the one way to wait
 ports         free loopback ports, and a URL at which no server can be
@@ -8,4 +8,8 @@ postgres      a real PostgreSQL server
 relay         a TCP relay that goes silent, resets, refuses or swallows a reply
 project       a small app on disk, with its workers, for each front end
 ledger        a file in which tasks record what they did
+faults        tasks, load and checks for the tests that break something
+job_control   tasks and checks for the tests of limits, results, workflows and the like
+job_states    puts jobs into each state without a worker
+outbox        reads and ages Django's outbox, and reads what was sent
 """

@@ -14,9 +14,9 @@ import uuid
 
 import pymysql
 
+from tests.support.executables import as_a_normal_user, find_program
 from tests.support.ports import HOST, free_port
 from tests.support.processes import Processes
-from tests.support.programs import as_a_normal_user, find_program
 
 USER = "root"
 ENGINES = {"mysqlclient": "django.db.backends.mysql", "pymysql": "tests.support.pymysql_backend"}

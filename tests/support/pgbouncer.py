@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psycopg
 
+from tests.support.executables import as_a_normal_user, find_program
 from tests.support.ports import HOST, free_port
 from tests.support.processes import Processes
-from tests.support.programs import as_a_normal_user, find_program
 
 _CONFIG = """\
 [databases]
