@@ -34,6 +34,8 @@ from tests.support.relay import Relay
 
 os.environ["REDIS_TASKS_URL"] = NO_REDIS_URL
 
+collect_ignore_glob = ["*/programs"]  # tests read these files as text
+
 _REPORTED_CHARACTERS = 6000
 
 

@@ -1,34 +1,8 @@
 """OpenTelemetry and Sentry, with their real SDKs. Both export to the ledger and nowhere else."""
 
-TRACED = """
-    import json
-    from opentelemetry import baggage, context, trace
-    from opentelemetry.sdk.trace import TracerProvider
-    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from tests.support.sources import program
 
-    class ToLedger(SpanExporter):
-        def export(self, spans):
-            for span in spans:
-                ledger.record("span", span.name, span=json.loads(span.to_json()))
-
-    provider = TracerProvider()
-    provider.add_span_processor(BatchSpanProcessor(ToLedger(), schedule_delay_millis=600_000))
-    trace.set_tracer_provider(provider)
-    tracer = trace.get_tracer("shop")
-
-    @task(queue="mail")
-    async def greet(password: str):
-        with tracer.start_as_current_span("inside", attributes=dict(baggage.get_all())):
-            pass
-
-    @task(queue="slow", timeout=0.1)
-    def overdue():
-        work("overdue", 60)
-
-    @task(queue="later")
-    def snooze():
-        raise Snooze(600)
-"""
+TRACED = program(__file__, "traced")
 
 
 def test_a_trace_goes_on_in_the_job(project):
@@ -66,29 +40,7 @@ def test_a_trace_goes_on_in_the_job(project):
     assert spans["process later"]["status"]["status_code"] == "UNSET"
 
 
-SENTRY = """
-    import logging
-    import sentry_sdk
-    from sentry_sdk.integrations.logging import LoggingIntegration
-    from sentry_sdk.transport import Transport
-
-    class ToLedger(Transport):
-        def capture_envelope(self, envelope):
-            if event := envelope.get_event():
-                [error] = event["exception"]["values"]
-                frames = [frame["function"] for frame in error["stacktrace"]["frames"]]
-                ledger.record("sentry", error["type"], extra=event["extra"], frames=frames)
-
-    sentry_sdk.init(
-        dsn="http://key@sentry.invalid/1",
-        transport=ToLedger,
-        integrations=[LoggingIntegration(event_level=logging.ERROR)],
-    )
-
-    @task(retries=1, backoff=0.01)
-    def charge():
-        raise ValueError("card declined")
-"""
+SENTRY = program(__file__, "sentry")
 
 
 def test_a_failure_reaches_sentry_once_with_its_job_and_task(project):

@@ -13,55 +13,11 @@ from redis_tasks.broker.connection.pool import MAX_CLIENTS
 from tests.support.outbox import sent
 from tests.support.ports import HOST
 from tests.support.processes import MissingProgram
+from tests.support.sources import combine, program
 from tests.support.waiting import PATIENCE, wait_until
 
-DJANGO = """
-    import os
-
-    from django.core.asgi import get_asgi_application
-    from django.core.wsgi import get_wsgi_application
-    from django.db import transaction
-    from django.http import HttpResponse
-    from django.urls import path
-
-    os.environ["DJANGO_SETTINGS_MODULE"] = "config"
-    wsgi, asgi = get_wsgi_application(), get_asgi_application()
-
-    from shop.tasks import time, work
-
-    def plain(request, key):
-        return HttpResponse(work.delay(key).id)
-
-    async def awaited(request, key):
-        return HttpResponse((await work.adelay(key)).id)
-
-    async def ping(request, key):
-        return HttpResponse()
-
-    @transaction.atomic
-    def atomic(request, key):
-        work.delay(key)
-        time.sleep(0.01)  # so that other requests come in between
-        transaction.set_rollback(key % 2 == 1)
-        return HttpResponse()
-
-    views = (plain, awaited, ping, atomic)
-    urlpatterns = [path(f"{view.__name__}/<int:key>", view) for view in views]
-"""
-FLASK = """
-    from app import create_app
-    from shop.tasks import work
-
-    wsgi = create_app()
-
-    @wsgi.get("/plain/<int:key>")
-    def plain(key):
-        return work.delay(key).id
-
-    @wsgi.get("/awaited/<int:key>")
-    async def awaited(key):
-        return (await work.adelay(key)).id
-"""
+DJANGO = program(__file__, "django_views")
+FLASK = program(__file__, "flask_views")
 SEND_AT_IMPORT = "\n    work.using(queue='boot').delay(0)"  # a connection for a fork to inherit
 THREADS = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --preload --threads 32"
 # This worker drops a connection whose first request it hasn't read within --keep-alive.
@@ -87,7 +43,7 @@ def serve(project):
 
     def start(framework, command, config="", at_import="", migrate=False, **settings):
         config = f"ROOT_URLCONF = 'web'\nALLOWED_HOSTS = ['*']\n{config}"
-        files = {"web.py": {"django": DJANGO, "flask": FLASK}[framework] + at_import}
+        files = {"web.py": combine({"django": DJANGO, "flask": FLASK}[framework], at_import)}
         app = project("", framework, config=config, files=files, **settings)
         if migrate:
             app.manage("migrate", "--skip-checks")

@@ -2,57 +2,17 @@
 
 from tests.support.cluster import Cluster, queue_slot
 from tests.support.faults import documented_user
+from tests.support.sources import combine, program
 from tests.support.waiting import wait_until
 
-SOURCE = """
-    from redis_tasks import Failure, chain, group
-
-    @task(queue=A, result_ttl=600)
-    def add(n: int, gate: str | None = None) -> int:
-        job = current_job()
-        job.checkpoint(n)
-        with ledger.run(f"add {n}"):
-            gate and ledger.pass_gate(gate)
-        job.report(done=1, total=1)
-        before = job.previous or 0
-        return job.cursor + (sum(before) if isinstance(before, list) else before)
-
-    @task(queue=B, unique=True)
-    def single():
-        ledger.record("single")
-
-    @task(queue=B, debounce=0.2, key="all")
-    def settled(n: int):
-        ledger.record("settled", n)
-
-    @task(queue=C, concurrency=1, rate_limit="20/s")
-    def limited(n: int):
-        with ledger.run(f"limited {n}"):
-            ledger.pass_gate("moved")
-
-    @task(queue=B)
-    def ranked(n: int):
-        ledger.record("ranked", n)
-
-    @task(queue=A)
-    def alarm(failure: Failure):
-        ledger.record("alarm", failure.type)
-
-    @task(queue=B, on_failure=alarm)
-    def failing():
-        raise KeyError
-
-    @task(queue=C, every=0.5)
-    def beat():
-        ledger.record("beat")
-"""
+SOURCE = program(__file__, "every_feature")
 
 
 def test_every_feature_outlasts_the_move_of_its_slot(project, start_redis):
     cluster = Cluster(start_redis, cluster_node_timeout=120_000, user=documented_user())
     a, b, c = queues = [cluster.queue_on(shard) for shard in cluster.shards]
     url = cluster.url.replace("://", "://tasks:PASSWORD@")
-    app = project(f"\n    A, B, C = {queues}\n{SOURCE}", URL=url)
+    app = project(combine(f"A, B, C = {queues}", SOURCE), URL=url)
     app.run("""
         members = [add.using(queue=B).prepare(10), add.using(queue=C).prepare(100)]
         flow = chain(add.prepare(1, "moved"), group(members, then=add.prepare(1000))).delay()

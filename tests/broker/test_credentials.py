@@ -5,23 +5,10 @@ import pytest
 from tests.support.cluster import Cluster
 from tests.support.faults import TASKS, assert_runs, refusal_to_start
 from tests.support.sentinel import SentinelGroup
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
-VAULT = """
-    import json
-    from pathlib import Path
-
-    from redis.credentials import CredentialProvider
-
-    class Provider(CredentialProvider):
-        def get_credentials(self):
-            text = Path("login.json").read_text()
-            if text.startswith("sealed"):
-                raise RuntimeError(text)
-            return json.loads(text)
-
-    provider = Provider()
-"""
+VAULT = program(__file__, "vault")
 USER = "tasks on >first-secret ~* +@all"
 
 

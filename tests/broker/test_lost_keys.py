@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.faults import READY, wait_until_empty
+from tests.support.sources import program
 
 SOURCE = """
     @task(unique=True)
@@ -83,20 +84,7 @@ def test_a_job_that_was_deleted_does_not_keep_its_place_at_a_limit(project, redi
 
 def test_a_fork_that_python_does_not_hear_of_shares_no_id_and_no_connection(project, redis_server):
     app = project()
-    app.run("""
-        import ctypes
-
-        work.delay("parent")
-        children = []
-        for _ in range(4):
-            if not (pid := ctypes.PyDLL(None).fork()):
-                for number in range(50):
-                    work.delay(number)
-                os._exit(0)
-            children.append(pid)
-        work.delay("parent")
-        assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
-    """)
+    app.run(program(__file__, "unseen_fork"))
     assert len({job["id"] for job in app.json("jobs", "ready")}) == 202
 
 

@@ -10,6 +10,7 @@ from tests.support.faults import (
     wait_until_empty,
 )
 from tests.support.project import SnippetError
+from tests.support.sources import combine
 from tests.support.waiting import holds_for
 
 MIXED = """
@@ -30,7 +31,7 @@ def make_full(server):
 
 def test_a_redis_filled_by_jobs_refuses_sends_and_is_drained(project, start_redis):
     server = start_redis(maxmemory="4mb")
-    app = project(TASKS + MIXED, URL=server.url)
+    app = project(combine(TASKS, MIXED), URL=server.url)
     accepted, error = app.run("""
         try:
             for key in range(10_000):
@@ -67,7 +68,7 @@ def test_every_kind_of_send_to_a_full_redis_fails_at_once(project, redis_server,
 
 
 def test_on_a_full_redis_a_worker_starts_retries_buries_and_recovers(project, redis_server):
-    app = project(TASKS + MIXED, LEASE=2)
+    app = project(combine(TASKS, MIXED), LEASE=2)
     killed = app.worker()
     app.run("work.delay('orphan', gate='go')")
     app.ledger.wait_for("start")

@@ -8,6 +8,7 @@ from tests.support.certificates import url_for
 from tests.support.faults import READY, TASKS
 from tests.support.ports import HOST, NO_REDIS_URL, free_port
 from tests.support.project import SnippetError
+from tests.support.sources import combine, program
 
 IN_THREADS = """
     from concurrent.futures import ThreadPoolExecutor
@@ -64,7 +65,7 @@ def test_send_timeout_holds_when_every_address_is_silent(project, start_redis, k
 
 
 def test_more_threads_than_connections_all_fail_within_send_timeout(project, relay):
-    app = project(TASKS + IN_THREADS, URL=relay.url)
+    app = project(combine(TASKS, IN_THREADS), URL=relay.url)
     app.run("work.delay('before')")
     relay.silence(new=True)
     outcomes = app.run("in_threads(50, 1)")
@@ -72,14 +73,14 @@ def test_more_threads_than_connections_all_fail_within_send_timeout(project, rel
 
 
 def test_many_threads_share_few_connections_and_send_each_job_once(project, redis_server, relay):
-    app = project(TASKS + IN_THREADS, URL=relay.url)
+    app = project(combine(TASKS, IN_THREADS), URL=relay.url)
     assert not any(error for error, _ in app.run("in_threads(50, 20)"))
     assert redis_server.client.llen(READY) == 1000
     assert relay.connections_accepted <= 16
 
 
 def test_threads_that_send_first_at_the_same_moment_share_one_pool(project, relay):
-    app = project(TASKS + IN_THREADS, URL=relay.url)
+    app = project(combine(TASKS, IN_THREADS), URL=relay.url)
     app.run("""
         build = redis_tasks.broker.RedisBroker.__init__
         redis_tasks.broker.RedisBroker.__init__ = lambda *given: time.sleep(0.1) or build(*given)
@@ -89,7 +90,7 @@ def test_threads_that_send_first_at_the_same_moment_share_one_pool(project, rela
 
 
 def test_the_first_send_after_idle_connections_died_succeeds(project, redis_server, relay):
-    app = project(TASKS + IN_THREADS, URL=relay.url)
+    app = project(combine(TASKS, IN_THREADS), URL=relay.url)
     app.run("in_threads(16, 5)")
     for fault in (relay.reset, relay.silence):
         fault()
@@ -114,22 +115,7 @@ def test_a_wrong_password_fails_a_send_without_showing(project, start_redis):
 
 def test_forks_of_a_process_that_has_sent_share_no_id_or_connection(project, front_end):
     app = project("", front_end)
-    app.run("""
-        def send_some(name):
-            for n in range(50):
-                ledger.record("id", work.delay(f"{name}-{n}").id)
-
-        send_some("before")
-        for fork in range(3):
-            if not os.fork():
-                try:
-                    send_some(fork)
-                finally:
-                    os._exit(0)
-        send_some("parent")
-        [os.wait() for _ in range(3)]
-        send_some("after")
-    """)
+    app.run(program(__file__, "sending_forks"))
     app.burst()
     assert len(set(app.ledger.keys("id"))) == 300
     assert app.ledger.count("end") == len(set(app.ledger.keys("end"))) == 300

@@ -6,28 +6,11 @@ import django_integration
 import flask_integration
 from redis_tasks.app.application import activate, current_app
 from tests.dashboard.visitor import Visitor
+from tests.support.sources import program
 
 DJANGO_ROOT = "/admin/django_integration/queue/"
 
-TASKS = """
-    @task
-    def fail(kind: str = "ValueError", message: str = "no good", **more):
-        raise type(kind, (Exception,), {})(message)
-
-    @task(retries=2, backoff=0.01)
-    def keep_failing(order: int):
-        raise LookupError(f"try {current_job().attempt} found nothing")
-
-    @task(retries=1, backoff=600)
-    def fail_and_wait():
-        raise OSError("not yet")
-
-    @task(result_ttl=60)
-    def count():
-        current_job().report(done=3, total=10, message="counting")
-        ledger.record("reported")
-        ledger.pass_gate("never")
-"""
+TASKS = program(__file__, "failing")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,7 @@ from tests.conftest import _skip_if_missing
 from tests.dashboard.browser import Browser
 from tests.dashboard.conftest import DJANGO_ROOT, TASKS
 from tests.support.ports import HOST, free_port, is_listening
+from tests.support.sources import combine
 from tests.support.waiting import holds_for, wait_until
 
 DJANGO_CONFIG = """
@@ -51,7 +52,7 @@ def serve(project, browser):
     """Starts an app's web server, and opens its dashboard."""
 
     def serve(front_end):
-        port, source = free_port(), TASKS + SHORT_SLICES
+        port, source = free_port(), combine(TASKS, SHORT_SLICES)
         if front_end == "flask":
             app = project(source, "flask", files={"web.py": FLASK_SITE})
             app.start("web", [sys.executable, "-m", "flask", "--app", "web", "run", "--port", port])

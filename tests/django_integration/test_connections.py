@@ -3,48 +3,10 @@
 import pytest
 
 from tests.support.outbox import PSYCOPG2
+from tests.support.sources import combine, program
 from tests.support.waiting import wait_until
 
-SOURCE = """
-    from asgiref.sync import sync_to_async
-    from django.db import connection, transaction
-    from django.db.backends.signals import connection_created
-
-    def one(statement):
-        with connection.cursor() as cursor:
-            cursor.execute(statement)
-            return cursor.fetchone()[0] if cursor.description else None
-
-    def set_up(connection, **kwargs):
-        one("SET lock_timeout = '7s'")
-
-    connection_created.connect(set_up)
-
-    @task
-    def look(key: str | int, then: str = "None"):
-        pid = one("SELECT pg_backend_pid()")
-        state = {
-            "settings": one("SELECT array_agg(name || setting ORDER BY name) FROM pg_settings"),
-            "custom": one("SELECT current_setting('shop.tenant', true)"),
-            "role": one("SELECT current_user"),
-            "temporary": one("SELECT to_regclass('scratch')::text"),
-            "locks": one(f"SELECT count(*) FROM pg_locks WHERE objid = 42 AND pid = {pid}"),
-            "channels": one("SELECT count(*) FROM pg_listening_channels()"),
-            "prepared": one("SELECT count(*) FROM pg_prepared_statements"),
-            "cursors": one("SELECT count(*) FROM pg_cursors"),
-            "in transaction": int(connection.connection.info.transaction_status),
-            "atomic": connection.in_atomic_block,
-            "driver": repr(connection.connection.isolation_level),
-            "lock timeout": one("SHOW lock_timeout"),
-            "zone": one("SHOW timezone"),
-        }
-        eval(then)
-        ledger.record("saw", key, session=pid, state=state)
-
-    @task
-    async def alook(key: str | int):
-        await sync_to_async(look)(key)
-"""
+SOURCE = program(__file__, "sessions")
 
 RESET = [
     """one("SET statement_timeout = '9s'; SET search_path = pg_catalog")""",
@@ -76,7 +38,7 @@ def shop(project, postgres):
     def create(source="", config="", **database):
         entry = postgres.create_database() | database
         config = f"DATABASES = {{'default': {entry!r}}}\n{config}"
-        app = project(SOURCE + source, "django", config=config, OUTBOX=False)
+        app = project(combine(SOURCE, source), "django", config=config, OUTBOX=False)
         query = "SELECT pid FROM pg_stat_activity WHERE datname = %s"
         app.sessions = lambda: {pid for (pid,) in postgres.query(query, [entry["NAME"]])}
         app.database = entry["NAME"]
@@ -224,7 +186,7 @@ def test_a_session_that_was_used_through_to_thread_is_reset_too(project, postgre
         return await asyncio.to_thread(one, statement)
     """
     config = f"DATABASES = {{'default': {postgres.create_database()!r}}}"
-    app = project(SOURCE + source, "django", config=config)
+    app = project(combine(SOURCE, source), "django", config=config)
     app.worker()
     app.run("ask.delay('SET application_name = earlier').result(30)")
     assert app.run("ask.delay('SHOW application_name').result(30)") != "earlier"

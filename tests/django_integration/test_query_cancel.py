@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.support.outbox import PSYCOPG2
+from tests.support.sources import combine, program
 from tests.support.waiting import wait_until
 
 SLOW = {
@@ -31,22 +32,7 @@ DJANGO = """
     def roll_back():
         pass
 """
-FLASK = """
-    from functools import partial
-    from flask import current_app
-    from sqlalchemy import text
-    from sqlalchemy.exc import SQLAlchemyError as Error
-
-    in_thread = lambda function: partial(asyncio.to_thread, function)
-    atomic = lambda: session().begin()
-    roll_back = lambda: session().rollback()
-
-    def session():
-        return current_app.extensions["sqlalchemy"].session()
-
-    def execute(sql):
-        session().execute(text(sql))
-"""
+FLASK = program(__file__, "flask_queries")
 FLASK_APP = """
     from flask import Flask
     from flask_integration import RedisTasks
@@ -60,41 +46,7 @@ FLASK_APP = """
         import shop.tasks
         return app
 """
-TASKS = """
-    @task
-    def query(key: str, sql: str):
-        with ledger.run(key):
-            execute(sql)
-
-    @task
-    async def aquery(key: str, sql: str, times: int = 1):
-        def stubbornly():
-            for _ in range(times):
-                try:
-                    execute(sql)
-                except Error:
-                    ledger.record("swallowed")
-
-        with ledger.run(key):
-            await in_thread(stubbornly)()
-
-    @task
-    def tidy(key: str, sql: str, then: str):
-        try:
-            execute(sql)
-        finally:
-            roll_back()
-            execute(then)
-            ledger.record("tidied", key)
-
-    @task
-    def untidy(key: str, sql: str):
-        with ledger.run(key), atomic():
-            try:
-                execute(sql)
-            finally:
-                execute("SELECT 1")
-"""
+TASKS = program(__file__, "queries")
 
 
 @pytest.fixture
@@ -119,10 +71,12 @@ def shop(request, project, sqlite):
             config = f"DATABASES = {{'default': {app_entry!r}}}\n"
             config += PSYCOPG2 if driver == "psycopg2" else ""
             config += OLD_LIBPQ if "old-libpq" in extras else ""
-            app = project(DJANGO + TASKS, "django", config=config, OUTBOX=False)
+            app = project(combine(DJANGO, TASKS), "django", config=config, OUTBOX=False)
         else:
             config = f"SQLALCHEMY_DATABASE_URI = {url(kind, driver, app_entry)!r}"
-            app = project(FLASK + TASKS, "flask", config=config, files={"app.py": FLASK_APP})
+            app = project(
+                combine(FLASK, TASKS), "flask", config=config, files={"app.py": FLASK_APP}
+            )
         app.entry, app.running, app.slow = entry, running, SLOW[kind]
         return app
 

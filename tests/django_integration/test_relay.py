@@ -11,6 +11,7 @@ from django.db import transaction
 from django_integration.adapter import app as django_app
 from django_integration.db.relay import relay_service
 from tests.support.outbox import age, leave_behind, note, relay_once, rows, sent, sql
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
 
@@ -162,22 +163,7 @@ def test_the_job_runs_once_whatever_fails_just_after_the_commit(
 
 def test_a_worker_lets_its_relays_round_end_before_it_exits(project):
     """A driver that is inside OpenSSL while the process tears that down crashes it."""
-    source = """
-        import atexit
-        from django.db.backends.signals import connection_created
-
-        exiting = threading.Event()
-
-        def connect_slowly(**kwargs):
-            if threading.current_thread().name.startswith("outbox"):
-                atexit.register(exiting.set)
-                ledger.record("connecting")
-                exiting.wait()
-                time.sleep(0.5)
-                ledger.record("connected")
-
-        connection_created.connect(connect_slowly)
-    """
+    source = program(__file__, "slow_relay")
     app = project(source, "django")
     app.migrate()
     worker = app.worker()

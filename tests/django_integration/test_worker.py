@@ -1,5 +1,6 @@
 """Under Django, tasks are found in every app and a job gets what a request gets."""
 
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
 TASK_MODULE = """
@@ -44,25 +45,7 @@ def test_children_follow_the_settings_flag(project):
 
 
 def test_nothing_leaks_from_one_job_to_the_next(project):
-    source = """
-        from django.db import connection
-        from django.utils import timezone, translation
-
-        @task
-        def untidy(fail: bool):
-            ledger.record(
-                "found",
-                connected=connection.connection is not None,
-                queries=len(connection.queries),
-                language=translation.get_language(),
-                zone=timezone.get_current_timezone_name(),
-            )
-            connection.cursor().execute("SELECT 1")
-            translation.activate("fr")
-            timezone.activate("Asia/Tokyo")
-            if fail:
-                raise ValueError
-    """
+    source = program(__file__, "untidy")
     app = project(source, "django", config="DEBUG = True")
     app.run("[untidy.delay(fail) for fail in (False, True, False)]")
     app.burst("-t", "1")

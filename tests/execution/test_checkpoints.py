@@ -3,22 +3,10 @@
 import signal
 
 from tests.support.job_control import assert_nothing_left
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
-WALK = """
-    @task(result_ttl=60)
-    async def walk(pause_at: int | None = None) -> int:
-        job = current_job()
-        ledger.record("resumed", job.cursor or 0, attempt=job.attempt)
-        item = job.cursor or 0
-        while not ledger.gate_is_open("enough"):
-            item += 1
-            ledger.record("item", item)
-            await hold("go" if item == pause_at else None)
-            await asyncio.sleep(0.01)
-            await job.acheckpoint(item)
-        return item
-"""
+WALK = program(__file__, "walk")
 
 
 def test_an_endless_job_goes_through_deploys_and_repeats_no_item(shop, is_async, redis_server):
@@ -140,26 +128,7 @@ def test_stopping_turns_true_on_sigterm(shop, is_async):
 
 
 def test_a_saved_step_is_skipped_after_a_failure_and_after_a_kill(shop, is_async, redis_server):
-    source = """
-    from decimal import Decimal
-
-    async def call(name, value=None):
-        ledger.record("call", name)
-        return value
-
-    @task(retries=1, backoff=0, result_ttl=60)
-    async def order() -> str:
-        job = current_job()
-        paid = await job.astep("charge", call, "charge", value=Decimal("9.90"))
-        if job.attempt == 1:
-            raise ConnectionError
-        await job.astep("email", call, "email")
-        if not ledger.gate_is_open("killed"):
-            ledger.record("waiting")
-            await hold("never")
-        await job.astep("ship", call, "ship")
-        return repr(paid)
-    """
+    source = program(__file__, "steps")
     app = shop(source, is_async=is_async, LEASE=1)
     doomed = app.worker()
     app.run("job = order.delay()")
@@ -194,20 +163,7 @@ def test_what_cannot_be_saved_fails_the_job_and_deleting_it_leaves_nothing(shop,
 
 
 def test_a_checkpoint_in_a_transaction_is_saved_only_if_that_commits(shop):
-    source = """
-    from django.db import transaction
-
-    @task(retries=1, backoff=0)
-    def walk():
-        job = current_job()
-        ledger.record("cursor", str(job.cursor))
-        if job.attempt == 1:
-            with transaction.atomic():
-                job.checkpoint("committed")
-            with transaction.atomic():
-                job.checkpoint("rolled back")
-                raise ConnectionError
-    """
+    source = program(__file__, "walk_in_a_transaction")
     app = shop(source, "django", OUTBOX=False)
     app.worker()
     app.run("walk.delay()")
@@ -216,26 +172,7 @@ def test_a_checkpoint_in_a_transaction_is_saved_only_if_that_commits(shop):
 
 
 def test_a_steps_result_may_have_its_functions_return_type(shop):
-    source = """
-    from dataclasses import dataclass
-
-    @dataclass
-    class Receipt:
-        cents: int
-
-    def charge(cents) -> Receipt:
-        ledger.record("charged")
-        return Receipt(cents)
-
-    def mislabelled() -> str:
-        return 1
-
-    @task(retries=1, backoff=0)
-    def pay():
-        job = current_job()
-        ledger.record("got", repr([job.step("pay", charge, 5), job.step("odd", mislabelled)]))
-        raise ValueError
-    """
+    source = program(__file__, "typed_steps")
     app = shop(source)
     app.worker()
     app.run("pay.delay()")

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.sources import program
+
 SOURCE = """
     from flask import current_app, g
 
@@ -15,46 +17,8 @@ SOURCE = """
         if fail:
             raise ValueError
 """
-APP = """
-    import os
-
-    from flask import Flask, g
-    from flask_integration import RedisTasks
-    from tests.support import ledger
-
-    jobs = RedisTasks()
-
-    def create_app():
-        app = Flask(__name__)
-        jobs.init_app(app)
-        app.config.from_object("config")  # after the extension
-        app.config["SHOP"] = os.environ.get("SHOP", "unnamed")
-
-        @app.teardown_appcontext
-        async def tear_down(error):
-            if "shop" in g:
-                ledger.record("teardown", repr(error))
-
-        return app
-"""
-GROUP = """
-    import click
-    from flask.cli import FlaskGroup
-
-    from app import create_app
-
-    def configured():
-        app = create_app()
-        app.config["SHOP"] = click.get_current_context().find_root().params["shop"]
-        return app
-
-    @click.group(cls=FlaskGroup, create_app=configured)
-    @click.option("--shop")
-    def cli(shop):
-        pass
-
-    cli()
-"""
+APP = program(__file__, "async_teardown_app")
+GROUP = program(__file__, "cli_group")
 
 
 @pytest.fixture

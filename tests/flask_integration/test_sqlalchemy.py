@@ -13,6 +13,7 @@ from flask_integration import RedisTasks
 from redis_tasks import BrokerUnavailable, enqueue_many
 from redis_tasks.app.application import activate, current_app
 from tests.support.outbox import note, sent
+from tests.support.sources import program
 
 db = SQLAlchemy()
 
@@ -201,21 +202,7 @@ def test_a_job_that_fails_in_a_flush_spares_the_next(project):
                 return app
         """
     }
-    source = """
-        from flask_sqlalchemy import SQLAlchemy
-
-        db = SQLAlchemy()
-
-        class Note(db.Model):
-            id = db.Column(db.Integer, primary_key=True)
-
-        @task
-        def write(id: int):
-            work.delay(f"counted {Note.query.count()}")
-            db.session.add(Note(id=id))
-            work.delay(f"wrote {id}")
-            db.session.commit()
-    """
+    source = program(__file__, "failing_flush")
     config = "SQLALCHEMY_DATABASE_URI = 'sqlite:///db.sqlite3'"
     app = project(source, "flask", files=files, config=config)
     app.run("db.create_all(); [write.delay(id) for id in (1, 1, 2)]")

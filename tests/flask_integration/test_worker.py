@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tests.support.sources import program
+
 SHOW_NAME = """
     from flask import current_app
 
@@ -12,21 +14,7 @@ SHOW_NAME = """
         ledger.record("shop", current_app.config["SHOP_NAME"])
 """
 
-FACTORY = """
-    import os
-
-    from flask import Flask
-    from flask_integration import RedisTasks
-
-    import shop.tasks
-
-    def build(name=None):
-        app = Flask(__name__)
-        app.config.from_object("config")
-        app.config["SHOP_NAME"] = name or os.environ["SHOP_NAME"]
-        RedisTasks(app)
-        return app
-"""
+FACTORY = program(__file__, "factory")
 
 SCRIPT = """
     from flask.cli import FlaskGroup
@@ -65,37 +53,9 @@ def test_each_way_to_name_the_app_reaches_the_children(project, command, name):
 
 @pytest.mark.parametrize("name", ["use_g", "use_g_async"])
 def test_each_job_has_an_app_context_of_its_own(project, name):
-    source = """
-        from flask import g
-
-        @task
-        def use_g(n: int):
-            ledger.record("found", n, value=g.get("n"))
-            g.n = n
-            if n == 1:
-                raise ValueError
-
-        @task
-        async def use_g_async(n: int):
-            await asyncio.sleep(0)
-            use_g(n)
-    """
+    source = program(__file__, "app_context")
     files = {
-        "app.py": """
-            from flask import g
-            from factory import build
-            from tests.support import ledger
-
-            app = build("shop")
-
-            @app.teardown_appcontext
-            def note(error):
-                if "n" in g:
-                    ledger.record("teardown", g.n, error=error and type(error).__name__)
-
-            def create_app():
-                return app
-        """,
+        "app.py": program(__file__, "app_context_app"),
         "factory.py": FACTORY,
     }
     app = project(source, "flask", files=files)

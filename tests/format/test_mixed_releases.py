@@ -6,10 +6,11 @@ import pytest
 
 from tests.conftest import _skip_if_missing
 from tests.format import released, snapshot
-from tests.format.mixed_shop import TASKS
 from tests.support.project import ROOT
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
+TASKS = program(__file__, "mixed_shop")
 VERSIONS = ("old", "new")
 # The steps that share a large result are in format 2, so the old worker leaves them to a new one.
 _SHARING = tuple(f"large {step}" for step in (0, 1, 2, 3, "last"))

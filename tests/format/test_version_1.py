@@ -8,9 +8,10 @@ import json
 from pathlib import Path
 
 from tests.format import snapshot
-from tests.format.shop import TASKS
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
+TASKS = program(__file__, "shop")
 STORED = json.loads(Path(__file__).with_name("version_1.json").read_text(encoding="utf-8"))
 USUAL = {"meta": "{}", "last": True, "previous": None}
 EXPECTED = {

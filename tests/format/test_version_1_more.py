@@ -11,6 +11,7 @@ import pytest
 from tests.format import snapshot
 from tests.format.second_shop import NATIVE_CONFIG, NATIVE_TASKS, TASKS
 from tests.format.snapshot import DAY, HOUR
+from tests.support.sources import combine
 from tests.support.waiting import holds_for, wait_until
 
 STORED = json.loads(Path(__file__).with_name("version_1_more.json").read_text(encoding="utf-8"))
@@ -191,7 +192,7 @@ def test_statistics_are_read_and_added_to(restored):
 
 def test_jobs_of_django_tasks_keep_their_history_and_run(restored):
     pytest.importorskip("django.tasks", reason="django.tasks needs Django 6.0 or later")
-    app = restored(0, TASKS + NATIVE_TASKS, "django", NATIVE_CONFIG)
+    app = restored(0, combine(TASKS, NATIVE_TASKS), "django", NATIVE_CONFIG)
     app.migrate()
     app.run("done, failed = (native.get_result(ids[f'native {n}']) for n in ('done', 'failed'))")
     assert app.run("done.return_value, done.attempts") == [["done", {"a": [1]}, 1], 1]

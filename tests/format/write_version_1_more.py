@@ -13,53 +13,11 @@ from tests.format.second_shop import NATIVE_CONFIG, NATIVE_TASKS, TASKS
 from tests.support.processes import Processes
 from tests.support.project import Project
 from tests.support.redis_server import RedisServer
+from tests.support.sources import combine, program
 from tests.support.waiting import wait_until
 
-SERVED = """
-    from django.db import transaction
-
-    def on(queue, key, **options):
-        return step.using(queue=queue, **options).prepare(key)
-
-    ids = {"paused": on("paused", "paused").delay()}
-    ids["dead"] = mended_later.using(queue="farewells").delay("alone")
-    ids["after dead"] = chain(
-        mended_later.using(queue="farewells").prepare("mended"),
-        group([on("farewells", "near"), on("far", "far")], then=on("far", "after dead")),
-    ).delay()
-    ids["first alarm"] = group(
-        [broken.using(queue="once").prepare(), broken.using(queue="unserved").prepare()],
-        on_failure=alarm,
-    ).delay()
-    hourly.delay("first of the hour"), hourly.delay("second of the hour")
-    debounced.delay("debounced")
-    ids["native done"] = native.enqueue("done", second={"a": [1]})
-    ids["native failed"] = native.enqueue("fail")
-    ids["announced"] = on("news", "announced", countdown=1).delay()
-    ids["announced"].result(30)
-"""
-UNSERVED = """
-    ids["native waiting"] = native.using(priority=5).enqueue("waiting", second=2)
-    ids["watched"] = on("news", "watched").delay()
-    try:
-        ids["watched"].result(0.1)
-    except TimeoutError:
-        pass
-    ids["cancelled"] = on("news", "cancelled").delay()
-    ids["cancelled"].cancel()
-    ids["unique"] = unique.delay()
-    unique.delay()
-    with transaction.atomic():
-        ids["merged"] = unique.delay()
-    for key, options in {
-        "in time": {"expires": 3600}, "too late": {"expires": 0.2}, "put off": {"countdown": 3600}
-    }.items():
-        ids[key] = chain(on("before", f"before {key}"), on("after", key, **options)).delay()
-    ids["forwarded"] = chain(on("source", "source"), on("target", "forwarded")).delay()
-    ids["dismissed"] = chain(
-        broken.using(queue="source").prepare(), on("target", "dismissed")
-    ).delay()
-"""
+SERVED = program(__file__, "send_served")
+UNSERVED = program(__file__, "send_unserved")
 HALF_SENT = """
     try:
         chain(on("refusing", "unsent"), on("halves", "half sent")).delay()
@@ -102,7 +60,7 @@ def fill(app, server):
 def main():
     with tempfile.TemporaryDirectory() as name, Processes(Path(name, "processes")) as processes:
         server, code = RedisServer(processes).start(), released.extract(Path(name, "code"))
-        source, options = TASKS + NATIVE_TASKS, {"config": NATIVE_CONFIG, "URL": server.url}
+        source, options = combine(TASKS, NATIVE_TASKS), {"config": NATIVE_CONFIG, "URL": server.url}
         app = released.running_on(
             code, Project(Path(name, "shop"), processes, source, "django", **options)
         )

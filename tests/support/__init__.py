@@ -7,6 +7,7 @@ redis_server  a real redis-server that can be stopped and started again
 postgres      a real PostgreSQL server
 relay         a TCP relay that goes silent, resets, refuses or swallows a reply
 project       a small app on disk, with its workers, for each front end
+sources       loads the programs that tests give to a project
 ledger        a file in which tasks record what they did
 faults        tasks, load and checks for the tests that break something
 job_control   tasks and checks for the tests of limits, results, workflows and the like

@@ -1,6 +1,7 @@
 """Status, progress and results."""
 
 from tests.support.job_control import assert_nothing_left, commands_run, error_of, wait_for_status
+from tests.support.sources import program
 from tests.support.waiting import holds_for, wait_until
 
 DOUBLE = """
@@ -32,24 +33,7 @@ def test_a_job_shows_each_state_and_its_progress(shop, is_async, redis_server):
 
 
 def test_a_result_has_its_annotated_type(shop, front_end):
-    source = """
-    from dataclasses import dataclass
-    from datetime import date
-    from decimal import Decimal
-
-    @dataclass
-    class Total:
-        day: date
-        amount: Decimal
-
-    @task(result_ttl=60)
-    def totals() -> list[Total]:
-        return [Total(date(2030, 1, 2), Decimal("1.50"))]
-
-    @task
-    def unannotated():
-        return {1: (date(2030, 1, 2), b"\\xff")}
-    """
+    source = program(__file__, "typed_results")
     app = shop(source, front_end)
     app.worker()
     assert app.run("totals.delay().result(30) == totals()")
@@ -58,25 +42,7 @@ def test_a_result_has_its_annotated_type(shop, front_end):
 
 
 def test_a_failure_is_raised_to_the_caller_only_after_the_last_attempt(shop):
-    source = """
-    @task(result_ttl=60, retries=1, backoff=0.05, throws=KeyError)
-    def charge(expected: bool = False) -> str:
-        if expected:
-            raise KeyError("card")
-        if not ledger.gate_is_open("fixed"):
-            raise ConnectionError(f"refused on attempt {current_job().attempt}")
-        return "paid"
-
-    @task(result_ttl=60)
-    def liar() -> int:
-        return "text"
-
-    def failure(job):
-        try:
-            job.result(30)
-        except JobFailed as error:
-            return error.type, error.message, job.status()
-    """
+    source = program(__file__, "failing_results")
     app = shop(source)
     app.worker()
     refused = app.run("job = charge.delay(); failure(job)")

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.support.job_control import assert_nothing_left, source_for
+from tests.support.sources import program
 from tests.support.waiting import holds_for, wait_until
 
 NEXT_TICK = (
@@ -156,22 +157,7 @@ def test_a_hook_of_a_scheduled_job_has_an_app_context_of_its_own(shop):
 
 @pytest.mark.parametrize("max_age", [0, None])
 def test_a_hook_of_a_scheduled_job_never_gets_a_stale_connection(shop, postgres, max_age):
-    source = """
-    from django.db import connection
-
-    class Ask:
-        def before_send(self, task, queue, meta):
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_backend_pid()")
-                meta["session"] = cursor.fetchone()[0]
-
-    @task(every=0.5)
-    def beat():
-        session = current_job().meta["session"]
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT pg_terminate_backend(%s)", [session])
-        ledger.record("beat", session)
-    """
+    source = program(__file__, "schedule_hook")
     databases = {"default": postgres.create_database() | {"CONN_MAX_AGE": max_age}}
     config = f"DATABASES = {databases!r}"
     app = shop(source, "django", config=config, MIDDLEWARE=["shop.tasks.Ask"], OUTBOX=False)

@@ -8,6 +8,7 @@ from tests.support.job_control import (
     source_for,
     wait_for_status,
 )
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
 STEPS = """
@@ -249,21 +250,7 @@ def test_workflows_of_any_depth_can_be_shown_compared_and_sent(shop):
     assert (counts["ready"], counts["scheduled"]) == (30_002, 59_998)
 
 
-FAN_OUT = """
-    @task
-    async def large() -> str:
-        return "x" * 1_000_000
-
-    @task
-    async def reader(key: int, fail: bool = False):
-        previous = current_job().previous
-        if fail:
-            raise ConnectionError
-        ledger.record("read", key, size=sum(map(len, previous)) if key < 0 else len(previous))
-
-    def fan_out(calls):
-        return chain(large.prepare(), group(calls)).delay()
-"""
+FAN_OUT = program(__file__, "fan_out")
 
 
 def test_a_large_result_is_stored_once_for_each_queue(shop, redis_server):

@@ -3,6 +3,7 @@
 import sys
 
 from tests.support.ports import NO_REDIS_URL
+from tests.support.sources import program
 
 
 def run_tests(app, *command):
@@ -24,20 +25,7 @@ def test_the_plug_in_imports_nothing_for_a_project_that_does_not_use_it(project)
 
 
 def test_one_line_turns_it_on_for_a_whole_suite_and_xdist_shares_nothing(project):
-    test = """
-        import pytest
-        from redis_tasks import send
-
-        @pytest.mark.parametrize("number", range(4))
-        def test_one_that_does_not_ask(db, number):
-            send("shop.tasks.work", {"key": "never run"})
-
-        @pytest.mark.parametrize("number", range(4))
-        def test_one_that_does(db, task_queue, number):
-            send("shop.tasks.work", {"key": number})  # `shop.tasks` is found, as by a worker
-            assert len(task_queue.jobs) == 1
-            task_queue.drain()
-    """
+    test = program(__file__, "users_suite")
     ini = "[pytest]\nDJANGO_SETTINGS_MODULE = config\nusefixtures = task_queue"
     app = project("", "django", URL=NO_REDIS_URL, files={"test_it.py": test, "pytest.ini": ini})
     assert "8 passed" in run_tests(app, "-m", "pytest", "-n", "2")

@@ -15,6 +15,7 @@ from tests.support.faults import (
     repeats,
     wait_until_empty,
 )
+from tests.support.sources import combine, program
 from tests.support.waiting import holds_for, wait_until
 
 LISTS = re.compile(rb"}:(ready|suspect|inbox:|processing:)")
@@ -27,27 +28,7 @@ GREEDY = """
 """
 
 # After many tiny jobs a worker prefetches. `first` looks whether it has the jobs behind it.
-PREFETCHING = """
-    import config, redis
-
-    client = redis.Redis.from_url(config.REDIS_TASKS["URL"])
-
-    @task
-    def first(turn: int, then: str):
-        if ledger.gate_is_open("rerun"):
-            return
-        prefetched = not client.llen("{rt:default}:ready")
-        ledger.record("first", turn, prefetched=prefetched)
-        if prefetched and then == "freeze":
-            os.kill(os.getppid(), signal.SIGSTOP)
-            os.kill(os.getpid(), signal.SIGSTOP)
-        elif prefetched:
-            ledger.pass_gate("go")
-
-    @task
-    def behind(turn: int, number: int):
-        ledger.record(f"behind {turn}", number)
-"""
+PREFETCHING = program(__file__, "prefetching")
 
 
 def prefetch(app, server, then):
@@ -63,7 +44,7 @@ def prefetch(app, server, then):
 
 
 def test_a_job_that_holds_the_gil_for_three_leases_runs_once(project, redis_server):
-    app = project(TASKS + GREEDY, LEASE=2)
+    app = project(combine(TASKS, GREEDY), LEASE=2)
     app.workers(2)
     app.run("greedy.delay(6)")
     app.ledger.wait_for("end")
@@ -75,7 +56,7 @@ def test_a_job_that_holds_the_gil_for_three_leases_runs_once(project, redis_serv
 def test_an_outage_longer_than_the_lease_repeats_no_job_that_holds_the_gil(
     project, redis_server, away
 ):
-    app = project(TASKS + GREEDY, LEASE=2)
+    app = project(combine(TASKS, GREEDY), LEASE=2)
     app.workers(2)
     app.run("greedy.delay(7)")
     app.ledger.wait_for("start")
@@ -118,7 +99,7 @@ def test_the_first_worker_back_after_an_outage_leaves_the_others_a_lease(
 
 
 def test_a_worker_frozen_past_its_lease_starts_nothing_that_it_held(project, redis_server):
-    app = project(TASKS + PREFETCHING, LEASE=2)
+    app = project(combine(TASKS, PREFETCHING), LEASE=2)
     frozen = app.worker("-t", 1, "-l", "warning")
     behind = prefetch(app, redis_server, "freeze")
     app.ledger.open_gate("rerun")
@@ -181,7 +162,7 @@ def test_a_worker_cut_off_past_its_lease_does_not_start_what_was_claimed_for_it(
 
 
 def test_prefetched_jobs_go_back_in_order_when_the_one_ahead_is_slow(project, redis_server):
-    app = project(TASKS + PREFETCHING)
+    app = project(combine(TASKS, PREFETCHING))
     app.worker("-t", 1, "-l", "warning")
     behind = prefetch(app, redis_server, "wait")
     wait_until(lambda: redis_server.client.llen(READY) == 5, "the hand-back")

@@ -7,51 +7,10 @@ import pytest
 
 from tests.support.faults import TASKS, assert_runs, wait_for_dead, wait_until_empty
 from tests.support.processes import is_alive
+from tests.support.sources import combine, program
 from tests.support.waiting import holds_for, wait_until
 
-NEIGHBOURS = """
-    import re
-
-    def stall(how, seconds):
-        ledger.record("stall")
-        if how == "gil":
-            hold_the_gil(seconds)
-        elif how == "regex":
-            re.match("(a+)+$", "a" * 64 + "b")
-        else:
-            time.sleep(seconds)
-
-    @task(timeout=3)
-    def healthy(key: int):
-        with ledger.run(key, attempt=current_job().attempt):
-            for _ in range(20):
-                time.sleep(0.05)
-
-    @task(timeout=3)
-    async def healthy_async(key: int):
-        with ledger.run(key, attempt=current_job().attempt):
-            for _ in range(20):
-                await asyncio.sleep(0.05)
-
-    @task(timeout=3)
-    def guilty(how: str, seconds: int, then_wait: bool = True):
-        time.sleep(0.3)
-        stall(how, seconds)
-        while then_wait:
-            time.sleep(0.05)
-
-    @task(timeout=3)
-    async def guilty_async(how: str, seconds: int, in_a_subtask: bool = False):
-        async def block():
-            stall(how, seconds)
-
-        await asyncio.sleep(0.3)
-        await (asyncio.create_task(block()) if in_a_subtask else block())
-        await asyncio.sleep(600)
-
-    def send_among(call, neighbour, count):
-        return enqueue_many([call, *(neighbour.prepare(key) for key in range(count))])[0]
-"""
+NEIGHBOURS = program(__file__, "neighbours")
 
 
 def assert_only_one_died(app, server, job_id, neighbours):
@@ -77,7 +36,7 @@ def assert_only_one_died(app, server, job_id, neighbours):
 def test_a_job_that_stalls_its_process_for_good_is_the_only_one_to_die(
     project, redis_server, call, neighbour, count
 ):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     app.worker()
     job_id = app.run(f"send_among({call}, {neighbour}, {count})")
     assert_only_one_died(app, redis_server, job_id, count)
@@ -94,7 +53,7 @@ def test_a_job_that_stalls_its_process_for_good_is_the_only_one_to_die(
 def test_a_stall_that_ends_costs_the_neighbours_neither_a_timeout_nor_a_rerun(
     project, redis_server, call, neighbour, count
 ):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     app.worker()
     job_id = app.run(f"send_among({call}, {neighbour}, {count})")
     assert_only_one_died(app, redis_server, job_id, count)
@@ -102,7 +61,7 @@ def test_a_stall_that_ends_costs_the_neighbours_neither_a_timeout_nor_a_rerun(
 
 
 def test_where_the_guilty_job_cannot_be_seen_the_suspects_run_apart(project, redis_server):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     worker = app.worker()
     job_id = app.run("send_among(guilty_async.prepare('gil', 600), healthy_async, 5)")
     assert_only_one_died(app, redis_server, job_id, 5)
@@ -110,7 +69,7 @@ def test_where_the_guilty_job_cannot_be_seen_the_suspects_run_apart(project, red
 
 
 def test_a_job_may_hold_the_gil_past_the_timeouts_of_its_neighbours(project, redis_server):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     app.worker("--grace", 0)
     app.run("send_among(guilty.using(timeout=60).prepare('gil', 10, False), healthy, 7)")
     app.ledger.wait_for("end", count=7)
@@ -120,7 +79,7 @@ def test_a_job_may_hold_the_gil_past_the_timeouts_of_its_neighbours(project, red
 
 
 def test_time_in_which_the_worker_was_stopped_does_not_count(project):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     worker = app.worker()
     app.run("healthy.delay(1)")
     app.ledger.wait_for("start")
@@ -158,40 +117,7 @@ def test_long_jobs_finish_beside_stuck_ones_in_a_bounded_number_of_processes(pro
     wait_until(lambda: len(worker.family()) == 2, "the old processes to end")
 
 
-SPOILERS = """
-    local = threading.local()
-
-    @task
-    def leave_a_loop(fail: bool):
-        ledger.record("spoiler")
-        asyncio._set_running_loop(asyncio.new_event_loop())
-        if fail:
-            raise ValueError("the real error")
-
-    @task
-    def playwright(fail: bool):
-        from playwright.sync_api import sync_playwright
-
-        ledger.record("spoiler")
-        local.browser = sync_playwright().start()
-        if fail:
-            raise ValueError("the real error")
-
-    @task(timeout=0.2)
-    def leave_a_mark(fail: bool):
-        local.mark = True
-        while not fail:
-            time.sleep(0.02)
-        raise ValueError
-
-    @task
-    def query(key: int):
-        from django.db import connection
-
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
-        ledger.record("query", key, clean=not vars(local))
-"""
+SPOILERS = program(__file__, "spoilers")
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -378,7 +304,7 @@ def test_a_job_that_waits_for_a_stalled_thread_is_not_taken_for_the_holder(proje
         with ledger.run("delegating"):
             ThreadPoolExecutor().submit(time.sleep, 1).result()
     """
-    app = project(TASKS + NEIGHBOURS + source)
+    app = project(combine(TASKS, NEIGHBOURS, source))
     app.worker("--grace", 0)
     app.run(
         "enqueue_many([guilty.using(timeout=60).prepare('gil', 9, False), delegating.prepare()])"
@@ -442,7 +368,7 @@ def test_calls_that_hang_in_threads_hold_up_no_other_async_job(project, redis_se
 
 
 def test_a_job_that_holds_the_gil_holds_up_no_queue_and_can_be_cancelled(project, redis_server):
-    app = project(TASKS + NEIGHBOURS)
+    app = project(combine(TASKS, NEIGHBOURS))
     app.worker()
     app.run("job = guilty.using(timeout=None, result_ttl=60).delay('gil', 600)")
     [stall] = app.ledger.wait_for("stall")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.faults import assert_runs, refusal_to_start
 from tests.support.processes import is_alive
+from tests.support.sources import program
 from tests.support.waiting import wait_until
 
 # Takes away what macOS lacks, and the signal with which Linux ends an orphaned child.
@@ -62,22 +63,7 @@ def test_sigterm_while_the_framework_loads_ends_a_worker_that_holds_nothing(proj
 
 
 # Takes away what Windows lacks. Third-party packages are loaded first, since they ask `os.name`.
-WITHOUT_POSIX = """
-    import asyncio, os, pathlib, signal, socket, subprocess, sys, tempfile, select, selectors
-    import click, concurrent.futures.thread, django, fakeredis, flask, random, redis, uuid
-
-    POSIX_ONLY = {
-        os: "fork register_at_fork killpg getpgrp getpgid tcgetpgrp waitid memfd_create",
-        signal: "SIGKILL SIGQUIT SIGHUP SIGCHLD SIGURG SIGTTOU pthread_kill pthread_sigmask",
-        select: "poll epoll",
-        selectors: "PollSelector",
-        socket: "AF_UNIX",
-    }
-    for module, names in POSIX_ONLY.items():
-        for name in names.split():
-            vars(module).pop(name, None)
-    sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios", "pwd", "grp"]))
-"""
+WITHOUT_POSIX = program(__file__, "without_posix")
 
 
 def test_all_but_the_worker_needs_nothing_that_windows_lacks(project, front_end):

@@ -9,33 +9,10 @@ import pytest
 
 from tests.support.faults import TASKS, assert_runs, wait_for_dead, wait_until_empty
 from tests.support.processes import is_alive
+from tests.support.sources import combine, program
 from tests.support.waiting import wait_until
 
-POISON = """
-    import resource
-
-    def kill(how):
-        ledger.record("poison")
-        if how == "segfault":
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            ctypes.string_at(0)
-        elif how == "worker":
-            os.kill(os.getppid(), signal.SIGKILL)
-            os.killpg(0, signal.SIGKILL)
-        os._exit(0)
-
-    @task(retries=10)
-    def poison(how: str):
-        kill(how)
-
-    @task
-    async def poison_async(how: str):
-        kill(how)
-
-    def send_among_20(call, seconds):
-        good = [work.prepare(n, seconds=seconds) for n in range(20)]
-        return enqueue_many([*good[:3], call, *good[3:]])[3]
-"""
+POISON = program(__file__, "poison")
 
 
 def assert_only_the_poison_died(app, server, job_id):
@@ -61,7 +38,7 @@ def assert_only_the_poison_died(app, server, job_id):
 def test_a_job_that_kills_its_process_is_dead_within_4_runs_and_fails_no_other(
     project, redis_server, call, flags, seconds, cause, record_property
 ):
-    app = project(TASKS + POISON)
+    app = project(combine(TASKS, POISON))
     worker = app.worker(*flags)
     job_id = app.run(f"send_among_20({call}, {seconds})")
     assert cause in assert_only_the_poison_died(app, redis_server, job_id)["error"]
@@ -73,14 +50,14 @@ def test_a_job_that_kills_its_process_is_dead_within_4_runs_and_fails_no_other(
 
 
 def test_a_burst_stays_until_the_poison_is_dead(project, redis_server):
-    app = project(TASKS + POISON)
+    app = project(combine(TASKS, POISON))
     job_id = app.run("send_among_20(poison.prepare('segfault'), 0.05)")
     app.burst()
     assert_only_the_poison_died(app, redis_server, job_id)
 
 
 def test_a_job_that_kills_its_whole_worker_is_dead_after_five_losses(project, redis_server):
-    app = project(TASKS + POISON, LEASE=1.5)
+    app = project(combine(TASKS, POISON), LEASE=1.5)
     job_id = app.run("send_among_20(poison.prepare('worker'), 0.2)")
     for _ in range(5):
         assert app.worker(wait=False).wait() == -signal.SIGKILL
@@ -90,7 +67,7 @@ def test_a_job_that_kills_its_whole_worker_is_dead_after_five_losses(project, re
 
 
 def test_a_dead_poison_job_that_is_retried_starts_afresh(project, redis_server):
-    app = project(TASKS + POISON)
+    app = project(combine(TASKS, POISON))
     app.run("poison.delay('segfault')")
     app.burst()
     app.write_tasks("@task\ndef poison(how: str): ledger.record('cured')")
@@ -123,7 +100,7 @@ def test_a_child_that_holds_the_gil_dies_with_its_supervisor(project):
         ledger.record("start")
         hold_the_gil(600)
     """
-    app = project(TASKS + source)
+    app = project(combine(TASKS, source))
     worker = app.worker()
     app.run("greedy.delay()")
     [start] = app.ledger.wait_for("start")

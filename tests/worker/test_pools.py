@@ -2,6 +2,7 @@
 
 import signal
 
+from tests.support.sources import program
 from tests.support.waiting import holds_for, wait_until
 
 ASYNC = """
@@ -69,20 +70,7 @@ def test_coroutines_caps_the_async_jobs(project):
 
 
 def test_each_job_has_fresh_context_variables(project):
-    app = project("""
-        import contextvars
-
-        tenant = contextvars.ContextVar("tenant", default="nobody")
-
-        @task
-        def leak():
-            ledger.record("tenant", tenant.get())
-            tenant.set("somebody")
-
-        @task
-        async def leak_async():
-            leak()
-    """)
+    app = project(program(__file__, "context_variables"))
     app.run("[each.delay() for each in (leak, leak, leak_async, leak_async)]")
     app.burst("-t", "1", "--coroutines", "1")
     assert app.ledger.keys("tenant") == ["nobody"] * 4

@@ -3,35 +3,10 @@
 import pytest
 
 from tests.support.project import SnippetError
+from tests.support.sources import program
 from tests.support.waiting import holds_for, wait_until
 
-FAILING = """
-    class Unprintable(Exception):
-        def __str__(self):
-            raise RuntimeError("no text")
-
-        __repr__ = __str__
-
-    def misbehave(how):
-        ledger.record("start", how)
-        if how == "exit":
-            sys.exit(3)
-        raise {
-            "error": ValueError("out of stock"),
-            "unprintable": Unprintable(),
-            "surrogate": ValueError("bad byte \\udcff"),
-            "interrupt": KeyboardInterrupt(),
-            "cancelled": asyncio.CancelledError(),
-        }[how]
-
-    @task
-    def fail(how: str):
-        misbehave(how)
-
-    @task
-    async def fail_async(how: str):
-        misbehave(how)
-"""
+FAILING = program(__file__, "failing")
 
 UNREADABLE = [b"not json", b"\xff\xfe\x00", b"", b"[]", b'{"args": {}}', b'{"task": 7}']
 

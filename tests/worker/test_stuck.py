@@ -7,32 +7,10 @@ import pytest
 
 from tests.support.faults import TASKS, assert_runs, wait_for_dead, wait_until_empty
 from tests.support.processes import is_alive
+from tests.support.sources import combine, program
 from tests.support.waiting import holds_for, wait_until
 
-STUCK = """
-    import contextlib, socket
-
-    def hang(how):
-        ledger.record("stuck")
-        if how == "gil":
-            hold_the_gil(600)
-        elif how == "native":
-            ctypes.CDLL(None).sleep(600)
-        elif how == "socket":
-            ours, theirs = socket.socketpair()
-            ours.recv(1)
-        while True:
-            with contextlib.suppress(BaseException):
-                time.sleep(0.05)
-
-    @task(timeout=0.5)
-    def stuck(how: str):
-        hang(how)
-
-    @task(timeout=0.5)
-    async def stuck_async(how: str):
-        hang(how)
-"""
+STUCK = program(__file__, "stuck")
 
 
 @pytest.mark.parametrize(
@@ -48,7 +26,7 @@ STUCK = """
 def test_a_timeout_ends_a_job_that_will_not_yield(
     project, redis_server, name, how, threads, record_property
 ):
-    app = project(TASKS + STUCK)
+    app = project(combine(TASKS, STUCK))
     worker = app.worker("-t", threads)
     app.run(f"{name}.delay({how!r})")
     [dead] = wait_for_dead(app, redis_server)
@@ -63,7 +41,7 @@ def test_a_timeout_ends_a_job_that_will_not_yield(
 def test_a_stuck_job_is_retried_only_once_its_neighbours_have_finished_and_it_is_killed(
     project, redis_server
 ):
-    app = project(TASKS + STUCK)
+    app = project(combine(TASKS, STUCK))
     worker = app.worker("--grace", 600)
     app.run("work.delay('neighbour', gate='go'); stuck.using(retries=1).delay('native')")
     [start] = app.ledger.wait_for("stuck")
@@ -78,7 +56,7 @@ def test_a_stuck_job_is_retried_only_once_its_neighbours_have_finished_and_it_is
 
 
 def test_the_neighbours_of_a_job_stuck_with_the_gil_are_rerun_free_of_charge(project, redis_server):
-    app = project(TASKS + STUCK)
+    app = project(combine(TASKS, STUCK))
     app.worker("--grace", 0.5)
     app.run("work.delay('neighbour', gate='go')")
     app.ledger.wait_for("start")
@@ -91,7 +69,7 @@ def test_the_neighbours_of_a_job_stuck_with_the_gil_are_rerun_free_of_charge(pro
 
 
 def test_a_stop_hands_back_a_job_that_holds_the_gil(project, redis_server):
-    app = project(TASKS + STUCK)
+    app = project(combine(TASKS, STUCK))
     worker = app.worker("--grace", 0.5)
     app.run("stuck.using(timeout=None).delay('gil')")
     app.ledger.wait_for("stuck")
@@ -111,7 +89,7 @@ def test_an_idle_child_that_shows_no_life_is_replaced(project, redis_server, how
 
         threading.Thread(target=later).start()
     """
-    app = project(TASKS + source, LEASE=2)
+    app = project(combine(TASKS, source), LEASE=2)
     worker = app.worker()
     app.run("leave_a_thread.delay()")
     pid = assert_runs(app, "before").pid

@@ -1,0 +1,24 @@
+from redis_tasks import current_job, task
+from tests.support import ledger
+
+
+@task
+def fail(kind: str = "ValueError", message: str = "no good", **more):
+    raise type(kind, (Exception,), {})(message)
+
+
+@task(retries=2, backoff=0.01)
+def keep_failing(order: int):
+    raise LookupError(f"try {current_job().attempt} found nothing")
+
+
+@task(retries=1, backoff=600)
+def fail_and_wait():
+    raise OSError("not yet")
+
+
+@task(result_ttl=60)
+def count():
+    current_job().report(done=3, total=10, message="counting")
+    ledger.record("reported")
+    ledger.pass_gate("never")
