@@ -17,13 +17,14 @@ COMMA := ,
 # A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
 
-.PHONY: help demo serve test matrix lint bench chaos venv
+.PHONY: help demo serve quick test matrix lint bench chaos venv
 .PRECIOUS: $(INSTALLED)-%
 
 help:
 	@echo "make demo    stop a worker in mid-job, and see the job finish once"
 	@echo "make serve   run the Django example with traffic, to look at the dashboard"
-	@echo "make test    run the tests"
+	@echo "make quick   run the fast tests, in about a minute"
+	@echo "make test    run all the tests"
 	@echo "make matrix  run them on the oldest dependencies, on Valkey and on Redis 6.2"
 	@echo "make lint    run ruff and mypy, and check the direction of imports"
 	@echo "make bench   measure speed"
@@ -35,6 +36,9 @@ demo: $(INSTALLED)-django+testing
 
 serve: $(INSTALLED)-django+testing
 	$(BIN)/python -u examples/serve.py
+
+quick: $(INSTALLED)-$(EXTRAS)
+	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal -m "not slow" $(ARGS)
 
 test: $(INSTALLED)-$(EXTRAS)
 	$(BIN)/python -m pytest -n $(JOBS) --dist worksteal $(ARGS)

@@ -37,6 +37,7 @@ os.environ["REDIS_TASKS_URL"] = NO_REDIS_URL
 collect_ignore_glob = ["*/programs"]  # tests read these files as text
 
 _REPORTED_CHARACTERS = 6000
+_SLOW_FIXTURES = {"project", "postgres", "mariadb", "pgbouncer", "chromium"}
 
 
 @contextlib.contextmanager
@@ -59,6 +60,14 @@ def pytest_sessionstart():
                 f"REQUIRE_SERVERS is set, but {requirement.name} isn't installed: "
                 "run `make test EXTRAS=dev+stacks`"
             )
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
+def pytest_collection_modifyitems(items):
+    """A test that uses an app on disk, a database server or a browser is slow, unless `smoke`."""
+    for item in items:
+        if _SLOW_FIXTURES.intersection(item.fixturenames) and not item.get_closest_marker("smoke"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,9 +1,13 @@
 """The admin functions over several shards."""
 
+import pytest
+
 from redis_tasks import admin
 from tests.admin.test_stats import ran, record
 from tests.support.cluster import Cluster
 from tests.support.job_states import bury, ids_of
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_shard_is_read_repaired_and_examined(start_redis, connect):

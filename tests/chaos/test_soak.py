@@ -8,7 +8,10 @@ from tests.chaos.faults import possible_on
 from tests.chaos.soak import Trial, soak
 from tests.chaos.terms import GUILTY, ORDINARY
 
-pytestmark = pytest.mark.usefixtures("redis_server")  # skips where there is none
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("redis_server"),  # skips where there is none
+]
 
 TINY = Trial(("reset",), ("bulk",), jobs=1, faults=1, rate=300, workers=1)
 

@@ -15,6 +15,8 @@ from tests.support.ports import HOST
 from tests.support.project import environment
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def fetch():

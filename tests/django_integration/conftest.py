@@ -68,7 +68,13 @@ def pgbouncer():
         yield start
 
 
-@pytest.fixture(params=["sqlite", "postgresql", "mariadb"])
+@pytest.fixture(
+    params=[
+        "sqlite",
+        pytest.param("postgresql", marks=pytest.mark.slow),
+        pytest.param("mariadb", marks=pytest.mark.slow),
+    ]
+)
 def database_entry(request, sqlite):
     """Runs the test once on each kind of database."""
     if request.param == "sqlite":

@@ -1,5 +1,7 @@
 """Under Django, tasks are found in every app and a job gets what a request gets."""
 
+import pytest
+
 from tests.support.sources import program
 from tests.support.waiting import wait_until
 
@@ -74,6 +76,7 @@ def test_caches_are_closed_after_each_job(project):
     wait_until(lambda: app.ledger.keys("cache")[-2:] == ["used", "closed"])
 
 
+@pytest.mark.smoke
 def test_sync_and_async_jobs_use_the_orm(project):
     models = """
         from django.db import models

@@ -13,6 +13,8 @@ from tests.support.ports import HOST, free_port, is_listening
 from tests.support.project import ROOT, environment
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ROOT / "examples"
 
 

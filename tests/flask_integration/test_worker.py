@@ -52,6 +52,7 @@ def test_each_way_to_name_the_app_reaches_the_children(project, command, name):
 
 
 @pytest.mark.parametrize("name", ["use_g", "use_g_async"])
+@pytest.mark.smoke
 def test_each_job_has_an_app_context_of_its_own(project, name):
     source = program(__file__, "app_context")
     files = {

@@ -61,11 +61,13 @@ def explore(redis_server, monkeypatch, caplog):
     message._tokens.clear()
 
 
+@pytest.mark.slow
 def test_no_order_of_events_breaks_a_promise(explore):
     explore()
 
 
 @pytest.mark.parametrize("flaw", FLAWS)
+@pytest.mark.slow
 def test_the_machine_notices_a_flawed_script(explore, flaw):
     scripts = Path(broker.__file__).parent.rglob("*.lua")
     assert any(FLAWS[flaw][0] in script.read_text() for script in scripts), "update FLAWS"

@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.support.job_control import assert_nothing_left, commands_run, most_at_once
 from tests.support.waiting import holds_for, wait_until
 
@@ -106,6 +108,7 @@ def test_100_000_limited_jobs_hold_up_nothing_and_cause_no_busy_loop(shop, redis
     assert app.counts()["ready"] == 99_999
 
 
+@pytest.mark.smoke
 def test_the_slot_comes_back_with_a_killed_workers_job(shop, redis_server):
     app = shop(call("concurrency=1"), LEASE=1)
     doomed = app.worker()

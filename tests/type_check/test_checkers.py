@@ -7,12 +7,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import django_integration
 import flask_integration
 import redis_tasks
 from tests.conftest import _skip_if_missing
 from tests.support.processes import MissingProgram
 from tests.support.project import ROOT
+
+pytestmark = pytest.mark.slow
 
 USAGE = Path(__file__).with_name("usage.py")
 LINES = USAGE.read_text().splitlines()

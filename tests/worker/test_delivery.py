@@ -4,6 +4,8 @@ import json
 import signal
 import time
 
+import pytest
+
 from tests.support.processes import is_alive
 from tests.support.waiting import holds_for, wait_until
 
@@ -59,6 +61,7 @@ def test_a_running_worker_reruns_a_killed_workers_job_within_15_s(project, front
     assert app.ledger.count("start") == 2
 
 
+@pytest.mark.smoke
 def test_every_way_to_send_reaches_the_task(project, front_end):
     source = """
         @task(aliases=["old.name"])

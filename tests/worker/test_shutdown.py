@@ -121,6 +121,7 @@ def test_ten_rolling_deploys_under_load_lose_and_repeat_nothing(project, front_e
     assert collections.Counter(app.ledger.keys("end")) == once_each
 
 
+@pytest.mark.smoke
 def test_nothing_new_starts_after_sigterm(project):
     app = project()
     worker = start_busy_worker(app)
@@ -135,6 +136,7 @@ def test_nothing_new_starts_after_sigterm(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
+@pytest.mark.smoke
 def test_a_signal_to_the_process_group_is_a_graceful_stop(project, front_end, number):
     app = project("", front_end)
     worker = start_busy_worker(app)
