@@ -10,7 +10,7 @@ from tests.dashboard.browser import Browser
 from tests.dashboard.conftest import DJANGO_ROOT, TASKS
 from tests.support.ports import HOST, free_port, is_listening
 from tests.support.sources import combine
-from tests.support.waiting import holds_for, wait_until
+from tests.support.waiting import wait_until
 
 DJANGO_CONFIG = """
     from tests.settings import INSTALLED_APPS, MIDDLEWARE, PASSWORD_HASHERS, TEMPLATES
@@ -23,6 +23,16 @@ FLASK_SITE = """
 
     app = create_app()
     app.register_blueprint(dashboard(authorize=lambda: True), url_prefix="/tasks")
+"""
+# This makes the page's timer ten times as fast, and counts its rounds.
+QUICK_REFRESH = """
+    const original = window.setTimeout;
+    window.rounds = 0;
+    window.setTimeout = (callback, ms, ...rest) => {
+        if (callback.name !== "keepFresh") return original(callback, ms, ...rest);
+        window.rounds += 1;
+        return original(callback, ms / 10);
+    };
 """
 # So that a bulk change takes several requests, however fast the machine is.
 SHORT_SLICES = """
@@ -109,11 +119,19 @@ def test_an_operator_sees_failures_appear_and_retries_them(browser, serve, front
 
 def test_the_page_follows_redis_down_and_up_unless_frozen(browser, serve, redis_server):
     serve("flask")
+    browser.execute_script(QUICK_REFRESH)
     redis_server.stop()
     browser.wait_for("Redis is unavailable")
     browser.press("Live")
     redis_server.start()
-    holds_for(4, lambda: "Redis is unavailable" in browser.text(), interval=0.2)
+    rounds = browser.evaluate("rounds")
+
+    def three_more_rounds():
+        done = browser.evaluate("rounds") >= rounds + 3
+        assert "Redis is unavailable" in browser.text()
+        return done
+
+    wait_until(three_more_rounds, "the page to pass up three refreshes")
     browser.press("Frozen")
     browser.wait_for("Throughput")
 

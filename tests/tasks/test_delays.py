@@ -22,7 +22,7 @@ def test_countdown_and_eta_start_on_time(project, front_end):
 
 
 def test_a_delay_of_five_leases_waits_in_redis_and_runs_once(project):
-    lease = 2
+    lease = 1
     app = project(LEASE=lease)
     workers = app.workers(2)
     due = time.time() + 5 * lease

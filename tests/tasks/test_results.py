@@ -121,11 +121,13 @@ def test_a_wait_outlasts_a_kill_and_a_restart_of_redis(shop, redis_server):
     job_id = app.run("double.delay(21, 'go')")
     wait_for_status(app, job_id, "running")
     caller = app.shell()
+    caller.run("from unittest import mock")
+    caller.run("mock.patch('redis_tasks.tasks.handle._MAX_POLL_INTERVAL', 0.2).start()")
     caller.begin(f"get_job({job_id!r}).result(50)")
     doomed.kill()
     wait_until(lambda: redis_server.client.hget(f"{{rt:default}}:job:{job_id}", "watched"))
     redis_server.stop()
-    holds_for(5.5, lambda: caller.process.running)  # longer than one spell of waiting
+    holds_for(1, lambda: caller.process.running)  # longer than one spell of waiting
     redis_server.start()
     app.ledger.open_gate("go")
     app.worker()

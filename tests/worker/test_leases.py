@@ -56,17 +56,18 @@ def test_a_job_that_holds_the_gil_for_three_leases_runs_once(project, redis_serv
 def test_an_outage_longer_than_the_lease_repeats_no_job_that_holds_the_gil(
     project, redis_server, away
 ):
-    app = project(combine(TASKS, GREEDY), LEASE=2)
+    lease = 1.5
+    app = project(combine(TASKS, GREEDY), LEASE=lease)
     app.workers(2)
-    app.run("greedy.delay(7)")
+    app.run("greedy.delay(6)")
     app.ledger.wait_for("start")
     if away == "stopped":
         redis_server.stop()
-        time.sleep(3)
+        time.sleep(1.5 * lease)
         redis_server.start()
     else:
         redis_server.process.signal(signal.SIGSTOP)
-        time.sleep(3)
+        time.sleep(1.5 * lease)
         redis_server.process.signal(signal.SIGCONT)
     app.ledger.wait_for("end")
     wait_until_empty(redis_server)
@@ -76,15 +77,16 @@ def test_an_outage_longer_than_the_lease_repeats_no_job_that_holds_the_gil(
 def test_the_first_worker_back_after_an_outage_leaves_the_others_a_lease(
     project, redis_server, relay
 ):
-    app = project(URL=relay.url, LEASE=4)
+    lease = 3
+    app = project(URL=relay.url, LEASE=lease)
     app.worker()
     app.run("work.delay('slow', gate='go')")
     app.ledger.wait_for("start")
-    other = project(LEASE=4)
+    other = project(LEASE=lease)
     other.worker()
     relay.refuse()
     redis_server.stop()
-    time.sleep(4.5)
+    time.sleep(lease + 0.5)
     redis_server.start()
 
     def extended():

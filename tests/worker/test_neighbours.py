@@ -96,10 +96,15 @@ DEAF = """
         ledger.record("deaf")
         time.sleep(600)
 """
+SHORT_CLEAN_UP = """
+    from unittest import mock
+
+    mock.patch("redis_tasks.worker.supervisor.stuck.CLEAN_UP_TIME", 1.0).start()
+"""
 
 
 def test_long_jobs_finish_beside_stuck_ones_in_a_bounded_number_of_processes(project, redis_server):
-    app = project(DEAF)
+    app = project(DEAF, config=SHORT_CLEAN_UP)
     worker = app.worker("--grace", 0)
     for number in range(5):
         app.run(f"work.delay({number}, gate='go'); deaf.delay()")
@@ -107,7 +112,7 @@ def test_long_jobs_finish_beside_stuck_ones_in_a_bounded_number_of_processes(pro
         if number < 4:
             worker.wait_for_output("ignored its deadline", count=number + 1)
             wait_until(lambda number=number: len(worker.family()) == number + 3, "a new process")
-    holds_for(6, lambda: len(worker.family()) == 6, "the supervisor, four old children and one")
+    holds_for(2, lambda: len(worker.family()) == 6, "the supervisor, four old children and one")
     assert_runs(app)
 
     app.ledger.open_gate("go")

@@ -207,7 +207,7 @@ def test_a_hand_back_takes_the_jobs_subprocesses_along(project):
 
 
 def test_leases_go_on_while_a_worker_drains(project):
-    lease = 3
+    lease = 1.5
     app = project(LEASE=lease)
     old = start_busy_worker(app)
     app.worker()
