@@ -72,7 +72,8 @@ def visitor(flask_visitor):
     return flask_visitor()
 
 
-@pytest.fixture(params=["django", "flask"])
+# pytest-django creates tables only if it can see at collection that a test needs them.
+@pytest.fixture(params=[pytest.param("django", marks=pytest.mark.django_db), "flask"])
 def visitor_of(request):
     """`visitor_of("view")` or `visitor_of("change")`, in each framework."""
     visit = request.getfixturevalue(f"{request.param}_visitor")
