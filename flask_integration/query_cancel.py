@@ -1,6 +1,6 @@
-"""Puts a `Guard` on SQLAlchemy's connections, so that an interrupted job's query can be cancelled.
+"""Hooks a `QueryCanceller` into each of SQLAlchemy's connections.
 
-This module is imported only if the app uses SQLAlchemy. An async driver needs no guard, because
+This module is imported only if the app uses SQLAlchemy. An async driver needs no canceller, because
 its query stops with its coroutine.
 """
 
@@ -13,9 +13,9 @@ from sqlalchemy.engine import Engine
 from sqlalchemy.pool import Pool
 
 from redis_tasks.execution.attempt import current_attempt
-from redis_tasks.execution.queries import Guard
+from redis_tasks.execution.queries import QueryCanceller
 
-_KEY = "redis_tasks.guard"
+_KEY = "redis_tasks.canceller"
 
 
 @cache
@@ -31,14 +31,16 @@ def watch() -> None:
     event.listen(Pool, "detach", _release)
 
 
-def _on_use(connection: Any, *_: object) -> Guard | None:
-    """Tell the connection's guard that the current job is using it, and return the guard."""
+def _on_use(connection: Any, *_: object) -> QueryCanceller | None:
+    """Tell the connection's canceller that the current job is using it. Return the canceller."""
     if current_attempt.get() is None or connection.dialect.is_async:
         return None
     pooled = connection.connection
-    guard: Guard = pooled.info.get(_KEY) or pooled.info.setdefault(_KEY, Guard())
-    guard.use(pooled.dbapi_connection, partial(_connect_another, connection.engine))
-    return guard
+    canceller: QueryCanceller = pooled.info.get(_KEY) or pooled.info.setdefault(
+        _KEY, QueryCanceller()
+    )
+    canceller.use(pooled.dbapi_connection, partial(_connect_another, connection.engine))
+    return canceller
 
 
 def _connect_another(engine: Any) -> Any:
@@ -50,8 +52,8 @@ def _connect_another(engine: Any) -> Any:
 
 
 def _before_query(connection: Any, *_: object) -> None:
-    if guard := _on_use(connection):
-        guard.raise_if_overdue()
+    if canceller := _on_use(connection):
+        canceller.raise_if_overdue()
 
 
 def _after_query(connection: Any, *_: object) -> None:
@@ -74,8 +76,8 @@ def _interrupt(connection: Any) -> BaseException | None:
     # An `async def` job may have closed the connection while its thread was still using it.
     if connection.closed or connection.invalidated:
         return attempt.interrupt()
-    guard = connection.info.get(_KEY)
-    return attempt.interrupt() if guard and guard.interrupt() else None
+    canceller = connection.info.get(_KEY)
+    return attempt.interrupt() if canceller and canceller.interrupt() else None
 
 
 def _on_return(raw: object, record: Any) -> None:
@@ -85,5 +87,5 @@ def _on_return(raw: object, record: Any) -> None:
 
 
 def _release(_: object, record: Any) -> bool:
-    guard = record.info.get(_KEY)
-    return guard is not None and guard.release()
+    canceller = record.info.get(_KEY)
+    return canceller is not None and canceller.release()

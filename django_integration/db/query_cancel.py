@@ -1,4 +1,4 @@
-"""Puts a `Guard` on a worker's connections, so that an interrupted job's query can be cancelled."""
+"""Hooks a `QueryCanceller` into each of a worker's connections."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,13 +14,13 @@ from redis_tasks.errors import Interrupt
 _POLL_INTERVAL = 0.05
 
 
-class _Guarded:
-    """Hooks a `Guard` into one connection's `ensure_connection`, `_close` and queries."""
+class _Cancellable:
+    """Hooks a `QueryCanceller` into one connection's `ensure_connection`, `_close` and queries."""
 
     def __init__(self, database: Any) -> None:
-        from redis_tasks.execution.queries import Guard  # a web process has no use for it
+        from redis_tasks.execution.queries import QueryCanceller  # a web process has no use for it
 
-        self._database, self._guard = database, Guard()
+        self._database, self._canceller = database, QueryCanceller()
         self._ensure, self._close = database.ensure_connection, database._close
         database.ensure_connection, database._close = (
             self._ensure_connection,
@@ -29,32 +29,32 @@ class _Guarded:
         database.execute_wrappers.insert(0, self)
 
     def _ensure_connection(self) -> None:
-        """Connect, and tell the guard. Every cursor calls this, even for COPY or `callproc()`."""
+        """Connect, and tell the canceller. Every cursor calls this, even one for COPY."""
         self._ensure()
-        self._guard.use(self._database.connection, self._connect_another)
+        self._canceller.use(self._database.connection, self._connect_another)
 
     def __call__(self, execute: Callable[..., Any], *query: Any) -> Any:
-        database, guard = self._database, self._guard
-        guard.use(database.connection, self._connect_another)
-        guard.raise_if_overdue()
+        database, canceller = self._database, self._canceller
+        canceller.use(database.connection, self._connect_another)
+        canceller.raise_if_overdue()
         try:
             result = execute(*query)
         except Interrupt:
-            if guard.may_be_mid_reply():
+            if canceller.may_be_mid_reply():
                 with suppress(Error):
                     database.close()  # a query in a `finally` block then gets a new connection
             raise
         except Error as error:
-            if interrupt := guard.interrupt():
+            if interrupt := canceller.interrupt():
                 raise interrupt from error  # `except DatabaseError` must not swallow it
             raise
-        if interrupt := guard.interrupt():  # MySQL may answer a killed query with no error
+        if interrupt := canceller.interrupt():  # MySQL may answer a killed query with no error
             raise interrupt
         return result
 
     def release(self) -> None:
-        """Release the guard, and close a PostgreSQL session that a late cancel could still hit."""
-        if self._guard.release() and self._database.vendor == "postgresql":
+        """Release the canceller, and close a PostgreSQL session that a late cancel may hit."""
+        if self._canceller.release() and self._database.vendor == "postgresql":
             self._database.connection.close()  # a closed session isn't pooled or reused
 
     def _release_and_close(self) -> None:
@@ -68,9 +68,9 @@ class _Guarded:
 
 
 def adopt(database: Database) -> None:
-    """Guard the connection, unless it is guarded already."""
-    if not any(isinstance(wrapper, _Guarded) for wrapper in database.execute_wrappers):
-        _Guarded(database)
+    """Give the connection a canceller, unless it has one."""
+    if not any(isinstance(wrapper, _Cancellable) for wrapper in database.execute_wrappers):
+        _Cancellable(database)
         if database.vendor == "postgresql" and database.settings_dict["OPTIONS"].get("pool"):
             connect = partial(_take_from_pool, database, database.get_new_connection)
             vars(database)["get_new_connection"] = connect
@@ -97,7 +97,7 @@ def _take_from_pool(database: Any, connect: Callable[[Any], Any], params: Any) -
 
 
 def release(database: Database) -> None:
-    """Release the guard of a session that leaves this connection without being closed."""
+    """Release the canceller of a session that leaves this connection without being closed."""
     for wrapper in database.execute_wrappers:
-        if isinstance(wrapper, _Guarded):
+        if isinstance(wrapper, _Cancellable):
             wrapper.release()

@@ -104,7 +104,7 @@ def _group(queue: str, summary: FailureSummary) -> FailureGroup:
     args = show(read_job(summary.body).args) if summary.body else {}
     job_id = summary.id.decode(errors="replace")
     latest = moment(summary.time)
-    return FailureGroup(queue, task, error_type, summary.size, latest, message, job_id, args)
+    return FailureGroup(queue, task, error_type, summary.jobs, latest, message, job_id, args)
 
 
 def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[OutgoingJob]:

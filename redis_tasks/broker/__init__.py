@@ -1,4 +1,4 @@
-"""The only code that speaks to Redis. Each change of state is one script in lua/."""
+"""The only code that speaks to Redis. The scripts in lua/ make each change atomic."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager

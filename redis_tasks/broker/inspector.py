@@ -88,7 +88,7 @@ class FailureSummary(NamedTuple):
     """A count of the dead jobs with one task and one type of error, and the newest such job."""
 
     name: bytes
-    size: int
+    jobs: int
     id: bytes
     time: int
     error: bytes

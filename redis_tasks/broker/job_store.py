@@ -52,9 +52,9 @@ class RedisJobStore:
                 shared = found and found.startswith(b"@")  # see lib/inputs.lua
                 yield self.load(f"result:{found[1:].decode()}", "value") if shared else found
 
-    def tick(self, name: str, memory: int, *firing: int | bytes) -> tuple[int, int]:
+    def tick(self, name: str, ttl_ms: int, *firing: int | bytes) -> tuple[int, int]:
         """Return Redis's time and the schedule's last tick, after firing if asked (tick.lua)."""
-        args = name, memory, *firing
+        args = name, ttl_ms, *firing
         now, last = self._pool.attempt(ProducerClient.run, script("tick"), self._keys, *args)
         return now, last
 

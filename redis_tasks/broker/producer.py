@@ -41,7 +41,7 @@ class Producer:
         self._registered: dict[str, _Registration] = {}
         # On a cluster another shard holds the list of queues, where a send's script can't read it.
         on_cluster = settings.url.kind == "cluster"
-        self._registry_if_near = () if on_cluster else registry_keys(self._prefix)[:1]
+        self._registry_keys = () if on_cluster else registry_keys(self._prefix)[:1]
         self._plain, self._routed = script("send"), script("send_routed")
 
     def send(self, jobs: Sequence[OutgoingJob]) -> MergedIds:
@@ -90,7 +90,7 @@ class Producer:
             known = self._register(client, first.queue)
         keys: Sequence[bytes] = known.keys
         if known.check_at < now:
-            keys, known.check_at = (*keys, *self._registry_if_near), now + _CHECK_EVERY
+            keys, known.check_at = (*keys, *self._registry_keys), now + _CHECK_EVERY
         if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:  # the usual case
             listed = client.run(self._plain, keys, client.producer, client.sequence, first.body)
             merged = NO_MERGES

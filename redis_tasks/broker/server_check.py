@@ -37,7 +37,7 @@ def is_too_old(version: str) -> bool:
 
 
 def evicts_jobs(policy: str) -> bool:
-    """Return whether this `maxmemory-policy` may drop keys that have no expiry, as jobs don't."""
+    """Return whether this `maxmemory-policy` may evict keys without an expiry, such as jobs."""
     return policy.startswith("allkeys")
 
 

@@ -72,7 +72,10 @@ def decode_and_resolve(
 def start_notices(
     attempts: Sequence[Attempt], cancellations: CancellationCache, racing: bool = False
 ) -> Piggyback | None:
-    """Return what Redis must be told and asked before these jobs start, or None if nothing."""
+    """Return what Redis must be told and asked before these jobs start, or None if nothing.
+
+    `racing` says that other threads or workers may be starting calls with the same debounce key.
+    """
     begin = [
         StartNotice(attempt.job.id, control.unique, bool(control.ttl), _supersedes(attempt))
         for attempt in attempts
@@ -136,7 +139,10 @@ def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:
 
 
 def _supersedes(attempt: Attempt) -> bool:
-    """Return whether the job's start supersedes earlier calls. A job that won't start doesn't."""
+    """Return whether the job's start supersedes earlier calls of its debounced task.
+
+    A job that `admit` will refuse must not supersede any, so keep the two functions in step.
+    """
     expired = attempt.job.expires and attempt.job.expires <= attempt.claimed_at
     return bool(attempt.options.debounce and attempt.control.unique and not expired)
 

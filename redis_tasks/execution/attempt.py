@@ -98,15 +98,15 @@ class Attempt(Delivery):
     state: dict[str, Any] | None = None  # what the job has read of its cursor and inputs
     outcome_hooks: tuple[OutcomeHook, ...] = ()
     outcome: Outcome | None = None  # for a job that never starts, the fetcher sets it
-    on_settled: Callable[[], None] | None = None  # the fetcher calls it once Redis has answered
+    on_settled: Callable[[], None] | None = None  # it is called once the job is settled or lost
     on_loop: bool = False  # the job's code runs on the event loop
     left_loop: bool = False  # the job left an event loop running in its thread
     forked: bool = False  # this process is a fork that the job has made
 
-    # The watchdog sets these.
+    # The watchdog sets these. A checkpoint resets the last two.
     interrupt: type[Interrupt] | None = None  # what has been raised in the job
     extra_time: float = 0.0  # added to the deadline for stalls that this job may have caused
-    stall_suspects: int = 0  # its time ran out while one of this many jobs stalled the process
+    stall_suspects: int = 0  # if it timed out in a stall, how many jobs may have caused that
 
     @property
     def queue(self) -> str:
@@ -119,6 +119,7 @@ class Attempt(Delivery):
 
     @property
     def options(self) -> Options:
+        """The task's options. Those that `using()` can change have properties of their own."""
         return self.task.options if self.task else _DEFAULT_OPTIONS
 
     @property

@@ -67,7 +67,8 @@ def after_crash(attempt: Attempt, crash: quarantine.Crash, progress: str) -> Out
             "Crash", f"{count} processes died while they held this job; the last {crash.cause}"
         )
     reason = f"will run again: its process {crash.cause}"
-    return Outcome(Kind.REQUEUED, history=history, reason=reason)
+    # The job may be half done, so it counts as started and can no longer expire.
+    return Outcome(Kind.REQUEUED, history=replace(history, started=True), reason=reason)
 
 
 def requeued(attempt: Attempt) -> Outcome:

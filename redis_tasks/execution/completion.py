@@ -97,8 +97,8 @@ def _failure_callbacks(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
     callbacks = control.failure_callbacks
     if task and (own := task.options.on_failure):
         # A callback from TASK_DEFAULTS would otherwise report its own failures for ever.
-        chosen = task.spec.declared.get("on_failure") not in (None, task.name)
-        if chosen or not control.is_failure_callback:
+        declared_on_task = task.spec.declared.get("on_failure") not in (None, task.name)
+        if declared_on_task or not control.is_failure_callback:
             callbacks = (results.failure_callback_for(own, attempt.queue), *callbacks)
     for callback in callbacks:
         args = results.write_failure(attempt.job, attempt.task_name, error)

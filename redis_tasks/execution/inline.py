@@ -35,7 +35,10 @@ def decode_inline(attempt: Attempt, context: AttemptContext, now: int) -> list[A
 
 
 def run_inline(attempt: Attempt) -> BaseException | None:
-    """Admit, run and settle a decoded job. Return the exception that the caller should see."""
+    """Admit, run and settle a decoded job. Return the exception that the caller should see.
+
+    A job that is cancelled or has expired doesn't run, and so has no exception.
+    """
     admitted = admit([attempt])
     if not (admitted.plain or admitted.asynchronous):
         if attempt.task is None and not attempt.revoked:

@@ -12,7 +12,7 @@ ALONE = 1
 # before it is blamed for that.
 EXCLUSIVE = 0
 
-_CRASHES_TO_QUARANTINE, _KILLS_TO_DIE, _CRASHES_TO_DIE = 2, 2, 5
+_CRASHES_TO_QUARANTINE, _SOLO_CRASHES_TO_DIE, _CRASHES_TO_DIE = 2, 2, 5
 _MAX_FAULTS = 20
 _SMALL_GROUP = 4  # a group that is no larger is split into single jobs
 _PARTS_AFTER_A_STALL = 8  # each round takes a whole timeout, so split finely to need few rounds
@@ -60,7 +60,7 @@ def after_crash(
     history = replace(history, crashes=history.crashes + 1, kills=history.kills + crash.isolated)
     last_chance = history.crashes >= _CRASHES_TO_DIE - 1
     guilty = (
-        history.kills >= _KILLS_TO_DIE
+        history.kills >= _SOLO_CRASHES_TO_DIE
         or (crash.isolated and crash.from_within and history.crashes > _CRASHES_TO_QUARANTINE)
         or (size == EXCLUSIVE and history.crashes >= _CRASHES_TO_DIE)
     )

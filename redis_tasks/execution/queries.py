@@ -1,7 +1,7 @@
 """Cancels an interrupted job's database queries, since a job can't stop while it waits for one.
 
-A framework keeps a `Guard` for each connection, and tells it when the connection is used and
-when it is closed or returned to a pool.
+A framework keeps a `QueryCanceller` for each connection, and tells it when the connection is used
+and when it is closed or returned to a pool.
 """
 
 import logging
@@ -22,7 +22,7 @@ _FOLLOW_FOR = 10.0
 _MAX_CANCELS = 3  # PgBouncer ignores cancels for a client that is waiting for a session
 
 
-class Guard:
+class QueryCanceller:
     """Tracks which job is using one connection, so that a cancel never hits another job."""
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class Guard:
         self._cancels = 0
         self._hit = False
         with _registering:
-            _guards.add(self)
+            _cancellers.add(self)
 
     def use(self, raw: Any, connect: Callable[[], Any]) -> None:
         """Note that the calling job will use the connection `raw`. `connect` opens another."""
@@ -98,7 +98,7 @@ class Guard:
 def cancel(attempt: Attempt) -> None:
     """Keep cancelling the job's queries, from another thread, while it holds a connection."""
     with _registering:
-        if id(attempt) not in _followed and _guards_of(attempt):
+        if id(attempt) not in _followed and _cancellers_of(attempt):
             threading.Thread(
                 target=_follow, args=[attempt], name="query cancel", daemon=True
             ).start()
@@ -109,17 +109,17 @@ def _follow(attempt: Attempt) -> None:
     until = time.monotonic() + _FOLLOW_FOR
     while True:
         with _registering:
-            if time.monotonic() > until or not (guards := _guards_of(attempt)):
+            if time.monotonic() > until or not (cancellers := _cancellers_of(attempt)):
                 return _followed.discard(id(attempt))
-        for guard in guards:
-            guard.cancel(attempt)
+        for canceller in cancellers:
+            canceller.cancel(attempt)
         time.sleep(_AGAIN_AFTER)
 
 
-def _guards_of(attempt: Attempt) -> list[Guard]:
-    return [guard for guard in _guards if guard._attempt is attempt]
+def _cancellers_of(attempt: Attempt) -> list[QueryCanceller]:
+    return [canceller for canceller in _cancellers if canceller._attempt is attempt]
 
 
-_guards: weakref.WeakSet[Guard] = weakref.WeakSet()
+_cancellers: weakref.WeakSet[QueryCanceller] = weakref.WeakSet()
 _followed: set[int] = set()
 _registering = threading.Lock()

@@ -37,7 +37,7 @@ def summary(error: Error) -> str:
 
 
 def log_outcome(attempt: Attempt, outcome: Outcome, cause: BaseException | None = None) -> None:
-    """Log any outcome but a success. A worker logs those in batches."""
+    """Log any outcome but a success. A worker logs successes in batches."""
     error = outcome.error
     match outcome.kind:
         case Kind.CANCELLED:

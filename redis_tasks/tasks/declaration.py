@@ -1,4 +1,4 @@
-"""Tells a task that is declared again from a different function that wants the same name.
+"""Distinguishes a task that is declared again from another function with the same name.
 
 A job carries only its task's name, so a name must mean one function. A name may be declared again
 for an equal function, or when the code that declared it runs anew: a module, a factory or a test.

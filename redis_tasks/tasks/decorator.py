@@ -170,8 +170,8 @@ def _check(spec: TaskSpec) -> Options:
             options.check_complete()
         except ValueError:  # the settings may not exist yet, so they are read only if needed
             defaults = current_app().settings.task_defaults
-            lacking = ("retries", "unique", "debounce", "rate_limit", "concurrency")
-            given = {name: defaults[name] for name in lacking if name in defaults}
+            prerequisites = ("retries", "unique", "debounce", "rate_limit", "concurrency")
+            given = {name: defaults[name] for name in prerequisites if name in defaults}
             combine(spec.name, given | dict(spec.declared)).check_complete()
         if options.key:
             check_key(options.key, spec.function)

@@ -23,7 +23,7 @@ class TaskSpec:
         self.declaration = Declaration(function)
         self.is_coroutine_function = inspect.iscoroutinefunction(function)
         # Whether its jobs go to the event loop. An `async def` under a plain decorator looks like
-        # a plain function, so the executor updates this once it has seen the task run.
+        # a plain function, so execution/invoke.py updates this after each run.
         self.is_async = self.is_coroutine_function
         self._signatures: dict[bool, Signature] = {}  # by the option `validate`
         self._resolved: ResolvedTask | None = None

@@ -34,9 +34,9 @@ class _Stage(NamedTuple):
     """The steps that the next one waits for, and how it gets their results."""
 
     steps: list[Any]  # for a group, this nests its members' lists until a step follows it
-    size: int
-    results: int
-    gathers: bool
+    size: int  # how many steps that is
+    results: int  # how many results the next step gets
+    gathers: bool  # whether it gets them as a list
 
 
 _Part = tuple["Call[Any] | Workflow", _Stage, tuple[FailureCallback, ...]]

@@ -113,7 +113,8 @@ def test_a_lost_reply_to_a_failure_adds_no_attempt(project, redis_server, relay,
     """
     app = project(source, URL=relay.url, LEASE=3)
     app.worker()
-    lost = [relay.swallow_reply(request=step, reset=reset) for step in (b'"place"', b'"bury"')]
+    settlements = b'"place"', b'"dead_letter"'
+    lost = [relay.swallow_reply(request=each, reset=reset) for each in settlements]
     app.run("fail.delay()")
     wait_until(lambda: all(reply.is_set() for reply in lost), "both replies to be lost")
     assert_runs(app)

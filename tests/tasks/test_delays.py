@@ -73,3 +73,19 @@ def test_expires_may_be_a_moment(project):
     assert app.ledger.keys("start") == ["fresh"]
     [dead] = app.json("jobs", "dead")
     assert dead["id"] == stale and dead["error"].startswith("Expired")
+
+
+def test_a_job_that_has_started_does_not_expire_after_a_crash(project):
+    app = project("""
+        @task
+        def crash_once(expiry: float):
+            ledger.record("start")
+            if time.time() < expiry:
+                time.sleep(expiry - time.time() + 0.05)
+                os.kill(os.getpid(), signal.SIGKILL)
+            ledger.record("end")
+    """)
+    app.worker()
+    app.run("crash_once.using(expires=2).delay(time.time() + 2)")
+    app.ledger.wait_for("end")
+    assert (app.ledger.count("start"), app.counts()["dead"]) == (2, 0)

@@ -82,16 +82,20 @@ class Client:
         return reply
 
     def call(
-        self, key: bytes, command: Command, follow_up: bool = False, before: Sequence[Command] = ()
+        self,
+        key: bytes,
+        command: Command,
+        same_connection: bool = False,
+        before: Sequence[Command] = (),
     ) -> Any:
         """Run a command on the server that holds `key`.
 
-        A `follow_up`, such as WAIT, refers to the previous command, so it must use the same
+        A `same_connection`, such as WAIT, refers to the previous command, so it must use the same
         connection. The commands in `before` go in the same round trip, and their replies are
         dropped.
         """
         connection = self._by_key.get(key)
-        if connection is None or (self._epoch != self._topology.epoch and not follow_up):
+        if connection is None or (self._epoch != self._topology.epoch and not same_connection):
             connection = self._connect(key)
         try:
             if before:

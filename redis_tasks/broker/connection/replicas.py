@@ -44,7 +44,7 @@ class Replicas:
     def _wait(self, client: Client, key: bytes, address: Address, count: int) -> bool:
         """Return whether enough replicas confirmed. A denied WAIT passes: the job is stored."""
         try:
-            return bool(client.call(key, (b"WAIT", count, _WAIT_MS), follow_up=True) >= count)
+            return bool(client.call(key, (b"WAIT", count, _WAIT_MS), same_connection=True) >= count)
         except ResponseError as error:
             # An error about "replica instances" means that the server has just been demoted.
             if is_transient(error) or "replica instances" in str(error):
@@ -93,7 +93,7 @@ class Replicas:
 def _lags(client: Client, key: bytes) -> list[int] | None:
     """Return the seconds since each online replica last answered, or None if INFO is denied."""
     try:
-        report = client.call(key, (b"INFO", b"replication"), follow_up=True)
+        report = client.call(key, (b"INFO", b"replication"), same_connection=True)
     except ResponseError:
         return None
     return [int(lag) for lag in re.findall(rb"state=online.*?lag=(\d+)", report)]

@@ -4,7 +4,7 @@
 -- or '', the score of the last cancellation that it has seen, then the settlements (lib/settle.lua).
 -- Reply: {1, version, now, the jobs claimed, 1 if there may be more, the time until something is
 -- due or -1, 1 if paused, the number of cancellations, the new ones with their scores, the answer
--- to the piggyback or nil, whether `outgoing` has follow-ups}.
+-- to the piggyback or nil, a number above 0 if follow-ups are waiting to be forwarded}.
 -- If the version is wrong, nothing is done, and the reply is {0, version, now, the processing list}.
 -- needs: settle, piggyback, lease
 

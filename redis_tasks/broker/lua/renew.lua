@@ -1,8 +1,8 @@
 -- Renews the leases of one worker's processes, and does the queue's upkeep.
 -- KEYS: base, ready. ARGV: lease, how long dead jobs stay (0: for ever), then
 -- (consumer, description) for each process.
--- Reply: {the consumers whose lease has run out, the number of quarantined jobs, 1 if `outgoing`
--- has follow-ups}.
+-- Reply: {the consumers whose lease has run out, the number of quarantined jobs, a number above 0
+-- if follow-ups are waiting to be forwarded}.
 -- needs: cancel, dead, lease, waiting
 
 local lease, dead_ttl = tonumber(ARGV[1]), tonumber(ARGV[2])

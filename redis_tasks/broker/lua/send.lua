@@ -1,5 +1,6 @@
 -- Pushes jobs onto `ready`, unless this is a resend.
--- KEYS: base, ready. ARGV: producer, sequence number, then the jobs.
+-- KEYS: base, ready, and at times the list of queues.
+-- ARGV: producer, sequence number, then the jobs.
 -- Reply: 1 if the queue is known to be listed, else 0.
 -- needs: dedupe
 

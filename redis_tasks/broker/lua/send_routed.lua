@@ -1,5 +1,6 @@
 -- Accepts jobs that have a route, unless this is a resend.
--- KEYS: base, ready. ARGV: producer, sequence number, then
+-- KEYS: base, ready, and at times the list of queues.
+-- ARGV: producer, sequence number, then
 -- (Route as JSON or '', job) for each.
 -- Reply: {1 if the queue is known to be listed, else 0; JSON or nil: {position from 1: id} for the
 -- jobs that were merged into waiting ones}.

@@ -11,7 +11,7 @@ _TRY_OTHER_POOL_EVERY = 0.25
 
 
 class Capacity:
-    """`group_size` is set in a child that runs quarantined jobs."""
+    """Counts a child's jobs against its limits. Only a quarantine child has a `group_size`."""
 
     def __init__(
         self,

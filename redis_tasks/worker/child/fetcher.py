@@ -39,7 +39,10 @@ _FORWARD_AT_EXIT = 1.0  # follow-ups that aren't delivered by then stay for the 
 
 
 class Fetcher:
-    """`retire_if_due` gets the number of jobs done. It and `retire` have the child replaced."""
+    """Claims jobs for the pools, and settles them when they come back.
+
+    `retire(reason)` asks for a new child. `retire_if_due(jobs_done)` does that only at a limit.
+    """
 
     def __init__(
         self,

@@ -70,7 +70,10 @@ class ThreadSlot(Slot):
 
 
 class ThreadPool(WorkerPool):
-    """`fetch_inline` takes a turn of the fetcher. `retire` has the process replaced."""
+    """Has one thread for each slot.
+
+    `fetch_inline` takes a turn of the fetcher in the calling thread. `retire` asks for a new child.
+    """
 
     slots: list[ThreadSlot]
 

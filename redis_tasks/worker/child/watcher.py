@@ -1,6 +1,6 @@
 """Does a subscription's blocking work in other threads, so that the fetcher never waits for it.
 
-These threads change no state of the fetcher's. When a wait is over, they post an event to it.
+When a wait is over, its thread posts an event to the fetcher, which then updates its state.
 """
 
 import threading

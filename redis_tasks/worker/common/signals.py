@@ -59,7 +59,7 @@ class Signals:
 
 
 def die_with(parent: int) -> None:
-    """Have Linux kill this process when its parent dies. Elsewhere the watchdog notices that."""
+    """Have Linux kill this process when its parent dies. Other systems can't do that."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:

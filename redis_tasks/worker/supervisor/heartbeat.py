@@ -21,7 +21,10 @@ from redis_tasks.worker.supervisor.recovery import settle_orphans
 
 
 class Heartbeat:
-    """`describe_children` returns each consumer's description. `changed` wakes the supervisor."""
+    """Keeps one queue's leases alive, and sweeps the consumers that have died.
+
+    `describe_children` returns each consumer's description, and `changed` wakes the supervisor.
+    """
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 The main thread never calls Redis, so it answers a signal at once. Services do that for it.
 """
 
+import atexit
 import gc
 import os
 import socket
@@ -59,7 +60,6 @@ class Supervisor:
         self._heartbeats: dict[str, Heartbeat] = {}
         self._discovery = Discovery(app.broker, self._queues, signals.wake)
         self._stuck_jobs = StuckJobMonitor(options, app.settings.lease)
-        self._framework_services: list[Service] = []
         self._announced = False  # the first children have all loaded the app
         self._burst_is_over = False
         self._stop_deadline = NEVER  # it is set when the stop begins
@@ -78,8 +78,6 @@ class Supervisor:
                 self._signals.sleep(wake_at - time.monotonic(), sockets)
             self.await_recovery()
         announce("worker stopped")
-        for service in self._framework_services:  # an exit during a driver's TLS set-up can crash
-            service.stop(_SERVICE_STOP_TIMEOUT)
         return self.exit_code
 
     def step(self, now: float) -> float | None:
@@ -171,8 +169,11 @@ class Supervisor:
     def _start_services(self) -> None:
         app = self._app
         from_framework = app.framework.services(app.settings, app.transport)
-        self._framework_services = [service.start() for service in from_framework]
-        senders = [*self._framework_services, *start_schedules(self._schedules)]
+        for service in from_framework:
+            # Let a tick end before the exit. A database driver that is in OpenSSL would crash.
+            atexit.register(service.stop, _SERVICE_STOP_TIMEOUT)
+            service.start()
+        senders = [*from_framework, *start_schedules(self._schedules)]
         if self._options.burst:
 
             def queues() -> list[str]:

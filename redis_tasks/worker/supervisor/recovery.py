@@ -20,7 +20,7 @@ def settle_orphans(
     read_progress: Callable[[list[str]], list[str]],
     orphans: list[Attempt],
 ) -> None:
-    """Settle each job. `child_exit` is None for another worker's process, whose lease ran out."""
+    """Settle each job. `child_exit` is None if all that is known is that a lease ran out."""
     for attempt in orphans:
         attempt.phase = RUNNING  # any of them may have started
     attempts = decode_and_resolve(orphans, context, now_ms())

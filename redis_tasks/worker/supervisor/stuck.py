@@ -26,7 +26,7 @@ class StuckJobMonitor:
         """Check each child, and return the ids of the jobs in children that have stalled.
 
         A stalled child can't ask Redis whether its jobs are cancelled, so the caller must, and
-        passes the answer as `cancelled`. `awake_since` is when the supervisor was last frozen.
+        passes the answer as `cancelled`. The supervisor hasn't been frozen since `awake_since`.
         """
         self._children, self._now = children, now
         self._awake_since, self._cancelled = awake_since, cancelled

@@ -1,4 +1,4 @@
--- Reports what is left to do, for a worker under --burst. Changes nothing.
+-- Reports what is left to do, for --burst and the check at start-up. Changes nothing.
 -- KEYS: base, ready.
 -- Reply: {jobs that are ready or due, {{consumer, deadline, jobs held, version}, ...}}.
 -- needs: waiting

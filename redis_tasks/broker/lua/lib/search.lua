@@ -5,7 +5,7 @@ local MAX_SEARCHED, MAX_SEARCHED_BYTES = 100, 256 * 1024 -- in each list
 
 -- A script call reads each list only once, so it must remember the jobs that it adds after that.
 local just_added = {}
-local all_lists, fronts, hundredths = nil, {}, {}
+local all_lists, fronts, due_beyond_front = nil, {}, {}
 
 local function lists_of_jobs()
   local lists = { ready, base .. 'suspect' }
@@ -40,8 +40,8 @@ end
 -- Returns whether the job may be in the list. Only the front of a long list is searched, since the
 -- job can't be further back if the jobs there became due after it did.
 local function may_hold(list, id, due)
-  hundredths[list] = hundredths[list] or due_time(call('LINDEX', list, -MAX_SEARCHED - 1))
-  if hundredths[list] <= due then
+  due_beyond_front[list] = due_beyond_front[list] or due_time(call('LINDEX', list, -MAX_SEARCHED - 1))
+  if due_beyond_front[list] <= due then
     return true
   end
   fronts[list] = fronts[list] or read_front(list)

@@ -2,7 +2,7 @@
 -- needs: limiter, search, track
 
 local uniques, unique_due = base .. 'unique', base .. 'unique:due'
-local CALLS_LAST = 30 * 86400 * SECOND
+local CALLS_KEPT_FOR = 30 * 86400 * SECOND
 
 -- Gives the key to a job that is due at this time, unless another job has it.
 local function take_unique(id, key, due, body)
@@ -53,8 +53,8 @@ local function note_call(id, key, due)
   local calls = calls_of(key)
   local latest = tonumber(call('ZRANGE', calls, -1, -1, 'WITHSCORES')[2]) or 0
   call('ZADD', calls, math.max(now, latest + 1), id)
-  call('ZREMRANGEBYSCORE', calls, CALLS_LAST - now, 0) -- deleted dead jobs leave old entries
-  call('PEXPIRE', calls, digits((due - now + CALLS_LAST) / 1000))
+  call('ZREMRANGEBYSCORE', calls, CALLS_KEPT_FOR - now, 0) -- deleted dead jobs leave old entries
+  call('PEXPIRE', calls, digits((due - now + CALLS_KEPT_FOR) / 1000))
 end
 
 -- Returns false if an earlier call was told to start so recently that this one could overtake it.
