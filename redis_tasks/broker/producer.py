@@ -22,15 +22,18 @@ from redis_tasks.protocol.transport import NO_MERGES, MergedIds
 _AMBIGUOUS_NOTE = "The job may have been sent."
 _LARGE = 16_000  # a job of this many bytes is pushed outside Lua
 _REGISTER_EVERY = 60  # a queue that is in use is never forgotten
-_CHECK_EVERY = 0.0001  # sends in a tight loop needn't each look at the list of queues
+# Each send checks that its queue is still in the list of queues. In a tight loop, where the sends
+# are less than _TIGHT_LOOP seconds apart, one check every _CHECK_EVERY seconds is enough.
+_TIGHT_LOOP, _CHECK_EVERY = 0.0001, 0.002
 
 
-class _Registration(Struct):
+class _Registration(Struct, gc=False):
     """What this process knows about a queue's entry in the list of queues."""
 
     keys: Keys
     until: float  # when to register the queue again
-    check_at: float = 0.0  # when a send should next check that the entry is still there
+    checked_at: float = 0.0  # when a send last checked that the entry is still there
+    sent_at: float = 0.0
 
 
 class Producer:
@@ -89,8 +92,9 @@ class Producer:
         if known is None or known.until < now:
             known = self._register(client, first.queue)
         keys: Sequence[bytes] = known.keys
-        if known.check_at < now:
-            keys, known.check_at = (*keys, *self._registry_keys), now + _CHECK_EVERY
+        if now > known.sent_at + _TIGHT_LOOP or now > known.checked_at + _CHECK_EVERY:
+            keys, known.checked_at = (*keys, *self._registry_keys), now
+        known.sent_at = now
         if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:  # the usual case
             listed = client.run(self._plain, keys, client.producer, client.sequence, first.body)
             merged = NO_MERGES

@@ -75,8 +75,12 @@ class Timer(Protocol):
 _NO_CONTEXT = AttemptContext(App(Framework()), "", "")
 
 
-class Attempt(Delivery):
-    """One try at a job. The fields are grouped by the thread that writes them."""
+class Attempt(Delivery, gc=False):
+    """One try at a job. The fields are grouped by the thread that writes them.
+
+    The garbage collector doesn't track it, which makes every job cheaper. So a field that can lead
+    back to the attempt must be cleared, as the executor does with `result` and `outcome_hooks`.
+    """
 
     # The fetcher sets these before the job starts.
     context: AttemptContext = _NO_CONTEXT

@@ -48,13 +48,14 @@ class Executor:
         if error is None and is_plain and attempt.state is None:
             # Most jobs end here. This only saves time: `conclude` would decide the same.
             attempt.elapsed = monotonic() - attempt.started_at
-            attempt.outcome, attempt.phase = PLAIN_SUCCESS, FINISHED
+            attempt.outcome, attempt.phase, attempt.result = PLAIN_SUCCESS, FINISHED, None
             return PLAIN_SUCCESS
         outcome = variables.run(self.conclude, attempt, error)
         if attempt.outcome_hooks:
             hooks = self._hooks_of(attempt, outcome, error)
             _after_hooks(attempt, variables.run(guard, self._in_scope, hooks, attempt))
             del hooks
+        attempt.result = None
         del error  # its traceback refers to this frame, and the cycle would keep the job in memory
         return outcome
 
@@ -67,6 +68,7 @@ class Executor:
             hooks = partial(self._in_thread, self._hooks_of(attempt, outcome, error))
             _after_hooks(attempt, await guard(self._in_async_scope, hooks, attempt))
             del hooks
+        attempt.result = None
         del error
         return outcome
 

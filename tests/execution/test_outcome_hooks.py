@@ -114,10 +114,22 @@ def test_a_failing_hook_is_logged_and_the_outcome_stands(run, caplog, error, kin
 
 @pytest.mark.parametrize("interrupt", [JobTimeout, Cancelled, Requeue])
 def test_an_interrupt_in_a_hook_comes_too_late_to_change_the_outcome(run, interrupt):
-    attempt = run(mock.Mock(side_effect=interrupt))
-    assert (attempt.outcome.kind, attempt.result) == (Kind.SUCCEEDED, 42)
+    results = []
+
+    def hook(outcome, error):
+        results.append(current_attempt.get().result)
+        raise interrupt
+
+    assert (run(hook).outcome.kind, results) == (Kind.SUCCEEDED, [42])
 
 
 def test_a_slow_hook_counts_as_the_jobs_time(run):
     """A pool acknowledges a slow job before it starts the next."""
     assert run(lambda outcome, error: time.sleep(0.02)).elapsed >= 0.02
+
+
+@pytest.mark.parametrize("hooks", [[], [lambda outcome, error: None]], ids=["plain", "hooked"])
+def test_an_attempt_keeps_nothing_that_could_lead_back_to_it(run, hooks):
+    """The garbage collector doesn't track attempts, so a cycle through one would never be freed."""
+    attempt = run(*hooks)
+    assert (attempt.result, attempt.outcome_hooks) == (None, ())

@@ -28,8 +28,8 @@ _COUNTS = (b"0", b"1", b"2", b"3")  # bytes are packed faster than numbers
 # redis-py 5 leaves these codes in the message. Later versions have exception classes for them.
 _REDIRECT_CODES = ("MOVED ", "ASK ", "TRYAGAIN ")
 _FAILOVER_CODES = ("CLUSTERDOWN ", "MASTERDOWN ", "UNBLOCKED ")
-# When a command fails inside a script, Redis 6.2 wraps the error in one of its own.
-_WRAPPED = re.compile(r"@user_script: ?\d+: -(OOM|READONLY) (.*)")
+# Redis wraps an error in one of its own if EXEC meets it, or in 6.2 if a script does.
+_WRAPPED = re.compile(r"(?:@user_script: ?\d+: -|discarded because of: )(OOM|READONLY) (.*)")
 
 
 class NotSent(ConnectionError):
