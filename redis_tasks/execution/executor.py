@@ -62,7 +62,12 @@ class Executor:
     async def arun(self, attempt: Attempt, guard: AsyncGuard) -> Outcome:
         """Like `run`, for an `async def` job. The caller gives it a task with an empty context."""
         attempt.phase, attempt.on_loop = RUNNING, True
-        error = await guard(self._in_async_scope, self._ainvoke, attempt)
+        job, error = attempt.job, await guard(self._in_async_scope, self._ainvoke, attempt)
+        is_plain = not (job.control or job.history or attempt.outcome_hooks)
+        if error is None and is_plain and attempt.state is None:  # this is the shortcut of `run`
+            attempt.elapsed = monotonic() - attempt.started_at
+            attempt.outcome, attempt.phase, attempt.result = PLAIN_SUCCESS, FINISHED, None
+            return PLAIN_SUCCESS
         outcome = self.conclude(attempt, error)
         if attempt.outcome_hooks:
             hooks = partial(self._in_thread, self._hooks_of(attempt, outcome, error))
