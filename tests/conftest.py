@@ -171,7 +171,7 @@ def shop(project):
 
 @pytest.fixture
 def connect():
-    """`connect(url, **settings)` makes that the Redis of this process.
+    """`connect(url, **settings)` makes that the Redis of this process, and returns the `App`.
 
     The process has no tasks but those that the test declares.
     """
@@ -181,6 +181,7 @@ def connect():
     def connect(url, **settings):
         made.append(App(Framework({"url": url, **settings})))
         activate(made[-1])
+        return made[-1]
 
     yield connect
     for app in made:

@@ -9,7 +9,7 @@ from redis_tasks.errors import Cancelled, InvalidArguments, JobTimeout, Requeue,
 from redis_tasks.execution import advice, quarantine
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.invoke import IncompatibleJob, drop_library_frames
-from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome
+from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.reporting import describe, log_job, new_error
 from redis_tasks.protocol.message import NEWEST_VERSION, AttemptHistory, Error
 from redis_tasks.tasks import results
@@ -22,10 +22,7 @@ _ERRORS_KEPT = 10
 
 def after_return(attempt: Attempt) -> Outcome:
     """Return the outcome of an attempt whose task has returned."""
-    job = attempt.job
-    if job.control is None and job.history is None and attempt.state is None:
-        return PLAIN_SUCCESS
-    control = attempt.control
+    job, control = attempt.job, attempt.control
     if not (control.ttl or control.successors):
         return Outcome(Kind.SUCCEEDED)
     limit = attempt.context.app.settings.max_payload

@@ -46,7 +46,7 @@ class Executor:
         error = variables.run(guard, self._in_scope, self._invoke, attempt)
         is_plain = not (job.control or job.history or attempt.outcome_hooks)
         if error is None and is_plain and attempt.state is None:
-            # Most jobs end here. This only saves time: `conclude` would decide the same.
+            # Most jobs end here. This only saves time: `conclude` leads to the same ACK.
             attempt.elapsed = monotonic() - attempt.started_at
             attempt.outcome, attempt.phase, attempt.result = PLAIN_SUCCESS, FINISHED, None
             return PLAIN_SUCCESS
@@ -91,8 +91,7 @@ class Executor:
                 outcome = classify.after_error(attempt, error)
         except BaseException as problem:
             outcome, error = _after_failing_to_classify(attempt, problem), None
-        if outcome is not PLAIN_SUCCESS:
-            log_outcome(attempt, outcome, error)
+        log_outcome(attempt, outcome, error)
         attempt.outcome, attempt.phase = outcome, FINISHED
         return outcome
 

@@ -5,21 +5,13 @@ from unittest import mock
 import pytest
 
 from redis_tasks import enqueue_many, task
-from redis_tasks.app.application import App, activate
-from redis_tasks.app.framework import Framework
 from redis_tasks.broker.connection.pool import Unconfirmed
 from redis_tasks.broker.connection.replicas import Replicas
-from redis_tasks.tasks.registry import registry
 
 
 @pytest.fixture
-def app(redis_server):
-    app = App(Framework({"url": redis_server.url, "wait_replicas": 1}))
-    previous = activate(app)
-    with mock.patch.dict(registry, clear=True):
-        yield app
-    activate(previous)
-    app.reset()
+def app(connect, redis_server):
+    return connect(redis_server.url, wait_replicas=1)
 
 
 @pytest.fixture

@@ -6,15 +6,12 @@ from unittest import mock
 import pytest
 
 from redis_tasks import Cancelled, task
-from redis_tasks.app.application import App, activate
-from redis_tasks.app.framework import Framework
 from redis_tasks.broker.consumer import Consumer, wait_for_job
 from redis_tasks.execution import admission
 from redis_tasks.execution.attempt import Attempt, AttemptContext, Revocation
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import requeue, settle_as
 from redis_tasks.protocol.message import AttemptHistory
-from redis_tasks.tasks.registry import registry
 from redis_tasks.worker.child.pool import HOLD_LIMIT
 from redis_tasks.worker.child.subscription import State
 from tests.support.stepping import SteppedChild
@@ -57,13 +54,8 @@ class Child(SteppedChild):
 
 
 @pytest.fixture
-def app(redis_server):
-    app = App(Framework({"url": redis_server.url, "lease": LEASE}))
-    previous = activate(app)
-    with mock.patch.dict(registry, clear=True):
-        yield app
-    activate(previous)
-    app.reset()
+def app(connect, redis_server):
+    return connect(redis_server.url, lease=LEASE)
 
 
 @pytest.fixture

@@ -9,13 +9,10 @@ from unittest import mock
 import pytest
 
 from redis_tasks import ConfigurationError, task
-from redis_tasks.app.application import App, activate
-from redis_tasks.app.framework import Framework
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.quarantine import ALONE
 from redis_tasks.protocol.message import decode, random_token
-from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.clock import NEVER
 from redis_tasks.utils.service import Service
 from redis_tasks.worker.common import ipc
@@ -121,13 +118,8 @@ class Worker:
 
 
 @pytest.fixture
-def app(redis_server):
-    app = App(Framework({"url": redis_server.url, "lease": LEASE}))
-    previous = activate(app)
-    with mock.patch.dict(registry, clear=True):
-        yield app
-    activate(previous)
-    app.reset()
+def app(connect, redis_server):
+    return connect(redis_server.url, lease=LEASE)
 
 
 @pytest.fixture
