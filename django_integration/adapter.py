@@ -10,6 +10,7 @@ from django.core.signals import setting_changed
 from django.db.models import Model, QuerySet
 from django.utils.functional import Promise
 
+from django_integration.db import tenants
 from django_integration.db.connections import borrowed, in_transaction
 from django_integration.db.lifecycle import InlineScope, WorkerScope
 from django_integration.db.outbox import OutboxTransactions
@@ -18,6 +19,7 @@ from django_integration.db.transactions import OnCommitTransactions
 from django_integration.discovery import import_app_tasks
 from redis_tasks.app.application import App
 from redis_tasks.app.framework import Framework
+from redis_tasks.app.propagation import Propagator
 from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
 from redis_tasks.config.settings import Settings
@@ -55,6 +57,14 @@ class DjangoFramework(Framework):
         if not transport.is_durable:
             return TestCaseTransactions(transport)
         return (OutboxTransactions if settings.outbox else OnCommitTransactions)(transport)
+
+    def propagators(self) -> Sequence[Propagator]:
+        from django_integration.i18n import Language, TimeZone
+
+        return Language(), TimeZone()
+
+    def unlisted_propagators(self) -> Sequence[Propagator]:
+        return [tenants.Tenant()] if tenants.are_in_use() else []
 
     def worker_scope(self) -> JobScope:
         return WorkerScope()

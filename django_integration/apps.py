@@ -1,6 +1,7 @@
 from django.apps import AppConfig
 
 from django_integration import checks
+from django_integration.db import tenants
 
 
 class RedisTasksConfig(AppConfig):
@@ -10,3 +11,5 @@ class RedisTasksConfig(AppConfig):
 
     def ready(self) -> None:
         checks.register()
+        if tenants.are_in_use():
+            tenants.watch()

@@ -1,5 +1,6 @@
 """Flask's implementation of `Framework`: the app's config, its session, and its app context."""
 
+import logging
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
@@ -10,6 +11,7 @@ from flask import Flask, appcontext_pushed, has_app_context
 
 from flask_integration.commands import worker_command
 from redis_tasks.app.framework import Framework
+from redis_tasks.app.propagation import Propagator
 from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
 from redis_tasks.config.options import Options
@@ -59,6 +61,16 @@ class FlaskFramework(Framework):
 
     def transactions(self, settings: Settings, transport: Transport) -> Transactions:
         return _SessionTransactions(self._app, transport)
+
+    def propagators(self) -> Sequence[Propagator]:
+        if "babel" not in self._app.extensions:
+            return ()
+        from flask_integration.babel import Language, TimeZone
+
+        return Language(), TimeZone()
+
+    def logger(self) -> logging.Logger:
+        return self._app.logger
 
     def worker_scope(self) -> JobScope:
         self._watch_sessions(self._app)

@@ -69,7 +69,7 @@ class RedisBackend(BaseTaskBackend):
         }
         args, kwargs = results.as_json([args, kwargs])
         call = ours.with_options(options).prepare(*args, **kwargs)
-        job = call.plan.build(call.args, now_ms(), message.random_token())
+        job = call.plan.build(call.args, now_ms(), message.random_token(), call.carried)
         if call.plan.tracked:
             job = job.rerouted(keep=True)  # `get_result` needs the task and its arguments
         result = results.describe(task, message.decode(job.body))

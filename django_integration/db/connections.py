@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper as Database
 
-__all__ = ["Database", "borrowed", "in_transaction", "of_this_thread"]
+__all__ = ["Database", "borrowed", "discard", "in_transaction", "of_this_thread"]
 
 # Read the thread-local behind `connections` directly, if asgiref still keeps one there. Every send
 # and every job needs the connections, and `connections.all()` takes longer than a small job.
-_local = getattr(vars(connections)["_connections"], "_storage", None)
+_registry = vars(connections)["_connections"]
+_local = getattr(_registry, "_storage", None)
 _readable = isinstance(_local, threading.local)
 
 
@@ -26,6 +27,13 @@ def of_this_thread() -> Iterable[Database]:
     if "cvar" in storage:
         found += [getattr(storage["cvar"], alias, None) for alias in connections]
     return {database: None for database in found if isinstance(database, Database)}
+
+
+def discard(database: Database) -> None:
+    """Forget one of this thread's connection objects. Django creates another when it needs one."""
+    for alias in connections.settings:
+        if getattr(_registry, alias, None) is database:
+            del connections[alias]
 
 
 def in_transaction() -> list[Database]:

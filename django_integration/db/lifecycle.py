@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
@@ -11,8 +11,14 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext, sync_to_async
 from django.core.cache import close_caches
 from django.db import Error, connections
 
-from django_integration.db import query_cancel, session_reuse
-from django_integration.db.connections import Database, borrowed, in_transaction, of_this_thread
+from django_integration.db import baseline, query_cancel, session_reuse, tenants
+from django_integration.db.connections import (
+    Database,
+    borrowed,
+    discard,
+    in_transaction,
+    of_this_thread,
+)
 from redis_tasks.app.scope import JobScope
 from redis_tasks.execution.attempt import current_attempt
 
@@ -21,14 +27,19 @@ A = TypeVar("A")
 
 
 class InlineScope(JobScope):
-    """For a job that runs in its sender. A plain job uses the sender's connections as they are."""
+    """For a job that runs in its sender. A plain job uses the sender's connections."""
+
+    def run(self, call: Callable[[A], T], argument: A) -> T:
+        with _leaving_tenant():
+            return call(argument)
 
     async def arun(self, call: Callable[[A], Awaitable[T]], argument: A) -> T:
         """Give the job's sync code a thread of its own, which starts only if there is such code."""
         async with ThreadSensitiveContext() as thread:
             if callers := in_transaction():  # the sender runs this event loop inside `atomic()`
                 loan = ExitStack()
-                await sync_to_async(loan.enter_context)(borrowed(callers))
+                for block in (borrowed(callers), _leaving_tenant()):
+                    await sync_to_async(loan.enter_context)(block)
                 try:
                     return await call(argument)
                 finally:
@@ -49,6 +60,8 @@ class InlineScope(JobScope):
 
     def end_thread(self) -> None:
         _release_connections(for_good=True)
+        for database in list(of_this_thread()):
+            discard(database)
         close_caches()
 
 
@@ -60,14 +73,14 @@ class WorkerScope(InlineScope):
 
     def run(self, call: Callable[[A], T], argument: A) -> T:
         for database in of_this_thread():
-            if database.connection is not None:
+            if database.connection is not None or not _is_clean(database):
                 _check_connections()
                 break
         try:
             return call(argument)
         finally:
             for database in of_this_thread():
-                if database.connection is not None or database.queries_log:
+                if database.connection is not None or not _is_clean(database):
                     _release_connections(for_good=_ended_badly())
                     break
             # Django keeps its caches in context variables, and the job began with none.
@@ -84,11 +97,12 @@ def end_start_up() -> None:
 
 @cache
 def _adopt_connections() -> None:
-    """Add session reuse and query cancelling to this thread's connections, and to all new ones."""
+    """Add what a worker needs to this thread's connections, and to all new ones."""
 
     def adopt(database: Database) -> Database:
         session_reuse.adopt(database)
         query_cancel.adopt(database)
+        baseline.adopt(database)
         return database
 
     os.register_at_fork(after_in_child=session_reuse.forget_spares)
@@ -96,6 +110,14 @@ def _adopt_connections() -> None:
     vars(connections)["create_connection"] = lambda alias: adopt(create(alias))
     for database in of_this_thread():
         adopt(database)
+
+
+def _leaving_tenant() -> AbstractContextManager[None]:
+    return tenants.in_public_schema() if tenants.are_in_use() else nullcontext()
+
+
+def _is_clean(database: Database) -> bool:
+    return not database.queries_log and baseline.is_untouched(database)
 
 
 def _ended_badly() -> bool:
@@ -106,7 +128,9 @@ def _ended_badly() -> bool:
 
 def _check_connections() -> None:
     for database in list(of_this_thread()):
-        if database.in_atomic_block:  # a timeout cut the previous job's clean-up short
+        # A timeout may have cut the previous job's clean-up short.
+        tenants.reset(database)
+        if database.in_atomic_block:
             _release(database, for_good=False)
         database.close_if_unusable_or_obsolete()
         # A broken connection only costs a request a reload, but it would make a job dead.
@@ -114,11 +138,17 @@ def _check_connections() -> None:
 
 
 def _release_connections(for_good: bool) -> None:
-    for database in list(of_this_thread()):
+    databases = list(of_this_thread())
+    for database in databases:
+        tenants.reset(database)
+        # An object that is listed twice has been put in the place of another alias.
+        is_changed = databases.count(database) > 1 or not baseline.holds(database)
         if database.connection is not None:
             with suppress(Error):  # the connection is closed even so, and the job's outcome stands
-                _release(database, for_good)
+                _release(database, for_good or is_changed)
         database.queries_log.clear()
+        if is_changed:
+            discard(database)
 
 
 def _release(database: Database, for_good: bool) -> None:

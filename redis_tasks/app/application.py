@@ -49,7 +49,7 @@ class App:
     @cached_property
     def hooks(self) -> Hooks:
         # From Python 3.12 on, several threads may get here at once. All must get the same hooks.
-        hooks: Hooks = vars(self).setdefault("hooks", load_hooks(self.settings.middleware))
+        hooks: Hooks = vars(self).setdefault("hooks", load_hooks(self.settings, self.framework))
         return hooks
 
     @property

@@ -1,10 +1,12 @@
 """The interface that Django and Flask implement to plug in."""
 
 import importlib
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from redis_tasks.app.propagation import Propagator
 from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
 from redis_tasks.config.settings import Settings
@@ -50,6 +52,18 @@ class Framework:
 
     def transactions(self, settings: Settings, transport: Transport) -> Transactions:
         return Transactions(transport)
+
+    def propagators(self) -> Sequence[Propagator]:
+        """Return the propagators that the `CARRY` setting can name."""
+        return ()
+
+    def unlisted_propagators(self) -> Sequence[Propagator]:
+        """Return the propagators that are on whatever `CARRY` says."""
+        return ()
+
+    def logger(self) -> logging.Logger | None:
+        """Return a logger of the app's own, whose handlers should hear of dead jobs."""
+        return None
 
     def worker_scope(self) -> JobScope:
         """Return the scope for jobs in a worker, which own the resources of their thread."""

@@ -1,10 +1,13 @@
-"""Loads the `MIDDLEWARE` setting, and sorts its methods by hook."""
+"""Loads what takes part in every send and every job: the `MIDDLEWARE` and `CARRY` settings."""
 
 import pkgutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from redis_tasks.app.framework import Framework
+from redis_tasks.app.propagation import Propagator, load_propagator
+from redis_tasks.config.settings import Settings
 from redis_tasks.errors import ConfigurationError
 
 
@@ -16,14 +19,18 @@ class Hooks:
     around_run: list[Callable[..., Any]]
     on_start: list[Callable[..., Any]]
     on_stop: list[Callable[..., Any]]
+    propagators: list[Propagator]
 
 
-_NAMES = [field.name for field in fields(Hooks)]
+_NAMES = ("before_send", "around_run", "on_start", "on_stop")
 
 
-def load_hooks(paths: Iterable[str]) -> Hooks:
-    middleware = list(map(_load_middleware, paths))
-    return Hooks(*([getattr(m, name) for m in middleware if hasattr(m, name)] for name in _NAMES))
+def load_hooks(settings: Settings, framework: Framework) -> Hooks:
+    middleware = list(map(_load_middleware, settings.middleware))
+    methods = {name: [getattr(m, name) for m in middleware if hasattr(m, name)] for name in _NAMES}
+    built_in = {each.name: each for each in framework.propagators()} if settings.carry else {}
+    listed = [load_propagator(name, built_in) for name in settings.carry]
+    return Hooks(**methods, propagators=[*framework.unlisted_propagators(), *listed])
 
 
 def _load_middleware(path: str) -> object:

@@ -51,6 +51,7 @@ class _SharedOptions(TypedDict, total=False):
     priority: int
     result_ttl: Duration | None
     key: str | None
+    on_commit: bool | None
 
 
 class TaskOptions(_SharedOptions, total=False):
@@ -81,7 +82,7 @@ class SendOptions(_SharedOptions, total=False):
     expires: Duration | datetime | None
     meta: Mapping[str, Any]
     database: str | None
-    on_commit: bool | None
+    session: Any
 
 
 def _exception_class(value: Any) -> type[BaseException]:
@@ -102,6 +103,12 @@ def _expiry(value: Any) -> float | datetime:
 
 def _backoff(value: Any) -> Any:
     return value if callable(value) else seconds(0)(value)
+
+
+def _session(value: Any) -> Any:
+    if not any(each.__module__.startswith("sqlalchemy.") for each in type(value).__mro__):
+        raise ValueError(f"expected an SQLAlchemy session or connection, got {shown(value)}")
+    return value
 
 
 def _rate(value: Any) -> tuple[int, float]:
@@ -155,6 +162,7 @@ class Options(Struct, frozen=True):
     eta: Annotated[datetime | None, optional(_aware_datetime)] = None
     meta: Annotated[dict[str, Any] | None, optional(mapping)] = None
     database: Annotated[str | None, optional(label)] = None
+    session: Annotated[Any, optional(_session)] = None
     on_commit: Annotated[bool | None, optional(switch)] = None
 
     def __post_init__(self) -> None:

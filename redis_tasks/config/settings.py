@@ -32,6 +32,7 @@ class Settings:
     imports: tuple[str, ...] = ()
     schedule: dict[str, dict[str, Any]] = field(default_factory=dict)
     middleware: tuple[str, ...] = ()
+    carry: tuple[str, ...] = ()
     eager: bool = False
     outbox: bool = True
 
@@ -64,6 +65,7 @@ _VALIDATORS: dict[str, validators.Validator[Any]] = {
     "imports": validators.several(validators.text),
     "schedule": read_schedule,
     "middleware": validators.several(validators.text),
+    "carry": validators.several(validators.text),
     "eager": validators.switch,
     "outbox": validators.switch,
 }

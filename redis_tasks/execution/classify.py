@@ -114,7 +114,9 @@ def _failed(attempt: Attempt, error: BaseException) -> Outcome:
     drop_library_frames(error)
     failure = describe(error)
     if remedy := advice.for_error(error, attempt.on_loop):
-        failure.message = f"{failure.message.rstrip('.')}. {remedy}".removeprefix(". ")
+        # Only the first paragraph is kept, so that the remedy fits in the log line.
+        problem = failure.message.partition("\n\n")[0].rstrip(".")
+        failure.message = f"{problem}. {remedy}".removeprefix(". ")
     if isinstance(error, attempt.options.throws):
         return Outcome(Kind.EXPECTED_FAILURE, failure)
     if attempt.history.attempt > attempt.retries or not _is_retriable(attempt, error):

@@ -7,13 +7,13 @@ from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.commands import Completion, FollowUp, Route
 from redis_tasks.protocol.message import (
-    FORMAT_VERSION,
     Error,
     JobControl,
     JobMessage,
     Successor,
     encode,
     queue_of,
+    version_for,
 )
 from redis_tasks.tasks import results
 from redis_tasks.utils.clock import now_ms
@@ -106,9 +106,10 @@ def _failure_callbacks(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
             callback.task,
             args,
             callback.id,
-            FORMAT_VERSION,
+            version_for(attempt.job.carried),
             now_ms(),
             attempt.job.meta,
+            carried=attempt.job.carried,
             control=JobControl(is_failure_callback=True),
         )
         queue, of_workflow = queue_of(callback.id), callback in control.failure_callbacks

@@ -1,7 +1,7 @@
 """Runs an admitted job, and gives it its outcome. Threads, coroutines and inline runs share this.
 
 From the outside in, a task is wrapped in an empty `contextvars` context, the caller's guard, the
-framework's scope, and the `around_run` middleware.
+framework's scope, the context that its job carries, and the `around_run` middleware.
 """
 
 import logging
@@ -15,6 +15,7 @@ from time import monotonic
 from typing import Any
 
 from redis_tasks.app.application import App
+from redis_tasks.app.propagation import restore
 from redis_tasks.app.scope import JobScope
 from redis_tasks.errors import Interrupt, JobTimeout, Retry, Snooze
 from redis_tasks.execution import classify
@@ -35,9 +36,10 @@ class Executor:
     def __init__(self, app: App, scope: JobScope) -> None:
         self.scope, self._offload = scope, app.framework.offload
         self._in_scope, self._in_async_scope = scope.run, scope.arun
-        self._middleware = app.hooks.around_run
-        self._invoke = self._invoke_in_middleware if self._middleware else invoke
-        self._ainvoke = self._ainvoke_in_middleware if self._middleware else ainvoke
+        self._middleware, self._propagators = app.hooks.around_run, app.hooks.propagators
+        is_wrapped = self._middleware or self._propagators
+        self._invoke = self._invoke_in_middleware if is_wrapped else invoke
+        self._ainvoke = self._ainvoke_in_middleware if is_wrapped else ainvoke
 
     def run(self, attempt: Attempt, guard: Guard) -> Outcome:
         """Run a plain job in the calling thread. The caller has set `attempt.started_at`."""
@@ -117,6 +119,7 @@ class Executor:
         hooks, attempt.outcome_hooks = attempt.outcome_hooks, ()  # a hook may refer to the attempt
 
         def call_all(_: Attempt) -> None:
+            self._restore(attempt)
             for hook in hooks:
                 hook(outcome, cause)
 
@@ -125,19 +128,34 @@ class Executor:
     async def _in_thread(self, call: Callable[[Attempt], None], attempt: Attempt) -> None:
         await self._offload(partial(call, attempt))
 
+    def _restore(self, attempt: Attempt) -> None:
+        """Give the job the context that it carries."""
+        current_attempt.set(attempt)
+        if carried := attempt.job.carried:
+            restore(self._propagators, carried)
+
     @contextmanager
     def _around_run(self, attempt: Attempt) -> Iterator[None]:
-        current_attempt.set(attempt)
         with ExitStack() as stack:
             for hook in self._middleware:
                 stack.enter_context(hook(RunningJob(attempt)))
             yield
 
     def _invoke_in_middleware(self, attempt: Attempt) -> None:
+        self._restore(attempt)
+        if not self._middleware:
+            return invoke(attempt)
         with self._around_run(attempt):
             invoke(attempt)
 
     async def _ainvoke_in_middleware(self, attempt: Attempt) -> None:
+        current_attempt.set(attempt)
+        if carried := attempt.job.carried:
+            for each in self._propagators:
+                if each.blocks and each.name in carried:
+                    await self._offload(partial(restore, [each], carried))
+                else:
+                    restore([each], carried)
         with self._around_run(attempt):
             await ainvoke(attempt)
 

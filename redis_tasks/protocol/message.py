@@ -6,9 +6,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct, field
 
-FORMAT_VERSION = 1  # the version that jobs are sent with
-NEWEST_VERSION = 2  # a workflow step gets this version when it is given a shared result
+FORMAT_VERSION = 1  # the version that most jobs are sent with
+NEWEST_VERSION = 2  # for a job that a worker of version 1 would misread
 NO_META = Raw(b"{}")
+TENANT, TRACE = "tenant", "trace"  # these are keys of `JobMessage.carried`
 
 # These types bound the numbers that scripts compute with, since another program may write anything.
 # A job with a number out of range is unreadable.
@@ -100,6 +101,7 @@ class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
     at: Time = 0  # when the job became due, for the queue's latency
     meta: Raw = NO_META
     overrides: Overrides | None = None
+    carried: dict[str, Any] | None = None  # the sender's context: see app/propagation.py
     expires: Time | None = None  # by Redis's clock; written as the job is stored
     history: AttemptHistory | None = field(default=None, name="past")
     control: JobControl | None = None
@@ -144,6 +146,11 @@ def decode(body: bytes) -> JobMessage:
     except (ValueError, RecursionError):
         pass
     raise Unreadable(f"not a job: {reason}")
+
+
+def version_for(carried: dict[str, Any] | None) -> int:
+    """Return the version of a job with this context. A job can do without its trace."""
+    return NEWEST_VERSION if carried and len(carried) > (TRACE in carried) else FORMAT_VERSION
 
 
 def amend(body: bytes, **changes: Any) -> bytes:

@@ -76,7 +76,8 @@ class Task(Generic[P, Returned, R]):
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Call[R]:
         """Check the arguments now, and return a call that can be sent later."""
         plan = self.plan()
-        return Call(plan, plan.encode(args, kwargs))
+        encoded = plan.encode(args, kwargs)
+        return plan.prepare(encoded) if plan.propagators else Call(plan, encoded)
 
     def using(self, **options: Unpack[SendOptions]) -> Self:
         """Return a copy of the task that sends with these options."""

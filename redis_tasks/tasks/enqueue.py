@@ -10,6 +10,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from redis_tasks.app.application import App, current_app
+from redis_tasks.app.propagation import Carried, capture
 from redis_tasks.config.options import combine
 from redis_tasks.errors import InvalidArguments
 from redis_tasks.protocol.commands import OutgoingJob, Route
@@ -17,12 +18,15 @@ from redis_tasks.protocol.message import (
     FORMAT_VERSION,
     NO_CONTROL,
     NO_META,
+    TENANT,
+    TRACE,
     JobControl,
     JobMessage,
     Overrides,
     encode,
     random_token,
     random_tokens,
+    version_for,
 )
 from redis_tasks.serialization import pack
 from redis_tasks.tasks.handle import Job
@@ -56,6 +60,7 @@ class SendPlan:
         self._meta = self._encode_meta(options.meta, "using")
         self._max_args_size = self.settings.max_payload - (len(self._meta) if options.meta else 0)
         self._before_send = app.hooks.before_send
+        self.propagators = app.hooks.propagators
         self._timing: dict[str, Any] = {}  # fields of `Route`
         if wait := options.countdown or options.debounce:
             self._timing["delay"] = microseconds(wait)
@@ -72,6 +77,11 @@ class SendPlan:
         timed = self._timing or self._expires_at
         self._needs_route = any((timed, self._before_send, self._limits, options.priority, ttl))
 
+    @property
+    def transaction(self) -> tuple[object, ...]:
+        """This is equal for plans whose jobs would wait for the same commit."""
+        return self.app, self.options.database, self.options.session, self.options.on_commit
+
     def encode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
         """Check the arguments of a call against the task's signature, and encode them."""
         assert self._signature is not None
@@ -83,29 +93,52 @@ class SendPlan:
             return self._signature.encode_named(args, self._max_args_size)
         return _encode_untyped(self.task, args, self._max_args_size)
 
-    def send(self, args: bytes) -> Job[Any]:
-        job = self.build(args, now_ms(), random_token())
+    def prepare(self, args: bytes) -> "Call[Any]":
+        """Return a call that remembers its context. Its trace will be that of the send."""
+        if not self.propagators:
+            return Call(self, args)
+        return Call(self, args, capture(each for each in self.propagators if each.name != TRACE))
+
+    def context(self, prepared: Carried | None = None) -> Carried | None:
+        """Return what a job that is sent now carries. What its call remembers comes first."""
+        if not prepared:
+            return capture(self.propagators) or None
+        return capture(each for each in self.propagators if each.name not in prepared) | prepared
+
+    def send(self, args: bytes, prepared: Carried | None = None) -> Job[Any]:
+        job = self.build(args, now_ms(), random_token(), prepared)
         merged = self.app.send((job,), self.options)
         return Job(merged[job.id] if merged else job.id, self.tracked)
 
-    def build(self, args: bytes, now: int, token: str) -> OutgoingJob:
+    def build(
+        self, args: bytes, now: int, token: str, prepared: Carried | None = None
+    ) -> OutgoingJob:
         """Return a new job. One that needs no route takes the fastest way into Redis."""
         queue = self.options.queue
         job_id = f"{queue}.{token}"
+        carried = self.context(prepared) if self.propagators else None
         if self._needs_route:
-            return self.build_routed(args, now, job_id)
+            return self.build_routed(args, now, job_id, carried)
+        version = version_for(carried) if carried else FORMAT_VERSION
         message = JobMessage(
-            self.task, Raw(args), job_id, FORMAT_VERSION, now, self._meta, self._overrides
+            self.task, Raw(args), job_id, version, now, self._meta, self._overrides, carried
         )
         return OutgoingJob(queue, job_id, encode(message))
 
     def build_routed(
-        self, args: bytes, now: int, job_id: str, after: int = 0, **control_fields: Any
+        self,
+        args: bytes,
+        now: int,
+        job_id: str,
+        carried: Carried | None = None,
+        after: int = 0,
+        **control_fields: Any,
     ) -> OutgoingJob:
         """Return a new job with a route. It is blocked until it has `after` inputs, if any."""
         options, control, meta = self.options, self._control, self._meta
         if self._limits:
-            control_fields = self._limits.control_fields(args) | control_fields
+            tenant = carried.get(TENANT) if carried else None
+            control_fields = self._limits.control_fields(args, tenant) | control_fields
         if control_fields:
             control = replace(control, **control_fields)
         if self._before_send:
@@ -122,10 +155,11 @@ class SendPlan:
             self.task,
             Raw(args),
             job_id,
-            FORMAT_VERSION,
+            version_for(carried),
             due,
             meta,
             self._overrides,
+            carried,
             expires=self._expires_at,
             control=None if control == NO_CONTROL else control,
         )
@@ -141,10 +175,11 @@ class Call(Struct, Generic[R_co], frozen=True, eq=False, gc=False):
 
     plan: SendPlan
     args: bytes
+    carried: Carried | None = None  # the context in which the call was prepared
 
     def delay(self) -> Job[R_co]:
         """Send the job."""
-        return self.plan.send(self.args)
+        return self.plan.send(self.args, self.carried)
 
     async def adelay(self) -> Job[R_co]:
         """Send the job without blocking the event loop."""
@@ -158,7 +193,7 @@ def prepare_by_name(name: str, args: Mapping[str, Any], using: dict[str, Any]) -
     """Return a call of the task with this name or alias, which needn't be imported here."""
     spec = registry.get(name)
     plan = SendPlan(current_app(), spec.name if spec else name, using, spec)
-    return Call(plan, plan.encode_named(args))
+    return plan.prepare(plan.encode_named(args))
 
 
 def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
@@ -166,7 +201,7 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
     calls, now = list(calls), now_ms()
     try:
         jobs = [
-            call.plan.build(call.args, now, token)
+            call.plan.build(call.args, now, token, call.carried)
             for call, token in zip(calls, random_tokens(len(calls)), strict=True)
         ]
     except AttributeError:
@@ -185,7 +220,7 @@ def enqueue_many(calls: Iterable[Call[R_co]]) -> list[Job[R_co]]:
 
 def _by_transaction(plans: list[SendPlan]) -> Iterable[list[SendPlan]]:
     """Split the plans into consecutive groups whose jobs would wait for the same commit."""
-    commits = {p: (p.app, p.options.database, p.options.on_commit) for p in set(plans)}
+    commits = {plan: plan.transaction for plan in set(plans)}
     return (list(group) for _, group in groupby(plans, commits.get))
 
 

@@ -34,7 +34,7 @@ class Limits:
             window = round(seconds * 1000) or None
             self._limiter = Limiter(task.name, options.concurrency, rate, window)
 
-    def control_fields(self, args: bytes) -> dict[str, Any]:
+    def control_fields(self, args: bytes, tenant: str | None = None) -> dict[str, Any]:
         """Return the fields of `JobControl` for a job with these arguments."""
         limiter, unique = self._limiter, None
         if self._options.key:
@@ -42,6 +42,8 @@ class Limits:
             limiter = limiter and msgspec.structs.replace(limiter, name=f"{limiter.name}:{unique}")
         elif self._options.merges:
             unique = self._digest(self._canonical(args))
+        if unique and tenant:  # the jobs of two tenants share a limiter, but are never merged
+            unique = self._digest(f"{unique}:{tenant}".encode())
         return {"limiter": limiter, "unique": unique if self._options.merges else None}
 
     def _fill_in(self, key: str, args: bytes) -> bytes:

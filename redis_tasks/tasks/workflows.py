@@ -81,14 +81,17 @@ class Workflow:
         if not steps:
             return Job(new_id(current_app().settings.task_defaults.get("queue", "default")), False)
         plans = {step.call.plan for step in steps}
-        if len({(p.app, p.options.database, p.options.on_commit) for p in plans}) > 1:
-            raise ConfigurationError("a workflow's steps must agree on database and on_commit")
+        if len({plan.transaction for plan in plans}) > 1:
+            raise ConfigurationError(
+                "a workflow's steps must agree on database, session and on_commit"
+            )
         now, last = now_ms(), steps[-1]
         jobs = [
             step.call.plan.build_routed(
                 step.call.args,
                 now,
                 step.id,
+                step.call.plan.context(step.call.carried),
                 after=len(step.before.steps),
                 successors=tuple(step.successors),
                 inputs=step.before.results,

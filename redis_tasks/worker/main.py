@@ -38,7 +38,7 @@ def run_worker(load: Callable[[], App], options: WorkerOptions, extra_args: list
 
         config = msgspec.json.decode(encoded, type=ChildConfig)
         app = load()
-        logs.set_up(config.options.log_level)
+        logs.set_up(config.options.log_level, app.framework.logger())
         Child(app, config).run()
 
     if reloader_pid := os.environ.pop(RELOADER_VARIABLE, None):
@@ -57,7 +57,7 @@ def _supervise(load: Callable[[], App], options: WorkerOptions, extra_args: list
     signals = Signals()
     with signals.installed():
         app = load()
-        logs.set_up(options.log_level)
+        logs.set_up(options.log_level, app.framework.logger())
         refuse_green_threads()
         if app.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")

@@ -4,8 +4,9 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import TextIO, TypeGuard
 
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.outcome import Kind
@@ -16,7 +17,10 @@ _TIME_FORMAT = "%Y-%m-%d %H:%M:%S"
 _SUCCEEDED = Kind.SUCCEEDED
 
 
-class _Console(logging.StreamHandler):  # type: ignore[type-arg]
+_Stream = logging.StreamHandler[TextIO]
+
+
+class _Console(_Stream):
     def __init__(self) -> None:
         super().__init__(sys.stderr)
         layout = "%(asctime)s %(levelname)s [%(process)d] %(message)s"
@@ -36,13 +40,42 @@ def _is_on_stderr(record: logging.LogRecord) -> bool:
     return False
 
 
-def set_up(level: str | None) -> None:
+class _DeadJobForwarder(logging.Handler):
+    """Passes errors about jobs to those of a logger's handlers that wouldn't get them."""
+
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__(logging.ERROR)
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        ours = list(_handlers_of(log))
+        streams = [handler.stream for handler in ours if _accepts(handler, record)]
+        for handler in _handlers_of(self._logger) if hasattr(record, "job_id") else ():
+            is_repeat = handler in ours or getattr(handler, "stream", None) in streams
+            if record.levelno >= handler.level and not is_repeat:
+                handler.handle(record)
+
+
+def _handlers_of(logger: logging.Logger) -> Iterator[logging.Handler]:
+    yield from logger.handlers
+    if logger.propagate and logger.parent:
+        yield from _handlers_of(logger.parent)
+
+
+def _accepts(handler: logging.Handler, record: logging.LogRecord) -> TypeGuard[_Stream]:
+    """Return whether the handler will write the record to a stream that is open already."""
+    return getattr(handler, "stream", None) is not None and record.levelno >= handler.level
+
+
+def set_up(level: str | None, app_logger: logging.Logger | None = None) -> None:
     log.disabled = False  # `dictConfig` disables the loggers that it doesn't name
     if level or not log.level:
         log.setLevel((level or "info").upper())
     if not log.hasHandlers():
         logging.root.addHandler(_Console())
         logging.root.setLevel(log.level)
+    if app_logger:
+        log.addHandler(_DeadJobForwarder(app_logger))
 
 
 def announce(message: str, level: str = "INFO") -> None:
@@ -55,7 +88,7 @@ def log_successes(finished: Sequence[Attempt]) -> None:
     if not log.isEnabledFor(logging.INFO):
         return
     done = [a for a in finished if a.outcome and a.outcome.kind is _SUCCEEDED]
-    handlers = log.handlers + logging.root.handlers
+    handlers = [h for h in log.handlers + logging.root.handlers if h.level <= logging.INFO]
     if done and len(handlers) == 1 and type(handlers[0]) is _Console and not log.filters:
         # Write the lines directly. No other handler wants them, and a log record costs more than
         # a small job does.
