@@ -14,6 +14,7 @@ from django_integration.db import tenants
 from django_integration.db.connections import borrowed, in_transaction
 from django_integration.db.lifecycle import InlineScope, WorkerScope
 from django_integration.db.outbox import OutboxTransactions
+from django_integration.db.outbox_database import outbox_databases
 from django_integration.db.testcase import TestCaseTransactions
 from django_integration.db.transactions import OnCommitTransactions
 from django_integration.discovery import import_app_tasks
@@ -22,10 +23,11 @@ from redis_tasks.app.framework import Framework
 from redis_tasks.app.propagation import Propagator
 from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
+from redis_tasks.broker import RedisBroker
 from redis_tasks.config.settings import Settings
+from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.protocol.transport import Transport
 from redis_tasks.serialization import tags
-from redis_tasks.utils.service import Service
 
 T = TypeVar("T")
 
@@ -54,7 +56,7 @@ class DjangoFramework(Framework):
         return [sys.executable, "-m", "django", "tasks", "worker", *flags]
 
     def transactions(self, settings: Settings, transport: Transport) -> Transactions:
-        if not transport.is_durable:
+        if not isinstance(transport, RedisBroker):
             return TestCaseTransactions(transport)
         return (OutboxTransactions if settings.outbox else OnCommitTransactions)(transport)
 
@@ -72,10 +74,8 @@ class DjangoFramework(Framework):
     def inline_scope(self) -> JobScope:
         return InlineScope()
 
-    def services(self, settings: Settings, transport: Transport) -> Sequence[Service]:
-        from django_integration.db.relay import relay_services  # a web process has no use for it
-
-        return relay_services(transport) if settings.outbox else ()
+    def outbox_databases(self) -> Sequence[OutboxDatabase]:
+        return outbox_databases()
 
     async def offload(self, call: Callable[[], T]) -> T:
         return await sync_to_async(_in_callers_transaction(call))()

@@ -11,10 +11,8 @@ from django.core import checks
 from django.core.management import get_commands
 
 from django_integration.adapter import app
-from redis_tasks.config.url import Address
+from redis_tasks.config.url import LOOPBACK, Address
 from redis_tasks.errors import ConfigurationError
-
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 _RedisDatabase = tuple[Address | str, int]  # a server or a socket's path, and a database on it
 
@@ -126,4 +124,4 @@ def _cache_databases(cache: Mapping[str, Any]) -> Iterator[_RedisDatabase]:
 
 
 def _address(host: str, port: int) -> Address:
-    return "localhost" if host in _LOOPBACK else host, port
+    return "localhost" if host in LOOPBACK else host, port

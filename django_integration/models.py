@@ -2,7 +2,7 @@ from django.db import models
 
 
 class OutboxJob(models.Model):
-    """A job sent inside a transaction, kept until Redis has it. db/outbox_table.py has the SQL."""
+    """A job that is kept until Redis has it. redis_tasks/outbox/table.py has the SQL."""
 
     id = models.BigAutoField(primary_key=True)  # the order of sending
     job_id = models.CharField(max_length=255)

@@ -1,27 +1,32 @@
-"""Flask's implementation of `Framework`: the app's config, its session, and its app context."""
+"""Flask's implementation of `Framework`: the app's config, transactions and app context."""
 
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextvars import copy_context
+from functools import cache, partial
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
-from flask import Flask, appcontext_pushed, has_app_context
+from flask import Flask, appcontext_pushed
 
 from flask_integration.commands import worker_command
 from redis_tasks.app.framework import Framework
 from redis_tasks.app.propagation import Propagator
 from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
+from redis_tasks.broker import RedisBroker
 from redis_tasks.config.options import Options
-from redis_tasks.config.settings import Settings
+from redis_tasks.config.settings import DEFAULT_URL, Settings, read_settings
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.protocol.commands import OutgoingJob
+from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.protocol.transport import Transport
 from redis_tasks.tasks.declaration import APP_TASK_FINDERS
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.spec import TaskSpec
+from redis_tasks.utils.log import log
 
 T = TypeVar("T")
 A = TypeVar("A")
@@ -33,10 +38,11 @@ class FlaskFramework(Framework):
     def __init__(self, app: Flask) -> None:
         super().__init__()
         self._app = app
+        self._has_seen_extension = False
         FlaskFramework.instances += 1
-        # The app may set up Flask-SQLAlchemy after this extension, so each app context looks again.
-        appcontext_pushed.connect(self._watch_sessions, app)
-        self._watch_sessions(app)
+        # The app may set up SQLAlchemy after this extension, so each app context looks again.
+        appcontext_pushed.connect(self._set_up_sqlalchemy, app)
+        self._set_up_sqlalchemy(app)
 
     def config(self) -> Any:
         return self._app.config.get("REDIS_TASKS", {})
@@ -51,8 +57,9 @@ class FlaskFramework(Framework):
     def import_tasks(self, settings: Settings) -> None:
         super().import_tasks(settings)
         registry.update(_tasks_of(self._app) or {})  # the factory may have made a later app too
+        self._set_up_sqlalchemy(self._app)
         if "sqlalchemy" in sys.modules:
-            from flask_integration import query_cancel
+            from flask_integration.db import query_cancel
 
             query_cancel.watch()
 
@@ -60,7 +67,21 @@ class FlaskFramework(Framework):
         return worker_command(self._app)
 
     def transactions(self, settings: Settings, transport: Transport) -> Transactions:
-        return _SessionTransactions(self._app, transport)
+        if not _has_sqlalchemy():
+            return _LateTransactions(transport, partial(self.transactions, settings, transport))
+        from flask_integration.db.transactions import OutboxTransactions, SqlAlchemyTransactions
+
+        self._set_up_sqlalchemy(self._app)
+        if settings.outbox and isinstance(transport, RedisBroker):
+            return OutboxTransactions(self._app, transport)
+        return SqlAlchemyTransactions(self._app, transport)
+
+    def outbox_databases(self) -> Sequence[OutboxDatabase]:
+        if not _has_sqlalchemy():
+            return ()
+        from flask_integration.db import extensions
+
+        return extensions.outbox_databases(self._app)
 
     def propagators(self) -> Sequence[Propagator]:
         if "babel" not in self._app.extensions:
@@ -73,49 +94,69 @@ class FlaskFramework(Framework):
         return self._app.logger
 
     def worker_scope(self) -> JobScope:
-        self._watch_sessions(self._app)
-        appcontext_pushed.disconnect(self._watch_sessions)  # a receiver would slow every job down
+        self._set_up_sqlalchemy(self._app)
+        appcontext_pushed.disconnect(
+            self._set_up_sqlalchemy
+        )  # a receiver would slow every job down
         return _AppContextScope(self._app)
 
-    def _watch_sessions(self, app: Flask) -> None:
-        if "flask_sqlalchemy" in sys.modules:
-            from flask_integration import sqlalchemy
+    def _set_up_sqlalchemy(self, app: Flask) -> None:
+        """Follow SQLAlchemy's transactions once the app has imported it."""
+        if not _has_sqlalchemy():
+            return
+        from flask_integration.db import extensions, listeners
 
-            sqlalchemy.watch()
-            appcontext_pushed.disconnect(self._watch_sessions)
+        listeners.watch()
+        if "alembic" in sys.modules:
+            from flask_integration.db import migrations
+
+            migrations.watch()
+        if "sqlalchemy" in app.extensions and not self._has_seen_extension:
+            self._has_seen_extension = True
+            appcontext_pushed.disconnect(self._set_up_sqlalchemy)
+            if self._wants_outbox():
+                extensions.add_outbox(app)
+
+    def _wants_outbox(self) -> bool:
+        """Read `OUTBOX` alone. The app may not have loaded the rest of its config yet."""
+        try:
+            given = {k: v for k, v in dict(self.config()).items() if k.strip().lower() == "outbox"}
+            return read_settings(given, DEFAULT_URL).outbox
+        except (ValueError, TypeError, AttributeError):  # its first use reports a bad setting
+            return True
 
 
-class _SessionTransactions(Transactions):
-    """Follows Flask-SQLAlchemy's session. SQLAlchemy is imported only if the app has one."""
+class _LateTransactions(Transactions):
+    """Stands in until the app imports SQLAlchemy, if it ever does."""
 
-    def __init__(self, app: Flask, transport: Transport) -> None:
+    def __init__(self, transport: Transport, on_import: Callable[[], Transactions]) -> None:
         super().__init__(transport)
-        self._app = app
+        self._on_import = on_import
 
     def defer(self, jobs: Sequence[OutgoingJob], options: Options) -> bool:
-        if options.on_commit is False or (session := self._session()) is None:
-            return False
-        from flask_integration import sqlalchemy
+        if not _has_sqlalchemy():
+            return super().defer(jobs, options)
+        real = self._on_import()
+        for name in ("defer", "send_now", "after_commit", "pending"):
+            setattr(self, name, getattr(real, name))
+        return real.defer(jobs, options)
 
-        return sqlalchemy.hold(session, self.send_committed, jobs, always=bool(options.on_commit))
 
-    def after_commit(self, action: Callable[[], None]) -> bool:
-        if (session := self._session()) is None:
-            return False
-        from flask_integration import sqlalchemy
+def _has_sqlalchemy() -> bool:
+    """Return whether the app has imported a version of SQLAlchemy that can be followed."""
+    version = getattr(sys.modules.get("sqlalchemy"), "__version__", None)
+    if version and version.startswith("1."):
+        _refuse_sqlalchemy(version)
+        return False
+    return version is not None
 
-        return sqlalchemy.hold(session, lambda _: action())
 
-    def pending(self, job_id: str) -> OutgoingJob | None:
-        if (session := self._session()) is None:
-            return None
-        from flask_integration import sqlalchemy
-
-        return sqlalchemy.find_held(session, job_id)
-
-    def _session(self) -> Any:
-        db = self._app.extensions.get("sqlalchemy")
-        return db.session if db is not None and has_app_context() else None
+@cache
+def _refuse_sqlalchemy(version: str) -> None:
+    problem = f"jobs can follow transactions only in SQLAlchemy 2.0 or later, not in {version}"
+    if "flask_sqlalchemy" in sys.modules:
+        raise ConfigurationError(f"{problem}. Upgrade SQLAlchemy.")
+    log.warning("%s. They are sent at once.", problem)
 
 
 class _AppContextScope(JobScope):

@@ -1,6 +1,8 @@
 """Every exception that the library raises, and those that a task raises to steer its job."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 from redis_tasks.utils import validators
 
@@ -15,6 +17,10 @@ class InvalidArguments(TypeError):
 
 class BrokerUnavailable(ConnectionError):
     """Redis can't be reached, or refuses the work."""
+
+    # After a failed send, the broker sets these for the outbox.
+    unsent: Sequence[Any] = ()  # the jobs that Redis isn't known to have
+    first_try: tuple[str, int] | None = None  # the producer id and sequence number of the failure
 
 
 class NotTracked(LookupError):

@@ -128,7 +128,6 @@ class _FakeRedis:
 class FakeTransport:
     """Sends to a broker on the fake Redis, where nothing runs until the test calls `drain`."""
 
-    is_durable = False
     runs_jobs = False
 
     def __init__(

@@ -25,6 +25,7 @@ from redis_tasks.app.framework import Framework
 from redis_tasks.tasks.registry import registry
 from tests.support.front_ends import FRONT_ENDS
 from tests.support.job_control import source_for
+from tests.support.mariadb import MariaDBServer
 from tests.support.ports import NO_REDIS_URL
 from tests.support.postgres import PostgresServer
 from tests.support.processes import MissingProgram, Processes
@@ -127,6 +128,15 @@ def postgres():
     """A `PostgresServer` that the tests share: each calls `create_database()`."""
     with _skip_if_missing():
         server = PostgresServer()
+    with server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """A `MariaDBServer` that the tests share: each calls `create_database()`."""
+    with _skip_if_missing():
+        server = MariaDBServer()
     with server:
         yield server
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from django_integration.db.connections import Database, in_transaction
 from django_integration.db.transactions import CommitHook, OnCommitTransactions, runs_hooks
+from redis_tasks.config.options import Options
 from redis_tasks.protocol.commands import OutgoingJob
 
 _NO_SAVEPOINT = "none"  # this id makes Django report the end of `atomic(savepoint=False)` too
@@ -21,10 +22,10 @@ class TestCaseTransactions(OnCommitTransactions):
     def open_databases(self) -> list[Database]:
         return [db for db in in_transaction() if not 0 < _test_depth(db) == len(db.atomic_blocks)]
 
-    def hold(self, database: Database, jobs: Sequence[OutgoingJob]) -> bool:
+    def hold(self, database: Database, jobs: Sequence[OutgoingJob], options: Options) -> bool:
         if not runs_hooks(database):
             return False
-        self.add_hook(database, CommitHook(partial(self.send_committed, jobs), jobs))
+        self.add_hook(database, CommitHook(partial(self.send_committed, jobs, options), jobs))
         return True
 
     def add_hook(self, database: Database, hook: CommitHook) -> None:

@@ -38,10 +38,16 @@ class OnCommitTransactions(Transactions):
     """Keeps jobs in memory until the commit. This is what `OUTBOX = False` selects."""
 
     def defer(self, jobs: Sequence[OutgoingJob], options: Options) -> bool:
+        if options.session is not None:
+            return super().defer(jobs, options)  # this refuses the option
         if not (options.database or in_transaction()):
             return False
         database = self._database_to_follow(options.database)
-        return database is not None and options.on_commit is not False and self.hold(database, jobs)
+        return (
+            database is not None
+            and options.on_commit is not False
+            and self.hold(database, jobs, options)
+        )
 
     def after_commit(self, action: Callable[[], None]) -> bool:
         databases = self.open_databases()
@@ -65,18 +71,18 @@ class OnCommitTransactions(Transactions):
         """Return the databases on which the calling code has a transaction open."""
         return in_transaction()
 
-    def hold(self, database: Database, jobs: Sequence[OutgoingJob]) -> bool:
+    def hold(self, database: Database, jobs: Sequence[OutgoingJob], options: Options) -> bool:
         """Send the jobs after this database's commit. Return False if they must go now."""
-        if _is_manual(database):
+        if is_manual(database):
             raise transaction.TransactionManagementError(
                 f"with autocommit off on database {database.alias!r}, only the outbox can "
                 "hold a job until the commit. Turn it on, or send using(on_commit=False)."
             )
-        self.add_hook(database, CommitHook(partial(self.send_committed, jobs), jobs))
+        self.add_hook(database, CommitHook(partial(self.send_committed, jobs, options), jobs))
         return True
 
     def add_hook(self, database: Database, hook: CommitHook) -> None:
-        if not _is_manual(database):
+        if not is_manual(database):
             database.on_commit(hook)
         elif runs_hooks(database):  # Django will run it once autocommit is back on
             with transaction.atomic(database.alias, savepoint=False):
@@ -97,6 +103,6 @@ def runs_hooks(database: Database) -> bool:
     return bool(database.settings_dict["AUTOCOMMIT"])
 
 
-def _is_manual(database: Database) -> bool:
+def is_manual(database: Database) -> bool:
     """Return whether the app has turned autocommit off, and calls `commit()` itself."""
     return not (database.in_atomic_block and database.commit_on_exit)

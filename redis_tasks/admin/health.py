@@ -1,18 +1,25 @@
 """Implements `doctor`, which checks that Redis and the workers can keep jobs safe."""
 
 import math
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from redis_tasks.admin.overview import inspectors, status
 from redis_tasks.admin.stats import task_stats
-from redis_tasks.app.application import current_app
+from redis_tasks.app.application import App, current_app
 from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.server_check import ServerInfo, evicts_jobs, is_too_old
 from redis_tasks.config.settings import Settings
+from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.outbox.relay import measure
+from redis_tasks.protocol.keys import names_key
+from redis_tasks.protocol.outbox import OutboxDatabase
+from redis_tasks.utils.log import first_line, one_line
 
 _NEARLY_FULL = 0.9
+_OUTBOX_OVERDUE = 30.0  # seconds; a relay takes a row within 15
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +37,19 @@ class Finding:
 
 
 def doctor() -> list[Finding]:
-    """Check the queues, their servers and the workers. Identical findings are reported once."""
-    settings, report = current_app().settings, status()
-    found = [finding for queue in inspectors(None) for finding in _server(queue, settings)]
+    """Check the queues, their servers, the workers and the outboxes. No finding is repeated."""
+    app = current_app()
+    outboxes = [finding for each in app.outbox_databases() for finding in _outbox(each, app)]
+    try:
+        report = status()
+        found = [finding for queue in inspectors(None) for finding in _server(queue, app.settings)]
+    except BrokerUnavailable as error:
+        if not outboxes:
+            raise
+        return [Finding("server", "error", str(error), "Start Redis, or correct URL."), *outboxes]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
     found += _grace(report["workers"])
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(found + outboxes))
 
 
 def _server(inspector: QueueInspector, settings: Settings) -> list[Finding]:
@@ -128,6 +142,31 @@ def _queues(queues: Mapping[str, Any]) -> Iterator[Finding]:
         elif jobs and not queue["workers"]:
             remedy = f"Start a worker, or add {name} to one's --queues."
             yield Finding("queues", "error", f"{holds} and has no worker.", remedy)
+
+
+def _outbox(database: OutboxDatabase, app: App) -> Iterator[Finding]:
+    subject = f"The outbox of database {database.name!r}"
+    try:
+        backlog = measure(database, app.broker)
+    except database.errors as error:
+        yield Finding("outbox", "error", f"{subject} can't be read.", first_line(error))
+        return
+    if backlog is None:
+        return
+    holds = f"{subject} holds {backlog.rows:,} {'job' if backlog.rows == 1 else 'jobs'}"
+    holds += f", the oldest for {backlog.oldest:,.0f} s." if backlog.rows else "."
+    if backlog.oldest > _OUTBOX_OVERDUE:
+        yield Finding("outbox", "error", holds, "Start a worker, and see that it reaches Redis.")
+    else:
+        yield Finding("outbox", "ok", holds)
+    for other, count in backlog.abandoned.items():
+        redis, prefix = one_line(other.redis), one_line(other.prefix)
+        message = f"{subject} holds {count:,} old job(s) for Redis {redis} and PREFIX {prefix}."
+        remedy = "Start a worker with those settings."
+        if other.prefix == app.settings.prefix:
+            command = shlex.join(["ZADD", names_key(prefix).decode(), "0", redis])
+            remedy += f" If that Redis has moved here, give this one the command: {command}"
+        yield Finding("outbox", "warning", message, remedy)
 
 
 def _grace(workers: list[dict[str, Any]]) -> list[Finding]:

@@ -16,6 +16,7 @@ from redis_tasks.config.options import Options
 from redis_tasks.config.settings import Settings, read_settings
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.commands import OutgoingJob
+from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.protocol.transport import NO_MERGES, MergedIds, Transport
 
 
@@ -68,8 +69,13 @@ class App:
 
     def send(self, jobs: Sequence[OutgoingJob], options: Options) -> MergedIds:
         """Deliver the jobs now, or after the commit if the caller is in a transaction."""
-        _, transport, transactions = self._by_pid.get(os.getpid()) or self._connected()
-        return NO_MERGES if transactions.defer(jobs, options) else transport.send(jobs)
+        transactions = (self._by_pid.get(os.getpid()) or self._connected()).transactions
+        if transactions.defer(jobs, options):
+            return NO_MERGES
+        return transactions.send_now(jobs, options)
+
+    def outbox_databases(self) -> Sequence[OutboxDatabase]:
+        return self.framework.outbox_databases() if self.settings.outbox else ()
 
     def import_tasks(self) -> None:
         self.framework.import_tasks(self.settings)

@@ -11,8 +11,8 @@ from redis_tasks.app.scope import JobScope
 from redis_tasks.app.transactions import Transactions
 from redis_tasks.config.settings import Settings
 from redis_tasks.errors import ConfigurationError
+from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.protocol.transport import Transport
-from redis_tasks.utils.service import Service
 
 T = TypeVar("T")
 
@@ -73,8 +73,8 @@ class Framework:
         """Return the scope for jobs that run in their sender, whose resources they borrow."""
         return self.worker_scope()
 
-    def services(self, settings: Settings, transport: Transport) -> Sequence[Service]:
-        """Return background work for a worker's supervisor to run."""
+    def outbox_databases(self) -> Sequence[OutboxDatabase]:
+        """Return the databases that may have an outbox. The app's tasks have been imported."""
         return ()
 
     # Blocking code in coroutines
@@ -87,10 +87,9 @@ class Framework:
 
     def block_on(self, call: Callable[[], T]) -> T:
         """Like `offload`, but block the event loop. It is for running a job in its sender."""
-        from concurrent.futures import ThreadPoolExecutor
+        from redis_tasks.utils.threads import in_new_thread
 
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(call).result()
+        return in_new_thread(call)
 
 
 def import_named(module: str, if_missing: str) -> None:

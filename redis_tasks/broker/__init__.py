@@ -19,7 +19,6 @@ from redis_tasks.protocol.message import queue_of
 class RedisBroker:
     """One process's access to one Redis, and the usual `Transport`. It connects on first use."""
 
-    is_durable = True
     runs_jobs = False
 
     def __init__(self, settings: Settings, topology: Topology | None = None) -> None:
@@ -55,7 +54,10 @@ class RedisBroker:
         return QueueInspector(self._pool, self.keys(queue), queue)
 
     def register_queue(self, queue: str) -> None:
-        self._pool.attempt(queues.register, self.settings.prefix, queue)
+        self._pool.attempt(queues.register, self.settings.prefix, queue, self.settings.url.name)
+
+    def known_names(self) -> set[str]:
+        return self._pool.attempt(queues.known_names, self.settings.prefix)
 
     def known_queues(self) -> set[str]:
         return self._pool.attempt(queues.registered, self.settings.prefix)

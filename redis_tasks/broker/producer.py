@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.json import decode, encode
@@ -38,7 +39,7 @@ class _Registration(Struct, gc=False):
 
 class Producer:
     def __init__(self, settings: Settings, topology: Topology, pool: ClientPool) -> None:
-        self._prefix = settings.prefix
+        self._prefix, self._name = settings.prefix, settings.url.name
         self._pool = pool
         self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
         self._registered: dict[str, _Registration] = {}
@@ -50,15 +51,21 @@ class Producer:
     def send(self, jobs: Sequence[OutgoingJob]) -> MergedIds:
         """Deliver the jobs, each queue's in order, or raise BrokerUnavailable."""
         if len(jobs) == 1:
-            return self._pool.attempt(self._push, jobs, ambiguous_note=_AMBIGUOUS_NOTE)
-        sent, merged = 0, dict[str, str]()
-        for batch in plan_batches(jobs):
+            try:
+                return self._pool.attempt(self._push, jobs, ambiguous_note=_AMBIGUOUS_NOTE)
+            except BrokerUnavailable as error:
+                error.unsent = _in_doubt(jobs, error)
+                raise
+        sent, merged, batches = 0, dict[str, str](), plan_batches(jobs)
+        for number, batch in enumerate(batches, 1):
             note = f"{len(batch)} may have been sent."
             try:
                 merged |= self._pool.attempt(self._push, batch, ambiguous_note=note)
             except BrokerUnavailable as error:
                 progress = f"{min(sent, len(jobs))} of {len(jobs)} jobs were sent before that."
-                raise BrokerUnavailable(f"{error} {progress}") from error
+                error.args = (f"{error} {progress}",)
+                error.unsent = [*_in_doubt(batch, error), *chain.from_iterable(batches[number:])]
+                raise
             sent += len(batch)
         return merged
 
@@ -126,6 +133,11 @@ class Producer:
         fresh = _Registration(queue_keys(self._prefix, queue), time.monotonic() + _REGISTER_EVERY)
         if queue in self._registered:  # if a renewal fails, the send's next try goes on without it
             self._registered[queue] = fresh
-        queues.register(client, self._prefix, queue)
+        queues.register(client, self._prefix, queue, self._name)
         self._registered[queue] = fresh
         return fresh
+
+
+def _in_doubt(batch: Sequence[OutgoingJob], error: BrokerUnavailable) -> list[OutgoingJob]:
+    """Return copies of the jobs that Redis will ignore if the failed send has reached it."""
+    return [job.rerouted(first_try=error.first_try) for job in batch]

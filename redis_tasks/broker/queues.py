@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
-from redis_tasks.protocol.keys import Keys, queue_keys, registry_keys
+from redis_tasks.protocol.keys import Keys, names_key, queue_keys, registry_keys
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import log
 
@@ -28,8 +28,14 @@ def registered(client: Client, prefix: str) -> set[str]:
     return set(filter(_is_valid, names))
 
 
-def register(client: Client, prefix: str, queue: str) -> None:
-    client.run(script("register"), registry_keys(prefix), queue)
+def register(client: Client, prefix: str, queue: str, redis_name: str) -> None:
+    client.run(script("register"), (*registry_keys(prefix), names_key(prefix)), queue, redis_name)
+
+
+def known_names(client: Client, prefix: str) -> set[str]:
+    """Return the names under which senders have lately reached this Redis."""
+    key = names_key(prefix)
+    return {name.decode(errors="replace") for name in client.call(key, (b"ZRANGE", key, 0, -1))}
 
 
 def contents(client: Client, keys: Keys) -> Contents:

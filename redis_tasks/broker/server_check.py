@@ -88,7 +88,7 @@ def _try_server(client: Client, settings: Settings, named: Sequence[str]) -> Non
     for info in infos:
         _refuse_unsuitable(info, settings)
     for queue in named:
-        queues.register(client, settings.prefix, queue)
+        queues.register(client, settings.prefix, queue, settings.url.name)
     try:
         client.run(script("admin/backlog"), keys[0])
     except ResponseError as error:

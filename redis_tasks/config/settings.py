@@ -54,7 +54,6 @@ class Settings:
 _VALIDATORS: dict[str, validators.Validator[Any]] = {
     "url": validators.optional(parse_location),
     "prefix": validators.key_part,
-    # The limit is 600 s because Redis recognises a resend only for that long.
     "send_timeout": validators.seconds(0.1, 600),
     "lease": validators.seconds(1),
     "wait_replicas": validators.integer(),

@@ -9,6 +9,8 @@ from redis_tasks.config.url_options import read_options
 Address = tuple[str, int]
 Kind = Literal["single", "sentinel", "cluster"]
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
 _KINDS: dict[str, Kind] = {"redis": "single", "rediss": "single", "unix": "single"}
 _KINDS |= {"redis+sentinel": "sentinel", "rediss+sentinel": "sentinel"}
 _KINDS |= {"redis+cluster": "cluster", "rediss+cluster": "cluster"}
@@ -29,6 +31,13 @@ class Location:
 
     def __str__(self) -> str:
         return self.options.get("path") or ",".join(f"{h}:{p}" for h, p in self.addresses)
+
+    @property
+    def name(self) -> str:
+        """The server and its database, without the credentials. Outbox rows store this."""
+        hosts = (f"{'localhost' if h in LOOPBACK else h}:{p}" for h, p in self.addresses)
+        server = self.options.get("path") or ",".join(sorted(hosts))
+        return "/".join(filter(None, (server, self.service, str(self.options.get("db", 0)))))
 
 
 def parse_location(url: Any) -> Location:

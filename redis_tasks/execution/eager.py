@@ -51,7 +51,6 @@ class MemoryStore:
 
 
 class EagerTransport:
-    is_durable = False
     runs_jobs = True
 
     def __init__(self, app: App) -> None:

@@ -33,6 +33,7 @@ class Route(Struct, omit_defaults=True, frozen=True):
     ahead: bool = False  # the job goes half a priority up, like those that waited for a permit
     quarantined: bool = field(default=False, name="suspect")
     once: bool = False  # Redis ignores the job if its id was sent with `once` before
+    first_try: tuple[str, int] | None = None  # Redis ignores the job if this send has arrived
     priority: int = 0
     limiter: Limiter | None = field(default=None, name="gate")
     track: bool = False  # Redis keeps a status record for the job
@@ -40,6 +41,8 @@ class Route(Struct, omit_defaults=True, frozen=True):
     keep: bool = False  # the status record also holds a copy of the job
     unique: str | None = None  # the job is merged into one that waits under this key
     replace: bool = False  # on a merge, the waiting job takes this one's arguments and delay
+    keyed: bool = False  # the job is debounced by `key`, so its calls' arguments can differ
+    age: int | None = None  # how long ago such a call was made, if it comes late from an outbox
     held: bool = False  # the job waited for a commit, so its id is already in the caller's hands
     forwarded: bool = False  # the job comes from `outgoing`, so even a full Redis must take it
     after: int = 0  # the job is a workflow step, and is blocked until it has this many inputs

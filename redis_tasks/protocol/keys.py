@@ -32,3 +32,8 @@ def registry_keys(prefix: str) -> tuple[bytes, bytes]:
     """Return the keys that hold the queues' names, and the time when each was last used."""
     registry = f"{{{prefix}}}:queues".encode()
     return registry, registry + b":used"
+
+
+def names_key(prefix: str) -> bytes:
+    """Return the key that holds the names by which senders know this Redis."""
+    return f"{{{prefix}}}:names".encode()

@@ -43,7 +43,6 @@ class JobStore(Protocol):
 class Transport(Protocol):
     """Takes jobs from a sender, and answers questions about them."""
 
-    is_durable: bool  # jobs outlive this process, so an outbox can protect them
     runs_jobs: bool  # `send` runs the jobs before it returns
 
     def send(self, jobs: Sequence[OutgoingJob]) -> MergedIds:

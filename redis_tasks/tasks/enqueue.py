@@ -64,6 +64,8 @@ class SendPlan:
         self._timing: dict[str, Any] = {}  # fields of `Route`
         if wait := options.countdown or options.debounce:
             self._timing["delay"] = microseconds(wait)
+        if options.debounce:
+            self._timing |= {"replace": True, "keyed": bool(options.key)}
         if options.eta:
             self._timing["due"] = (options.eta - _EPOCH) // timedelta(microseconds=1)
         self._expires_at = None
@@ -146,10 +148,7 @@ class SendPlan:
             for hook in self._before_send:
                 hook(self.task, options.queue, added)
             meta = self._encode_meta(added, "before_send")
-        debounced = bool(options.debounce)
-        route = Route.for_job(
-            control, job_id, after=after, unique=control.unique, replace=debounced, **self._timing
-        )
+        route = Route.for_job(control, job_id, after=after, unique=control.unique, **self._timing)
         due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
         message = JobMessage(
             self.task,

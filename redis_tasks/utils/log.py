@@ -13,6 +13,11 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else repr(text)[1:-1]
 
 
+def first_line(error: BaseException) -> str:
+    """Return the start of an error's text. SQLAlchemy goes on to quote the statement's values."""
+    return str(error).partition("\n")[0]
+
+
 class ErrorThrottle:
     """Logs a repeated error less and less often, and logs once when it has stopped.
 

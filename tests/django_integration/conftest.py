@@ -9,7 +9,6 @@ from django_integration.adapter import app as django_app
 from django_integration.models import OutboxJob
 from redis_tasks.app.application import activate
 from tests.conftest import _skip_if_missing
-from tests.support.mariadb import MariaDBServer
 from tests.support.pgbouncer import PgBouncer
 
 
@@ -45,15 +44,6 @@ def use_database(django_db_blocker, monkeypatch):
 def sqlite(tmp_path):
     """`sqlite(name)` is an entry for DATABASES."""
     return lambda name: {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / name)}
-
-
-@pytest.fixture(scope="session")
-def mariadb():
-    """A `MariaDBServer` that the tests share: each calls `create_database()`."""
-    with _skip_if_missing():
-        server = MariaDBServer()
-    with server:
-        yield server
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import json
 import pytest
 from django.db import transaction
 
-from django_integration.db import outbox_table
 from redis_tasks import ConfigurationError, enqueue_many
+from redis_tasks.protocol.outbox import TABLE
 from tests.support.outbox import age, leave_behind, note, relay_once, rows, sent, sql
 
 NEARLY_MAX_PAYLOAD = 8 * 1024 * 1024 - 200
@@ -38,7 +38,7 @@ def test_the_largest_job_is_one_whole_row_in_its_place(entry, use_database, djan
     size = len(json.dumps(text, ensure_ascii=False).encode()) - 2
     keys = ["before", text * (NEARLY_MAX_PAYLOAD // size), "after"]
     leave_behind(*map(note.prepare, keys))
-    bodies = sql(f"SELECT body FROM {outbox_table.TABLE} ORDER BY id")
+    bodies = sql(f"SELECT body FROM {TABLE} ORDER BY id")
     assert ([json.loads(body)["args"]["key"] for (body,) in bodies] == keys) is True
     sql(age())
     relay_once()
@@ -77,7 +77,7 @@ def test_an_open_transaction_holds_up_no_other_sender_and_no_relay(
         with transaction.atomic():
             enqueue_many(map(note.prepare, range(count)))
         leave_behind(note.prepare("left"))
-        [(number,)] = sql(f"SELECT max(id) FROM {outbox_table.TABLE}")
+        [(number,)] = sql(f"SELECT max(id) FROM {TABLE}")
         sql(f"{age()} WHERE id = {number}")
         relay_once()
         assert (sent(django_redis), rows(), caplog.text) == ([*range(count), "left"], 0, "")

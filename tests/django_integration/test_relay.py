@@ -9,7 +9,8 @@ import pytest
 from django.db import transaction
 
 from django_integration.adapter import app as django_app
-from django_integration.db.relay import relay_service
+from django_integration.db.outbox_database import DjangoDatabase
+from redis_tasks.outbox.relay import relay_service
 from tests.support.outbox import age, leave_behind, note, relay_once, rows, sent, sql
 from tests.support.sources import program
 from tests.support.waiting import wait_until
@@ -103,7 +104,7 @@ def test_an_idle_round_is_one_query_and_keeps_no_session(postgres, use_database,
     entry = postgres.create_database()
     use_database(entry).close()
     settings.DEBUG = True
-    relay = relay_service(django_app.transport, "default")
+    relay = relay_service(DjangoDatabase("default"), django_app.broker)
     with ThreadPoolExecutor(1) as thread:
         thread.submit(relay.run_once).result()
         with caplog.at_level(logging.DEBUG, "django.db.backends"):

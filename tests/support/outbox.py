@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from django.db import connections, transaction
 
 from django_integration.adapter import app as django_app
-from django_integration.db import outbox_table
-from django_integration.db.relay import relay_service
+from django_integration.db.outbox_database import DjangoDatabase
 from redis_tasks import enqueue_many, task
-from redis_tasks.outbox import STALE_AFTER
+from redis_tasks.outbox.relay import STALE_AFTER, relay_service
+from redis_tasks.protocol.outbox import TABLE
 
 PSYCOPG2 = "import sys; sys.modules['psycopg'] = None"  # in config.py, it hides psycopg 3
 
@@ -32,12 +32,12 @@ def sql(statement, alias="default"):
 
 
 def rows(alias="default"):
-    return sql(f"SELECT count(*) FROM {outbox_table.TABLE}", alias)[0][0]
+    return sql(f"SELECT count(*) FROM {TABLE}", alias)[0][0]
 
 
 def age(seconds=STALE_AFTER):
     """The statement that makes the outbox's rows this much older."""
-    return f"UPDATE {outbox_table.TABLE} SET sent_at = sent_at - {int(seconds * 1e6)}"
+    return f"UPDATE {TABLE} SET sent_at = sent_at - {int(seconds * 1e6)}"
 
 
 def leave_behind(*calls, alias="default"):
@@ -50,4 +50,4 @@ def leave_behind(*calls, alias="default"):
 def relay_once(alias="default"):
     """One round of a worker's relay, which has a thread of its own."""
     with ThreadPoolExecutor() as thread:
-        thread.submit(relay_service(django_app.transport, alias).run_once).result()
+        thread.submit(relay_service(DjangoDatabase(alias), django_app.broker).run_once).result()

@@ -44,6 +44,15 @@ class ProducerClient(Client):
         self.producer = random_token().encode()
         self.sequence = 0
 
+    def retire_id(self) -> tuple[str, int]:
+        """Take a new producer id, and return the old one with its last sequence number.
+
+        The old id's marker in Redis then shows for good whether that last send has arrived.
+        """
+        last = self.producer.decode(), self.sequence
+        self.producer = random_token().encode()
+        return last
+
 
 class ClientPool:
     """Up to MAX_CLIENTS clients, each used by one thread at a time."""
@@ -75,7 +84,11 @@ class ClientPool:
             client.sequence += 1
             return action(client, *args)
         except RedisError as error:
-            return self._retry(lambda: action(client, *args), error, started, ambiguous_note)
+            try:
+                return self._retry(lambda: action(client, *args), error, started, ambiguous_note)
+            except BrokerUnavailable as failure:
+                failure.first_try = client.retire_id() if ambiguous_note else None
+                raise
         finally:
             self._idle.append(client)
             if self._waiting:

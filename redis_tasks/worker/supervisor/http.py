@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from prometheus_client.exposition import choose_encoder
 
-from redis_tasks.broker import RedisBroker
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils.log import log, one_line
 from redis_tasks.worker.common.logs import announce
@@ -36,9 +35,9 @@ class HttpServer:
     """Serves /health and /metrics from background threads."""
 
     def __init__(
-        self, broker: RedisBroker, address: tuple[str, int], health: Callable[[], HealthState]
+        self, metrics: Metrics, address: tuple[str, int], health: Callable[[], HealthState]
     ):
-        self._health, self._metrics = health, Metrics(broker)
+        self._health, self._metrics = health, metrics
         host, port = address
         try:
             server = _Server(address, self)

@@ -3,7 +3,6 @@
 The main thread never calls Redis, so it answers a signal at once. Services do that for it.
 """
 
-import atexit
 import gc
 import os
 import socket
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING
 from redis_tasks.app.application import App
 from redis_tasks.broker.server_check import wait_for_server
 from redis_tasks.errors import ConfigurationError
+from redis_tasks.outbox.relay import relay_service
 from redis_tasks.protocol.message import encode, random_token
 from redis_tasks.tasks.registry import all_tasks, registry
 from redis_tasks.tasks.schedules import all_schedules
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 _TICK = 0.25
 _STABLE_AFTER = 5.0  # if a child dies sooner than this, the next one is started after a backoff
 _DEPARTURE_TIMEOUT = 0.3  # how long to try telling Redis about children that held no jobs
-_SERVICE_STOP_TIMEOUT = 2.0
 
 Spawn = Callable[[list[str], int | None], ChildProcess]  # takes the queues and the group size
 
@@ -50,7 +49,7 @@ class Supervisor:
         self._app, self._options, self._signals, self._spawn = app, options, signals, spawn
         self._id, self._since = random_token(), now_ms()
         app.hooks  # noqa: B018  a mistake in MIDDLEWARE should fail here, not in each child
-        self._schedules = all_schedules()
+        self._schedules, self._outboxes = all_schedules(), app.outbox_databases()
         named = {task.options.queue for task in all_tasks()}
         named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
         # Other threads read these three, so they are replaced and never changed.
@@ -119,13 +118,14 @@ class Supervisor:
 
     def _start_http(self, address: tuple[str, int]) -> "HttpServer":
         from redis_tasks.worker.supervisor.http import HealthState, HttpServer  # a slow import
+        from redis_tasks.worker.supervisor.metrics import Metrics
 
         def health() -> HealthState:
             stopping, crashing = self._stop_deadline != NEVER, self._early_crashes > 0
             heartbeats = dict(self._heartbeats)
             return HealthState(self._announced, stopping, crashing, self._children, heartbeats)
 
-        return HttpServer(self._app.broker, address, health)
+        return HttpServer(Metrics(self._app.broker, self._outboxes), address, health)
 
     def _wait_for_redis(self) -> bool:
         """Wait until Redis has been checked. Return False if a stop signal comes first."""
@@ -168,12 +168,9 @@ class Supervisor:
 
     def _start_services(self) -> None:
         app = self._app
-        from_framework = app.framework.services(app.settings, app.transport)
-        for service in from_framework:
-            # Let a tick end before the exit. A database driver that is in OpenSSL would crash.
-            atexit.register(service.stop, _SERVICE_STOP_TIMEOUT)
-            service.start()
-        senders = [*from_framework, *start_schedules(self._schedules)]
+        # Each database has a service of its own, so that a silent one holds up no other.
+        relays = [relay_service(database, app.broker).start() for database in self._outboxes]
+        senders = [*relays, *start_schedules(self._schedules)]
         if self._options.burst:
 
             def queues() -> list[str]:

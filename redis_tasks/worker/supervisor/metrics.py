@@ -1,8 +1,9 @@
 """A worker's Prometheus metrics: its own jobs, summed over its processes, and its queues."""
 
 import threading
+import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,11 +14,16 @@ from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.inspector import summarize
 from redis_tasks.broker.stats import BUSY, OUTCOMES, RUN, WAIT, bucket, histogram, middle
 from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.outbox.relay import Backlog, measure
+from redis_tasks.protocol.outbox import OutboxDatabase
+from redis_tasks.utils.clock import NEVER
+from redis_tasks.utils.service import Service
 from redis_tasks.worker.common.ipc import Measures
 from redis_tasks.worker.supervisor.children import ChildProcess
 
 # The bounds run from 1 ms to an hour. Each is also an edge of a bucket in broker/stats.py.
 _BOUNDS = [4.0**power for power in range(-5, 7)]
+_OUTBOX_PATIENCE = 2.0
 _STATES = ("ready", "scheduled", "running", "dead")
 _PER_QUEUE = {
     "latency": ("latency_seconds", "How long the next job has been waiting."),
@@ -35,11 +41,29 @@ class Snapshot(NamedTuple):
         return self.families
 
 
+class _OutboxGauge:
+    """Measures an outbox in the background, since its database may be slow or silent."""
+
+    def __init__(self, database: OutboxDatabase, broker: RedisBroker) -> None:
+        self._database, self._broker = database, broker
+        self.name = database.name
+        self.backlog: Backlog | None = None
+        self.service = Service(f"measuring the outbox of database {self.name!r}", self._tick)
+
+    def _tick(self) -> float:
+        try:
+            self.backlog = measure(self._database, self._broker)
+        except self._database.errors:  # the relay logs it
+            self.backlog = None
+        return NEVER
+
+
 class Metrics:
     """Sums the children's measures, and builds the metrics for each scrape."""
 
-    def __init__(self, broker: RedisBroker) -> None:
+    def __init__(self, broker: RedisBroker, outboxes: Sequence[OutboxDatabase] = ()) -> None:
         self._broker = broker
+        self._outboxes = [_OutboxGauge(database, broker) for database in outboxes]
         self._totals: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._lock = threading.Lock()
 
@@ -59,7 +83,7 @@ class Metrics:
             ),
             GaugeMetricFamily("redis_tasks_worker_running", "Jobs that it is running.", running),
         ]
-        return Snapshot([*own, *self._jobs(), *self._queues(queues)])
+        return Snapshot([*own, *self._jobs(), *self._queues(queues), *self._backlogs()])
 
     def _jobs(self) -> Iterator[Metric]:
         with self._lock:
@@ -96,6 +120,24 @@ class Metrics:
                 for field, family in others.items():
                     family.add_metric([queue], float(counts[field]))
         yield from (jobs, *others.values())
+
+    def _backlogs(self) -> Iterator[Metric]:
+        """Measure the outboxes. For one that takes long, report the previous measure."""
+        rows = GaugeMetricFamily(
+            "redis_tasks_outbox_jobs", "Jobs that wait in the outbox.", labels=["database"]
+        )
+        oldest = GaugeMetricFamily(
+            "redis_tasks_outbox_oldest_seconds", "Age of the oldest.", labels=["database"]
+        )
+        deadline = time.monotonic() + _OUTBOX_PATIENCE
+        for gauge in self._outboxes:
+            gauge.service.wake()
+        for gauge in self._outboxes:
+            gauge.service.wait_until_idle(max(deadline - time.monotonic(), 0))
+            if backlog := gauge.backlog:
+                rows.add_metric([gauge.name], backlog.rows)
+                oldest.add_metric([gauge.name], backlog.oldest)
+        yield from (rows, oldest) if self._outboxes else ()
 
 
 def _cumulative(measures: Mapping[str, int], kind: str) -> list[tuple[str, float]]:

@@ -42,6 +42,26 @@ local function deliver_input(id, index, result, source)
   end
 end
 
+-- Returns whether a send that was in doubt has arrived. If it hasn't, it may still be on its way,
+-- so this raises its sequence number, which makes it count as a resend. Its producer id is retired.
+local function has_arrived(producer, sequence)
+  local marker = base .. 'sent:' .. producer
+  if tonumber(call('GET', marker)) == sequence then
+    return true
+  end
+  call('SET', marker, digits(sequence + 1), 'EX', 86400)
+  return false
+end
+
+-- Lets a caller who has this job's own id already get the result of the job that took its place.
+local function redirect(route, id, other)
+  if route.track and (route.once or route.held) then
+    call('HSET', record_of(id), 'merged', other)
+    call('PEXPIRE', record_of(id), 7 * 86400000)
+  end
+  return other
+end
+
 -- Merges a job into the one that waits under its unique key, if any, and returns that job's id.
 local function merge(route, body)
   local other = call('HGET', uniques, route.unique)
@@ -69,18 +89,19 @@ local function merge(route, body)
     end
     extend_tracking(other, route.ttl)
   end
-  if route.track and (route.once or route.held) then -- the caller has this job's own id already
-    call('HSET', record_of(mine), 'merged', other)
-    call('PEXPIRE', record_of(mine), 7 * 86400000)
-  end
-  return other
+  return redirect(route, mine, other)
 end
 
 -- Returns the id of the job that this one was merged into, or nil.
 local function accept(route, body)
   local id, merged = route.id, nil
+  local later = route.age and later_call(route.unique, now - route.age)
   if route.once and call('ZSCORE', once, id) then
     return nil
+  elseif route.first_try and has_arrived(unpack(route.first_try)) then
+    merged = nil -- Redis has the job already, and needs only its marker
+  elseif later then
+    merged = redirect(route, id, later)
   elseif route.readers then
     for _, reader in ipairs(route.readers) do
       deliver_input(reader[1], reader[2], body, id)

@@ -2,7 +2,7 @@
 -- KEYS 3, if there is one, is the list of queues. On a cluster another shard holds that.
 
 local sent = KEYS[1] .. 'sent:' .. ARGV[1]
-local REMEMBER = '600' -- seconds; a sender stops trying within half of the longest SEND_TIMEOUT
+local REMEMBER = '86400' -- seconds; a send that was in doubt may wait this long in an outbox
 
 -- Records the send. Returns whether it is a resend, and whether the queue is known to be in the
 -- list of queues. Call this after anything that can fail. A resend also writes, so that the WAIT

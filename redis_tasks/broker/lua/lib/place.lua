@@ -53,6 +53,9 @@ local function place(route, body)
   if route.replace then
     note_call(route.id, route.unique, math.max(due or now, now))
   end
+  if route.keyed then
+    note_latest_call(route.id, route.unique, now - (route.age or 0))
+  end
   if not due or due <= now then
     return enqueue_due(route, body)
   end

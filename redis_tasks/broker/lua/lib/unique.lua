@@ -57,6 +57,18 @@ local function note_call(id, key, due)
   call('PEXPIRE', calls, digits((due - now + CALLS_KEPT_FOR) / 1000))
 end
 
+-- `debounce:<key>:latest` holds the time of the latest call, and its job. It outlasts that job, so
+-- that an earlier call that comes late from an outbox can't bring older arguments back.
+local function note_latest_call(id, key, called)
+  call('SET', calls_of(key) .. ':latest', digits(called) .. ' ' .. id, 'PX', digits(CALLS_KEPT_FOR / 1000))
+end
+
+-- Returns the job of a call that was made after this time, if there is one.
+local function later_call(key, called)
+  local time, id = string.match(call('GET', calls_of(key) .. ':latest') or '', '^(%d+) (.+)$')
+  return time and tonumber(time) > called and id
+end
+
 -- Returns false if an earlier call was told to start so recently that this one could overtake it.
 local function take_turn(id, key)
   local starting = calls_of(key) .. ':starting'
@@ -70,6 +82,9 @@ end
 local function end_call(id, key)
   if call('ZREM', calls_of(key), id) == 1 and call('GET', calls_of(key) .. ':starting') == id then
     call('DEL', calls_of(key) .. ':starting')
+  end
+  if call('EXISTS', calls_of(key)) == 0 then
+    call('EXPIRE', calls_of(key) .. ':latest', 600) -- a relay comes by every few seconds
   end
 end
 
