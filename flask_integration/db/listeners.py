@@ -145,12 +145,22 @@ def _on_begin(connection: Connection) -> None:
         _on_start(connection, beginner is Beginner.APP)
 
 
-def _on_statement(connection: Connection, cursor: object, statement: str, *_: object) -> None:
+def _on_statement(
+    connection: Connection, cursor: object, statement: str, values: object, context: Any, *_: object
+) -> None:
     transaction = _transactions.get(connection)
     if transaction and not transaction.is_over:
         scope.use(transaction)
         if (effect := effect_of(statement)) is not Effect.READS:
             transaction.note(effect, connection)
+        elif connection.dialect.name == "sqlite" and _asks_for_locks(context):
+            transaction.note(Effect.LOCKS, connection)
+
+
+def _asks_for_locks(context: Any) -> bool:
+    """Return whether the query has `with_for_update()`, which is left out of SQLite's SQL."""
+    query = getattr(getattr(context, "compiled", None), "statement", None)
+    return getattr(query, "_for_update_arg", None) is not None
 
 
 def _on_savepoint(connection: Connection, *_: object) -> None:

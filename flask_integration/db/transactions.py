@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from flask import Flask, has_app_context
+from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Engine
 from sqlalchemy.orm import Session, scoped_session
 from sqlalchemy.util import await_only
@@ -52,7 +53,8 @@ class SqlAlchemyTransactions(Transactions):
             return False
         if options.session is not None:
             scope.use(chosen := listeners.find_or_expect(_unwrap(options.session)))
-            return _hold(Held(self, options, jobs), [chosen])
+            # The job must not keep its session from being collected.
+            return _hold(Held(self, replace(options, session=None), jobs), [chosen])
         if not (options.on_commit or has_app_context()):
             return False
         if followed := self._followed():

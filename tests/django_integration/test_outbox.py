@@ -1,7 +1,8 @@
 """In Django, a job runs if its transaction commits, and doesn't if it rolls back."""
 
 import asyncio
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -215,3 +216,49 @@ def test_a_router_may_keep_the_outbox_off_an_alias(
         assert sent(django_redis) == []
     assert sent(django_redis) == ["a"]
     assert "a router keeps the outbox off database 'other'" in caplog.text
+
+
+def test_a_read_only_transaction_sends_after_its_commit(database, django_redis):
+    for key in ("undone", "kept"):
+        with suppress(Failure), transaction.atomic():
+            sql(
+                "PRAGMA query_only = 1"
+                if database.vendor == "sqlite"
+                else "SET TRANSACTION READ ONLY"
+            )
+            note.delay(key)
+            assert (sent(django_redis), rows()) == ([], 0)
+            if key == "undone":
+                raise Failure
+    assert sent(django_redis) == ["kept"]
+
+
+def test_on_sqlite_a_transaction_that_has_read_sends_while_another_writes(
+    sqlite, use_database, django_redis
+):
+    use_database(entry := sqlite("db"))
+    with closing(sqlite3.connect(entry["NAME"], isolation_level=None)) as writer:
+        with transaction.atomic():
+            rows()
+            writer.execute("BEGIN IMMEDIATE")
+            note.delay("a")
+            assert sent(django_redis) == []
+        assert sent(django_redis) == ["a"]
+
+
+def test_a_data_migration_may_send_before_the_table_exists(project, database_entry):
+    migration = """
+        from django.db import migrations
+        from shop.tasks import work
+
+        class Migration(migrations.Migration):
+            operations = [migrations.RunPython(lambda apps, editor: work.delay("a"))]
+    """
+    files = {f"billing/{name}": "" for name in ("__init__.py", "migrations/__init__.py")}
+    files["billing/migrations/0001_initial.py"] = migration
+    config = f"DATABASES = {{'default': {database_entry!r}}}; INSTALLED_APPS += ['billing']"
+    app = project("", "django", config=config, files=files)
+    output = app.manage("migrate").stdout
+    assert output.index("Applying billing") < output.index("Applying django_integration")
+    app.burst()
+    assert app.ledger.keys("end") == ["a"]

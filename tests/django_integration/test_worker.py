@@ -100,3 +100,25 @@ def test_sync_and_async_jobs_use_the_orm(project):
     app.run("write.delay('hello')")
     app.burst()
     assert app.ledger.keys("read") == ["hello"]
+
+
+@pytest.mark.parametrize("max_age", [0, 60])
+def test_a_job_finds_connection_objects_that_no_job_has_changed(project, max_age):
+    config = f"""
+        DATABASES["default"]["CONN_MAX_AGE"] = {max_age}
+        DATABASES["other"] = DATABASES["default"] | {{"NAME": "other.sqlite3"}}
+    """
+    changes = [
+        "pass",
+        "connection.shard = 7",
+        "connection.force_debug_cursor = True",
+        "connection.execute_wrappers.append(print)",
+        "connection.cursor(); connection.execute_wrappers.clear()",
+        "connections['default'] = connections['other']",
+    ]
+    app = project(program(__file__, "meddling"), "django", config=config, OUTBOX=False)
+    app.run(f"look.delay(); [(meddle.delay(change), look.delay()) for change in {changes!r}]")
+    app.burst("-t", "1")
+    first, *later = [event.data for event in app.ledger.events("saw")]
+    assert [each["state"] for each in later] == [first["state"]] * len(changes)
+    assert not max_age or later[0]["raw"] == first["raw"]  # a persistent connection is still kept
