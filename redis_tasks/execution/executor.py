@@ -1,7 +1,8 @@
 """Runs an admitted job, and gives it its outcome. Threads, coroutines and inline runs share this.
 
-From the outside in, a task is wrapped in an empty `contextvars` context, the caller's guard, the
-framework's scope, the context that its job carries, and the `around_run` middleware.
+From the outside in, a task is wrapped in an empty `contextvars` context, Sentry's scope, the
+caller's guard, the framework's scope, the context that its job carries, and the `around_run`
+middleware.
 """
 
 import logging
@@ -9,7 +10,7 @@ import time
 from asyncio import CancelledError
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -24,7 +25,8 @@ from redis_tasks.execution.current import RunningJob
 from redis_tasks.execution.invoke import ainvoke, invoke
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Outcome
 from redis_tasks.execution.quarantine import Crash
-from redis_tasks.execution.reporting import log_job, log_outcome
+from redis_tasks.execution.reporting import Watcher, log_job, log_outcome
+from redis_tasks.protocol.message import TRACE
 
 # `guard(scope, call, attempt)` runs `scope(call, attempt)`, and returns what that raised, if
 # anything. The job can be interrupted only inside its guard.
@@ -36,7 +38,9 @@ class Executor:
     def __init__(self, app: App, scope: JobScope) -> None:
         self.scope, self._offload = scope, app.framework.offload
         self._in_scope, self._in_async_scope = scope.run, scope.arun
-        self._middleware, self._propagators = app.hooks.around_run, app.hooks.propagators
+        self._new_context: Callable[[], Context] = Context
+        self._middleware = app.hooks.around_run
+        self._propagators = [each for each in app.hooks.propagators if each.name != TRACE]
         is_wrapped = self._middleware or self._propagators
         self._invoke = self._invoke_in_middleware if is_wrapped else invoke
         self._ainvoke = self._ainvoke_in_middleware if is_wrapped else ainvoke
@@ -44,7 +48,7 @@ class Executor:
     def run(self, attempt: Attempt, guard: Guard) -> Outcome:
         """Run a plain job in the calling thread. The caller has set `attempt.started_at`."""
         attempt.phase = RUNNING
-        job, variables = attempt.job, Context()
+        job, variables = attempt.job, self._new_context()
         error = variables.run(guard, self._in_scope, self._invoke, attempt)
         is_plain = not (job.control or job.history or attempt.outcome_hooks)
         if error is None and is_plain and attempt.state is None:
@@ -158,6 +162,25 @@ class Executor:
                     restore([each], carried)
         with self._around_run(attempt):
             await ainvoke(attempt)
+
+
+class WatchedExecutor(Executor):
+    """Keeps each attempt inside a monitor's scope until it has its outcome."""
+
+    def __init__(self, app: App, scope: JobScope, watch: Watcher) -> None:
+        super().__init__(app, scope)
+        self._watch, self._new_context = watch, copy_context
+
+    def run(self, attempt: Attempt, guard: Guard) -> Outcome:
+        return Context().run(self._run_watched, attempt, guard)
+
+    def _run_watched(self, attempt: Attempt, guard: Guard) -> Outcome:
+        with self._watch(attempt):
+            return super().run(attempt, guard)
+
+    async def arun(self, attempt: Attempt, guard: AsyncGuard) -> Outcome:
+        with self._watch(attempt):
+            return await super().arun(attempt, guard)
 
 
 def _after_failing_to_classify(attempt: Attempt, problem: BaseException) -> Outcome:

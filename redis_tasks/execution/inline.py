@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any
 
 from redis_tasks.errors import InvalidArguments, JobFailed, Retry
-from redis_tasks.execution import advice
+from redis_tasks.execution import advice, reporting
 from redis_tasks.execution.admission import admit, decode_and_resolve
 from redis_tasks.execution.attempt import Attempt, AttemptContext
-from redis_tasks.execution.executor import Executor
+from redis_tasks.execution.executor import Executor, WatchedExecutor
 from redis_tasks.execution.invoke import IncompatibleJob
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import settle
@@ -45,7 +45,8 @@ def run_inline(attempt: Attempt) -> BaseException | None:
             return JobFailed("UnknownTask", advice.for_unknown_task(attempt.job.task, registry))
         return None
     guard = _Guard()
-    run = partial(_run, attempt, guard, bool(admitted.asynchronous))
+    watch = reporting.monitor.watcher() if reporting.monitor else None
+    run = partial(_run, attempt, guard, bool(admitted.asynchronous), watch)
     # The caller's event loop can't serve the job, and Django wouldn't let the ORM run inside it.
     outcome = attempt.context.app.framework.block_on(run) if asyncio._get_running_loop() else run()
     settle([attempt])
@@ -80,9 +81,12 @@ class _Guard:
         return self.errors[-1]
 
 
-def _run(attempt: Attempt, guard: _Guard, is_async: bool) -> Outcome:
+def _run(
+    attempt: Attempt, guard: _Guard, is_async: bool, watch: reporting.Watcher | None
+) -> Outcome:
     app = attempt.context.app
-    executor = Executor(app, app.framework.inline_scope())
+    scope = app.framework.inline_scope()
+    executor = WatchedExecutor(app, scope, watch) if watch else Executor(app, scope)
     attempt.started_at = time.monotonic()
     if is_async:
         return Context().run(asyncio.run, executor.arun(attempt, guard.acall))

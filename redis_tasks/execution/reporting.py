@@ -2,6 +2,9 @@
 
 import logging
 import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from redis_tasks.errors import Retry
 from redis_tasks.execution.attempt import Attempt
@@ -9,6 +12,25 @@ from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.message import Error
 from redis_tasks.utils.clock import now_ms
 from redis_tasks.utils.log import log, one_line
+
+Watcher = Callable[[Attempt], AbstractContextManager[None]]
+REPORTED = "_reported"  # a log record has this attribute if the monitor has dealt with its job
+
+
+class Monitor(Protocol):
+    """An error tracker that follows jobs. None of its methods raises."""
+
+    def start(self) -> None:
+        """Report dead jobs from now on. Each process of a worker calls this after its start-up."""
+
+    def watcher(self) -> Watcher | None:
+        """Return what to wrap jobs in, based on the caller's context, or None if it is off."""
+
+    def report_dead(self, attempt: Attempt, error: Error, cause: BaseException | None) -> bool:
+        """Deal with a dead job. Return False if its log record should count as the report."""
+
+
+monitor: Monitor | None = None  # sentry.py sets it
 
 
 def describe(error: BaseException) -> Error:
@@ -56,7 +78,9 @@ def log_outcome(attempt: Attempt, outcome: Outcome, cause: BaseException | None 
             )
             log_job(logging.WARNING, attempt, what, None if isinstance(cause, Retry) else cause)
         case Kind.DEAD if error:
-            log_job(logging.ERROR, attempt, f"failed and is kept as dead: {summary(error)}", cause)
+            reported = monitor is not None and monitor.report_dead(attempt, error, cause)
+            what = f"failed and is kept as dead: {summary(error)}"
+            log_job(logging.ERROR, attempt, what, cause, reported)
         case Kind.REQUEUED if outcome.reason:
             log_job(logging.WARNING, attempt, outcome.reason)
         case Kind.DEFERRED if outcome.reason:
@@ -64,11 +88,19 @@ def log_outcome(attempt: Attempt, outcome: Outcome, cause: BaseException | None 
             log_job(logging.DEBUG if repeated else logging.WARNING, attempt, outcome.reason)
 
 
-def log_job(level: int, attempt: Attempt, what: str, error: BaseException | None = None) -> None:
+def log_job(
+    level: int,
+    attempt: Attempt,
+    what: str,
+    error: BaseException | None = None,
+    reported: bool = False,
+) -> None:
     """Log a line that begins with the job's task and id. Arguments are never logged."""
     if log.isEnabledFor(level):
         name = attempt.task_name or "(no task)"
-        extra = {"job_id": attempt.job.id, "task": name, "queue": attempt.queue}
+        extra: dict[str, object] = {"job_id": attempt.job.id, "task": name, "queue": attempt.queue}
+        if reported:
+            extra[REPORTED] = True
         parts = map(one_line, (name[:200], attempt.job.id[:200], what))
         try:
             log.log(level, "%s %s %s", *parts, exc_info=error, extra=extra)

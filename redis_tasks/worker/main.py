@@ -9,6 +9,7 @@ import msgspec
 
 from redis_tasks.app.application import App, connect_to_redis, set_transport_factory
 from redis_tasks.errors import ConfigurationError
+from redis_tasks.execution import reporting
 from redis_tasks.utils.directory import FIRST_DIRECTORY
 from redis_tasks.utils.log import log
 from redis_tasks.worker.common import logs
@@ -67,4 +68,7 @@ def _supervise(load: Callable[[], App], options: WorkerOptions, extra_args: list
             words = [*app.framework.worker_command(), *extra_args]
             env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         start_child = partial(spawn, Command(words, env, FIRST_DIRECTORY), options)
-        return Supervisor(app, options, signals, start_child).run()
+        supervisor = Supervisor(app, options, signals, start_child)
+        if reporting.monitor:
+            reporting.monitor.start()
+        return supervisor.run()

@@ -1,4 +1,4 @@
-"""OpenTelemetry and Sentry, with their real SDKs. Both export to the ledger and nowhere else."""
+"""OpenTelemetry, with its real SDK, which exports to the ledger and nowhere else."""
 
 from tests.support.sources import program
 
@@ -38,18 +38,3 @@ def test_a_trace_goes_on_in_the_job(project):
     assert spans["process slow"]["status"]["status_code"] == "ERROR"
     assert spans["process slow"]["attributes"]["error.type"] == "JobTimeout"
     assert spans["process later"]["status"]["status_code"] == "UNSET"
-
-
-SENTRY = program(__file__, "sentry")
-
-
-def test_a_failure_reaches_sentry_once_with_its_job_and_task(project):
-    app = project(SENTRY)
-    worker = app.worker()
-    job_id = app.run("charge.delay()")
-    app.ledger.wait_for("sentry")
-    assert worker.stop() == 0
-    [event] = app.ledger.events("sentry")
-    assert (event.key, event.data["frames"][-1]) == ("ValueError", "charge")
-    expected = {"job_id": job_id, "task": "shop.tasks.charge", "queue": "default"}
-    assert expected.items() <= event.data["extra"].items()

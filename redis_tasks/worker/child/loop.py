@@ -13,7 +13,9 @@ from contextlib import suppress
 from typing import NoReturn
 
 from redis_tasks.app.application import App
+from redis_tasks.execution import reporting
 from redis_tasks.execution.attempt import current_attempt
+from redis_tasks.execution.executor import WatchedExecutor
 from redis_tasks.tasks.registry import all_tasks
 from redis_tasks.utils.log import ErrorThrottle, log
 from redis_tasks.utils.service import Service
@@ -56,6 +58,7 @@ class Child:
         all_tasks()  # this resolves each task now, so that no job pays for it
         for hook in self._app.hooks.on_start:
             hook()
+        self._start_monitor()
         refuse_green_threads()
         gc.freeze()
         self._channel.send(ipc.Ready())
@@ -71,6 +74,13 @@ class Child:
         for slot in threads.slots:
             threads.start(slot)
         self._fetch_and_exit()
+
+    def _start_monitor(self) -> None:
+        """Let Sentry follow the jobs, if the app has set it up by now."""
+        if (monitor := reporting.monitor) and (watch := monitor.watcher()):
+            monitor.start()
+            for pool in self._fetcher.pools:
+                pool.executor = WatchedExecutor(self._app, pool.executor.scope, watch)
 
     def _handle_signals(self) -> None:
         """Install handlers rather than SIG_IGN, which a job's subprocesses would inherit."""
