@@ -25,7 +25,7 @@ help:
 	@echo "make serve   run the Django example with traffic, to look at the dashboard"
 	@echo "make quick   run the fast tests, in about a minute"
 	@echo "make test    run all the tests"
-	@echo "make matrix  run them on the oldest dependencies, on Valkey and on Redis 6.2"
+	@echo "make matrix  run them on older dependencies and on other servers"
 	@echo "make lint    run ruff and mypy, and check the direction of imports"
 	@echo "make bench   measure speed"
 	@echo "make chaos   count lost and repeated jobs under random faults"
