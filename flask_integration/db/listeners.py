@@ -108,6 +108,7 @@ def _on_added(session: Session, instance: object) -> None:
 def _on_session_commit(session: Session) -> None:
     if transaction := _own(session):
         transaction.ending = End.COMMITTED
+        transaction.has_committed |= not session.in_nested_transaction()
 
 
 def _on_session_rollback(session: Session) -> None:
@@ -190,7 +191,7 @@ def _on_commit(connection: Connection) -> None:
         return
     if transaction.scope:
         transaction.scope.hand_over(transaction, End.COMMITTED)
-    is_own = transaction.owner() is connection
+    is_own, transaction.has_committed = transaction.owner() is connection, True
     if not transaction.held:
         return scope.end(transaction, End.COMMITTED) if is_own else None
     del _transactions[connection]  # the outbox's statements aren't the app's

@@ -40,7 +40,7 @@ class Scope:
         """Return the transactions that a job which is sent now must wait for."""
         if not self.open:
             return []
-        if preferred and preferred in self.open and preferred.has_changes():
+        if preferred and preferred.stake() and preferred.has_changes():
             return [preferred]
         stakes = {each: stake for each in list(self.open) if (stake := each.stake())}
         candidates = [each for each in _used.get() if each in stakes]

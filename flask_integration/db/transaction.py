@@ -51,6 +51,7 @@ class Transaction:
         self.has_added = False  # the session has been given a new object
         self.held: list[Held] = []
         self.ending = End.CLOSED  # a session's listeners set this before the end
+        self.has_committed = False  # a session stays open for its `after_commit` listeners
         self.is_over = False
         self.scope: Any = None  # the `Scope` that last used it
         self.task: Any = None  # the asyncio task that last used it, if any
@@ -71,6 +72,8 @@ class Transaction:
             self._stake = max(self._stake, stake)
 
     def stake(self) -> Stake:
+        if self.has_committed:
+            return Stake.NONE
         if self.explicit or self._savepoints or self.has_changes():
             return Stake.CERTAIN
         return self._stake
@@ -84,6 +87,8 @@ class Transaction:
     def hold(self, held: Held) -> None:
         if self.joined:  # the session's commit isn't the one that counts
             return self.joined[0].hold(held)
+        if self.has_committed:
+            return
         if not self.writes and self.has_changes():
             self.writes = 1  # `close()` forgets unflushed changes before any listener sees them
         held.waits_for.add(self)

@@ -67,8 +67,9 @@ class SqlAlchemyTransactions(Transactions):
 
     def pending(self, job_id: str) -> OutgoingJob | None:
         current = scope.current_scope()
-        waiting = [*current.early, *(held for each in list(current.open) for held in each.held)]
-        jobs = (job for held in waiting if not held.is_over for job in held.jobs)
+        lists = [current.early, *(each.held for each in list(current.open))]
+        waiting = (held for each in lists for held in reversed(each) if not held.is_over)
+        jobs = (job for held in waiting for job in held.jobs)
         return next((job for job in jobs if job.id == job_id), None)
 
     def write(
@@ -91,6 +92,8 @@ class SqlAlchemyTransactions(Transactions):
             return _hold(held, list(current.open))
         session = extensions.usual_session(self._app)
         if awaited := session is not None and listeners.find_or_expect(session):
+            if awaited.has_committed:
+                return False
             scope.use(awaited)
         scope.watch_app_contexts()
         current.hold_for_next_commit(held, awaited or None)
@@ -176,7 +179,7 @@ def _hold(held: Held, followed: list[Transaction]) -> bool:
     for transaction in followed:
         transaction.hold(held)
     held.follows_several = len(held.waits_for) > 1
-    return bool(followed)
+    return bool(held.waits_for)
 
 
 def _unwrap(given: Any) -> Session | Connection:

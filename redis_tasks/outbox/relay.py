@@ -109,21 +109,28 @@ def _relay(name: str, broker: RedisBroker, connection: SqlConnection) -> Backlog
     scan = _Scan(broker, table := OutboxTable(connection))
     failed_queues: set[str] = set()
     failed_sends: set[int] = set()
-    failure = None
-    for queue, group in groupby(scan.rows(STALE_AFTER), operator.attrgetter("queue")):
-        for rows in chunked(((row, row.size) for row in group), MAX_BATCH_JOBS, MAX_BATCH_BYTES):
-            job_ids = [row.job_id for row in rows if row.sent_at not in failed_sends]
-            try:
-                if job_ids and queue not in failed_queues:
-                    forward(table, broker, job_ids, is_late=True)
-                    log.info("%s: relayed %d job(s)", name, len(job_ids))
-            except (BrokerUnavailable, DecodeError) as error:
-                failure = error
+    failures: list[Exception] = []
+
+    def send(rows: Sequence[RowSummary]) -> bool:
+        try:
+            forward(table, broker, [row.job_id for row in rows], is_late=True)
+        except (BrokerUnavailable, DecodeError) as error:
+            failures.append(error)
+            return False
+        log.info("%s: relayed %d job(s)", name, len(rows))
+        return True
+
+    sized = ((row, row.size) for row in scan.rows(STALE_AFTER))
+    for page in chunked(sized, MAX_BATCH_JOBS, MAX_BATCH_BYTES):
+        if not failures and send(page):
+            continue
+        for queue, group in groupby(page, operator.attrgetter("queue")):
+            rows = [row for row in group if row.sent_at not in failed_sends]
+            if rows and (queue in failed_queues or not send(rows)):
                 failed_queues.add(queue)
-            if queue in failed_queues:
                 failed_sends.update(row.sent_at for row in rows)
-    if failure:
-        raise failure
+    if failed_queues:
+        raise failures[-1]
     return scan.backlog
 
 

@@ -170,3 +170,13 @@ def test_a_worker_lets_its_relays_round_end_before_it_exits(project):
     worker = app.worker()
     app.ledger.wait_for("connecting")
     assert (worker.stop(), app.ledger.count("connected")) == (0, 1)
+
+
+def test_rows_of_alternating_queues_are_relayed_in_few_round_trips(database, django_redis):
+    for number in range(40):
+        leave_behind(note.using(queue="ab"[number % 2]).prepare(number))
+    sql(age())
+    django_redis.client.config_resetstat()
+    relay_once()
+    assert django_redis.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 10
+    assert (sent(django_redis, "b"), rows()) == (list(range(1, 40, 2)), 0)

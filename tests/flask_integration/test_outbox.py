@@ -259,3 +259,21 @@ def test_flask_migrate_neither_drops_the_table_nor_creates_it_twice(
     assert count(engine) == 0
     app.write("config.py", f"{config}; REDIS_TASKS = {{'OUTBOX': {order == 'migrated first'}}}")
     flask_db("check")
+
+
+@pytest.mark.parametrize("how", ["plain", "on_commit", "session"])
+def test_a_send_from_after_commit_is_safe_when_it_returns(with_db, tmp_path, redis_server, how):
+    app, db = with_db(f"sqlite:///{tmp_path}/shop.db")
+    seen = []
+
+    def send(session):
+        options = {"plain": {}, "on_commit": {"on_commit": True}, "session": {"session": session}}
+        note.using(**options[how]).delay("a")
+        seen.extend(sent(redis_server))
+
+    with app.app_context():
+        Base.metadata.create_all(db.engine)
+        event.listen(db.session(), "after_commit", send)
+        db.session.add(Order())
+        db.session.commit()
+    assert seen == sent(redis_server) == ["a"]
