@@ -15,4 +15,5 @@ flows      its random workflows
 audit      what the ledger must show
 leftovers  what Redis may still hold afterwards
 sabotage   ways to break the protocol, to see that the audit notices
+senders/   a second soak, of Django and Flask senders on PostgreSQL
 """
