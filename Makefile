@@ -17,7 +17,7 @@ COMMA := ,
 # A stamp per set of extras. Its name changes with PINS, so that new pins get installed.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo '$(PINS)' | cksum))
 
-.PHONY: help demo serve quick test matrix lint bench chaos venv
+.PHONY: help demo serve quick test matrix lint bench chaos celery-suite venv
 .PRECIOUS: $(INSTALLED)-%
 
 help:
@@ -29,6 +29,7 @@ help:
 	@echo "make lint    run ruff and mypy, and check the direction of imports"
 	@echo "make bench   measure speed"
 	@echo "make chaos   count lost and repeated jobs under random faults"
+	@echo "make celery-suite  run Celery's own integration tests on its worker and on ours"
 	@echo "make venv    only build $(VENV), for development and the examples"
 
 demo: $(INSTALLED)-django+testing
@@ -57,6 +58,9 @@ bench: $(INSTALLED)-dev
 
 chaos: $(INSTALLED)-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+celery-suite: $(INSTALLED)-dev
+	$(BIN)/python -m tests.celery.upstream $(ARGS)
 
 venv: $(INSTALLED)-dev
 

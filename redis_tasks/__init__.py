@@ -54,7 +54,7 @@ __all__ = [
 if not TYPE_CHECKING:  # a checker would accept any name
 
     def __getattr__(name):
-        """`redis_tasks.admin` and `.testing` are imported on first use: a sender needs neither."""
-        if name in ("admin", "testing"):
+        """Import these modules on first use, since most senders need none of them."""
+        if name in ("admin", "celery", "testing"):
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

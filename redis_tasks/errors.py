@@ -54,6 +54,10 @@ class Snooze(Exception):
         self.countdown = validators.wait(countdown)
 
 
+class Postpone(Snooze):
+    """Raised by the library for a job that can't start yet. The job doesn't count as started."""
+
+
 class Interrupt(BaseException):
     """Raised in a running job by the worker. `except Exception` doesn't catch it."""
 

@@ -20,7 +20,7 @@ from redis_tasks.errors import JobTimeout
 from redis_tasks.execution import reporting
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.outcome import Kind
-from redis_tasks.protocol.message import TRACE, Error
+from redis_tasks.protocol.message import CELERY_REPORT, TRACE, Error
 from redis_tasks.utils.log import ErrorThrottle, log
 
 Event = dict[str, Any]
@@ -79,6 +79,8 @@ class _Sentry:
     def report_dead(self, attempt: Attempt, error: Error, cause: BaseException | None) -> bool:
         if self._start_up is None:  # a job that has run inline raises its error in its caller
             return _in_scope_of.get() is attempt
+        if _is_traced_by_celery(attempt) and isinstance(cause, Exception):
+            return True
         if attempt.is_lost:
             return True  # the job isn't dead, because it has gone back to its queue
         with _guarded(BaseException):  # printing the job's exception can raise anything
@@ -93,6 +95,12 @@ class _Sentry:
 def _is_active() -> bool:
     """Return whether the app has called `init`. An SDK that is too old counts as off."""
     return hasattr(sdk, "get_global_scope") and bool(sdk.get_global_scope().client.is_active())
+
+
+def _is_traced_by_celery(attempt: Attempt) -> bool:
+    """Return whether the SDK's Celery integration makes the job's span and reports its errors."""
+    is_adopted = bool(attempt.job.celery) and attempt.job.task != CELERY_REPORT
+    return is_adopted and "celery" in sdk.get_client().integrations
 
 
 @contextmanager
@@ -115,7 +123,8 @@ def _watch(base: Scopes, attempt: Attempt) -> Iterator[None]:
     stack = ExitStack()
     with _guarded():
         _enter_scope(stack, base, attempt)
-        _enter_span(stack, attempt)
+        if not _is_traced_by_celery(attempt):
+            _enter_span(stack, attempt)
     try:
         yield
     finally:
@@ -231,7 +240,9 @@ def _filter_event(event: Event, hint: dict[str, Any]) -> Event | None:
     return event
 
 
-def _describe_job(attempt: Attempt, event: Event, hint: dict[str, Any]) -> Event:
+def _describe_job(attempt: Attempt, event: Event, hint: dict[str, Any]) -> Event | None:
+    if attempt.job.task == CELERY_REPORT and "log_record" in hint:
+        return None  # Celery is logging a death that has been reported already
     job = {"id": attempt.job.id, "task": _name(attempt), "queue": attempt.queue}
     event.setdefault("tags", {}).update({f"job.{key}": value for key, value in job.items()})
     context: dict[str, Any] = job | {"attempt": attempt.history.attempt}

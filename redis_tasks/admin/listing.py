@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import product, takewhile
 from typing import Any, Unpack
 
 import msgspec
@@ -22,7 +23,7 @@ from redis_tasks.admin.overview import inspectors, queue_named
 from redis_tasks.broker.inspector import Cursor, QueueInspector, StoredJob
 from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.protocol.commands import MAX_BATCH_BYTES
-from redis_tasks.protocol.message import NO_HISTORY, Error, queue_of
+from redis_tasks.protocol.message import NO_HISTORY, Error, queue_of, token_prefix
 from redis_tasks.tasks.handle import Job, Progress, Status, get_job
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
@@ -123,12 +124,15 @@ def job(id: str, *, queue: str | None = None) -> JobInfo | None:
 def locate(job_id: str, queue: str | None) -> tuple[str, list[QueueInspector]]:
     """Return the id as it is stored, and the inspectors of the queues to search.
 
-    An id from a sender in another language may name no queue, so it may be in any of them.
+    An id from Celery, or from a sender in another language, names no queue, so it may be in any.
     """
     try:
         job_id = get_job(job_id).id
     except NotTracked:
-        return job_id.strip(), inspectors(queue)
+        job_id, candidates = job_id.strip(), inspectors(queue)
+        found = (_from_celery(inspector, job_id) for inspector in candidates if job_id)
+        stored = next(filter(None, found), None)
+        return (stored.id, inspectors(stored.queue)) if stored else (job_id, candidates)
     own_queue, _, token = job_id.rpartition(".")
     own_queue = queue_named(own_queue)
     return f"{own_queue}.{token}", inspectors(queue or own_queue)
@@ -146,7 +150,7 @@ def describe(stored: StoredJob, state: str) -> JobInfo:
         attempt=(job.history or NO_HISTORY).attempt,
         time=moment(time) if time else None,
         errors=errors_of(stored),
-        meta=show(job.meta),
+        meta=show(job.meta) | ({"celery_id": job.celery_id} if job.celery_id else {}),
         body=stored.body,
     )
 
@@ -187,6 +191,20 @@ def _search(inspector: QueueInspector, job_id: str) -> JobInfo | None:
                 return describe(stored, "cancelled" if stored.cancelled else state)
             if too_far:
                 break
+    return None
+
+
+def _from_celery(inspector: QueueInspector, celery_id: str) -> StoredJob | None:
+    """Return the job that Celery knows by this id. A live one comes before a dead one."""
+    spellings = dict.fromkeys((celery_id, celery_id.lower()))
+    for job_sets in (inspector.ready(), inspector.running()):
+        near = takewhile(lambda pair: not pair[1], _with_read_limit(in_turn(job_sets)))
+        if found := next((each for each, _ in near if each.job.celery_id in spellings), None):
+            return found
+    for job_set, spelling in product((inspector.scheduled(), inspector.dead()), spellings):
+        for job_id in inspector.ids_with_prefix(job_set, token_prefix(spelling)):
+            if (found := inspector.find(job_set, job_id)) and found.job.celery_id == spelling:
+                return found
     return None
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from redis_tasks.app.framework import Framework
 from redis_tasks.app.hooks import Hooks, load_hooks
+from redis_tasks.app.plugins import Plugin, each_plugin, plugins
 from redis_tasks.app.transactions import Transactions
 from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.topology import check_options
@@ -43,7 +44,8 @@ class App:
         config = self.framework.config()
         if self._overrides:
             config = {key.strip().lower(): value for key, value in config.items()} | self._overrides
-        settings = read_settings(config, self.framework.url_setting())
+        defaults = filter(None, (plugin.default_url() for plugin in each_plugin()))
+        settings = read_settings(config, self.framework.url_setting(), defaults)
         check_options(settings.url)
         return settings
 
@@ -79,6 +81,8 @@ class App:
 
     def import_tasks(self) -> None:
         self.framework.import_tasks(self.settings)
+        for plugin in each_plugin():
+            plugin.import_tasks()
 
     def select(self) -> "App":
         """Return the app that the calling code belongs to. Only Flask can have several."""
@@ -138,6 +142,13 @@ def set_transport_factory(factory: TransportFactory) -> TransportFactory:
     for app in _apps if factory != previous else ():
         app.reset()
     return previous
+
+
+def add_plugin(name: str, plugin: Plugin) -> None:
+    plugins[name] = plugin
+    for app in _apps:
+        if "settings" in vars(app) and app.settings.has_default_url:
+            app.reset()
 
 
 def configure(**settings: Any) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 
 from redis_tasks.broker import queues
+from redis_tasks.broker.celery_store import CeleryStore
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.pool import ClientPool
 from redis_tasks.broker.connection.topology import Topology, topology_for
@@ -27,6 +28,7 @@ class RedisBroker:
         self._pool = ClientPool(self.topology, settings.send_timeout)
         self.producer = Producer(settings, self.topology, self._pool)
         self.send = self.producer.send
+        self.celery = CeleryStore(self._pool, settings.prefix)
         self._stores: dict[str, RedisJobStore] = {}
 
     def expire_markers(self, jobs: Sequence[OutgoingJob]) -> None:

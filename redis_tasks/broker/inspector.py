@@ -174,6 +174,12 @@ class QueueInspector:
         """Return the job with this id, or None. The job set must be a sorted set."""
         return next(iter(self._sorted_page(job_set, Cursor(job_set, 0, job_id), "one", 1)), None)
 
+    def ids_with_prefix(self, job_set: JobSet, token_prefix: str) -> Iterator[str]:
+        """Yield the ids in a sorted set whose token begins with these hexadecimal digits."""
+        pattern = f"*.{token_prefix}{'?' * (20 - len(token_prefix))}"
+        for page in self._scan("ZSCAN", job_set.name, "MATCH", pattern):
+            yield from (job_id.decode(errors="replace") for job_id in page[::2])
+
     def failure_kinds(self) -> Iterator[str]:
         """Yield each kind of failure among the dead jobs: a task and an error type, as JSON."""
         return (name.decode() for page in self._scan("SSCAN", "dead:kinds") for name in page)
@@ -251,10 +257,10 @@ class QueueInspector:
             for job_id, score, body, error in rows
         ]
 
-    def _scan(self, command: str, name: str) -> Iterator[list[bytes]]:
+    def _scan(self, command: str, name: str, *options: str) -> Iterator[list[bytes]]:
         cursor = None
         while cursor != b"0":
-            cursor, page = self._call(command, name, cursor or 0, "COUNT", _SCAN)
+            cursor, page = self._call(command, name, cursor or 0, "COUNT", _SCAN, *options)
             yield page
 
     def _run(self, name: str, *args: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from redis_tasks.app.application import App, current_app
 from redis_tasks.app.framework import import_named
+from redis_tasks.app.plugins import each_plugin
 from redis_tasks.cli.parser import add_subcommands, execute
 
 
@@ -34,6 +35,8 @@ def _load(options: Mapping[str, Any]) -> App:
     for given in options["modules"]:
         module = given.strip().removesuffix(".py").removeprefix("./").strip("/").replace("/", ".")
         import_named(module, f"there is no module {module!r} in {os.getcwd()}")
+    for plugin in each_plugin():
+        plugin.import_tasks()
     app = current_app()  # the modules may have set up Django or Flask
     if overrides := {name: options[name] for name in ("url", "prefix") if options[name]}:
         app.override(**overrides)

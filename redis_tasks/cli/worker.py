@@ -8,7 +8,6 @@ from redis_tasks.app.application import App
 from redis_tasks.cli.arguments import ParsedArgs, read_flag
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils import validators
-from redis_tasks.worker.common.options import WorkerOptions
 
 HELP = "Run jobs until told to stop."
 _LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -79,4 +78,4 @@ def run(load: Callable[[], App], options: ParsedArgs) -> int:
         raise ConfigurationError("--strict needs --queues, to give the order")
     if clean.get("reload") and clean.get("burst"):
         raise ConfigurationError("--reload never exits, so it can't go with --burst")
-    return run_worker(load, WorkerOptions(**clean), list(options.get("modules", ())))
+    return run_worker(load, clean, list(options.get("modules", ())))

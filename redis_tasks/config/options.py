@@ -64,6 +64,7 @@ class TaskOptions(_SharedOptions, total=False):
     backoff: Duration | Callable[[int], Duration]
     throws: Exceptions
     validate: bool
+    rerun: bool
     on_failure: Named | str | None
     unique: bool
     debounce: Duration | None
@@ -147,6 +148,7 @@ class Options(Struct, frozen=True):
     timeout: Annotated[float | None, optional(seconds())] = 600.0
     expires: Annotated[float | datetime | None, optional(seconds())] = None
     validate: Annotated[bool, switch] = True
+    rerun: Annotated[bool, switch] = True
     on_failure: Annotated[str | None, optional(failure_task_name)] = None
     priority: Annotated[int, integer(-100, 100)] = 0
     result_ttl: Annotated[float | None, optional(seconds())] = None
@@ -216,6 +218,7 @@ _SCHEDULE_VALIDATORS: dict[str, Validator[Any]] = _validators(
 
 # Hints for misplaced options, and for other libraries' names whose nearest spelling would mislead.
 _ADVICE = {
+    "acks_late": "That is the default. For a job that must never start twice, set rerun=False.",
     "bind": "Call current_job() in the task instead.",
     "delay": "Give countdown to using().",
     "run_after": "Give eta to using().",

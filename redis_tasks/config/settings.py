@@ -1,6 +1,7 @@
 """Reads and validates the `REDIS_TASKS` dict."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,7 @@ class Settings:
     carry: tuple[str, ...] = ()
     eager: bool = False
     outbox: bool = True
+    has_default_url: bool = False  # nothing of the library's own has named the Redis
 
     @property
     def socket_timeout(self) -> float:
@@ -70,14 +72,21 @@ _VALIDATORS: dict[str, validators.Validator[Any]] = {
 }
 
 
-def read_settings(given: Any, url_setting: Any = None) -> Settings:
-    """Return validated settings. The URL defaults to `url_setting`, then to $REDIS_TASKS_URL."""
+def read_settings(
+    given: Any, url_setting: Any = None, default_urls: Iterable[str] = ()
+) -> Settings:
+    """Return validated settings.
+
+    The URL defaults to `url_setting`, then to $REDIS_TASKS_URL, then to the first `default_urls`.
+    """
     source = "REDIS_TASKS"
     try:
         clean = validators.read_all(given, _VALIDATORS)
         if not clean.get("url"):
             source = "REDIS_TASKS_URL"
-            url = url_setting or os.environ.get(source, "").strip() or DEFAULT_URL
+            if not (url := url_setting or os.environ.get(source, "").strip()):
+                source = "REDIS_TASKS_URL isn't set, so Celery's broker_url is used"
+                url, clean["has_default_url"] = next(iter(default_urls), DEFAULT_URL), True
             clean["url"] = parse_location(url)
     except ValueError as error:
         raise ConfigurationError(f"{source}: {error}") from None

@@ -110,11 +110,12 @@ def revoke_cancelled(attempts: Iterable[Attempt], reply: Exchange[Any]) -> None:
 def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:
     """Return the jobs that may start, with their time limits set. Settle all the others."""
     admitted = plain, asynchronous, limited = Admitted([], [], [])
-    task, is_limited, time_limit = None, False, NEVER
+    task, is_limited, time_limit, rerun = None, False, NEVER, True
     for attempt in attempts:
         job = attempt.job
         if attempt.task is not task and (task := attempt.task):
             is_limited, time_limit = task.options.is_limited, task.options.timeout or NEVER
+            rerun = task.options.rerun
         if not job.id:
             # Requeuing gives the job an id. The jobs after it go back too, to keep their order.
             requeue(attempts[attempts.index(attempt) :])
@@ -130,8 +131,10 @@ def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:
         elif is_limited and not attempt.control.limiter:
             _send_to_limiter(attempt, task)
         else:
-            attempt.start_by = start_by
-            attempt.time_limit = (attempt.timeout or NEVER) if job.overrides else time_limit
+            attempt.start_by, attempt.time_limit = start_by, time_limit
+            if job.overrides or not rerun:
+                attempt.time_limit = attempt.timeout or NEVER
+                attempt.may_rerun = not attempt.forbids_rerun
             (asynchronous if task.spec.is_async else plain).append(attempt)
             if is_limited:
                 limited.append(attempt)

@@ -89,6 +89,7 @@ class Attempt(Delivery, gc=False):
     task: ResolvedTask | None = None  # None if this process can't run the job
     start_by: float = NEVER  # until this time, the process is certain to have its lease
     time_limit: float = NEVER
+    may_rerun: bool = True  # if False, the job is kept as dead rather than started again
 
     # The fetcher may set this at any time.
     revoked: Revocation | None = None
@@ -96,6 +97,7 @@ class Attempt(Delivery, gc=False):
     # The job's own thread sets these.
     phase: Phase = CLAIMED
     timer: Timer | None = None
+    start_entry: int = 0  # its place in the process's `StartLog`, if it may not be rerun
     started_at: float = 0.0  # by `time.monotonic()`
     elapsed: float = 0.0
     result: Any = None
@@ -147,6 +149,13 @@ class Attempt(Delivery, gc=False):
         if overrides and overrides.timeout is not None:
             return overrides.timeout or None
         return self.options.timeout
+
+    @property
+    def forbids_rerun(self) -> bool:
+        """Whether the task or the sender has said `rerun=False`. `admit` caches this."""
+        if self.job.overrides and not self.job.overrides.rerun:
+            return True
+        return not self.options.rerun if self.task else bool(self.job.celery)
 
     @property
     def may_have_started(self) -> bool:

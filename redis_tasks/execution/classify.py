@@ -5,7 +5,15 @@ import random
 
 from msgspec.structs import replace
 
-from redis_tasks.errors import Cancelled, InvalidArguments, JobTimeout, Requeue, Retry, Snooze
+from redis_tasks.errors import (
+    Cancelled,
+    InvalidArguments,
+    JobTimeout,
+    Postpone,
+    Requeue,
+    Retry,
+    Snooze,
+)
 from redis_tasks.execution import advice, quarantine
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.invoke import IncompatibleJob, drop_library_frames
@@ -42,13 +50,17 @@ def after_error(attempt: Attempt, error: BaseException) -> Outcome:
             return Outcome(Kind.CANCELLED)
         case IncompatibleJob():
             return deferred(attempt, "InvalidArguments", str(error))
+        case Requeue() if not (attempt.may_rerun or attempt.is_lost):
+            return interrupted("was stopping")
         case Requeue():
             reason = "handed back: its process is stopping"
             return Outcome(Kind.REQUEUED, history=_started(attempt), reason=reason)
+        case Postpone():
+            return Outcome(Kind.DEFERRED, delay=error.countdown, history=attempt.history)
         case Snooze():
             history = quarantine.cleared(_started(attempt))
             return Outcome(Kind.SNOOZED, delay=error.countdown, history=history)
-        case JobTimeout() if attempt.stall_suspects:
+        case JobTimeout() if attempt.stall_suspects and attempt.may_rerun:
             reason = "will run again apart: it or a job beside it stalled its process"
             history = quarantine.after_stall(_started(attempt), attempt.stall_suspects)
             return Outcome(Kind.REQUEUED, history=history, reason=reason)
@@ -57,6 +69,8 @@ def after_error(attempt: Attempt, error: BaseException) -> Outcome:
 
 def after_crash(attempt: Attempt, crash: quarantine.Crash, progress: str) -> Outcome:
     """Return the outcome of a job whose process died. `progress` is a digest of what it saved."""
+    if attempt.may_have_started and not attempt.may_rerun:
+        return interrupted(crash.cause)
     history, guilty = quarantine.after_crash(attempt.history, crash, progress)
     if guilty:
         count = max(history.crashes, history.faults)
@@ -66,6 +80,12 @@ def after_crash(attempt: Attempt, crash: quarantine.Crash, progress: str) -> Out
     reason = f"will run again: its process {crash.cause}"
     # The job may be half done, so it counts as started and can no longer expire.
     return Outcome(Kind.REQUEUED, history=replace(history, started=True), reason=reason)
+
+
+def interrupted(cause: str) -> Outcome:
+    """Return the outcome of a job with `rerun=False` whose process has ended in this way."""
+    reason = f"its process {cause}, and a job that may have started isn't run again (rerun=False)"
+    return dead("Interrupted", reason)
 
 
 def requeued(attempt: Attempt) -> Outcome:

@@ -3,15 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from msgspec import Raw
+from msgspec.structs import replace
+
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.commands import Completion, FollowUp, Route
 from redis_tasks.protocol.message import (
+    CELERY_REPORT,
+    NEWEST_VERSION,
     Error,
     JobControl,
     JobMessage,
     Successor,
     encode,
+    new_id,
     queue_of,
     version_for,
 )
@@ -20,6 +26,8 @@ from redis_tasks.utils.clock import now_ms
 
 _CANCELLED = Error("Cancelled", "the job was cancelled")
 _SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
+# The worker ends a job in these ways without Celery's tracer seeing it.
+_MISSED_BY_CELERY = ("Interrupted", "Crash", "JobTimeout", "Cancelled", "UnknownTask")
 _MAX_COPIED = 256 * 1024  # past this many bytes of copies, a queue's steps share one result
 
 
@@ -33,6 +41,8 @@ def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
         return completion
     error = outcome.error or _CANCELLED
     follow_ups = list(_failure_callbacks(attempt, error))
+    if attempt.job.celery and error.type in _MISSED_BY_CELERY:
+        follow_ups += _celery_report(attempt, error)
     if outcome.kind is not Kind.DEAD:  # the next steps of a dead job wait, since it may be retried
         follow_ups += _cancellations(attempt)
     status = "cancelled" if outcome.kind is Kind.CANCELLED else "failed"
@@ -115,3 +125,17 @@ def _failure_callbacks(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
         queue, of_workflow = queue_of(callback.id), callback in control.failure_callbacks
         route = Route(callback.id, once=of_workflow or queue != attempt.queue)
         yield FollowUp(queue, route, encode(job).decode(errors="replace"), of_workflow)
+
+
+def _celery_report(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
+    """Yield a job that records the end in Celery's backend, which a supervisor must not call."""
+    if attempt.job.task != CELERY_REPORT:
+        job_id, timeout = new_id(attempt.queue), attempt.timeout
+        meta = {"error": error.type, "message": error.message, "timeout": timeout}
+        report = replace(
+            JobMessage(CELERY_REPORT, attempt.job.args, job_id, NEWEST_VERSION, now_ms()),
+            meta=Raw(encode(meta | {"started": attempt.may_have_started})),
+            carried=attempt.job.carried,
+            celery=attempt.job.celery,
+        )
+        yield FollowUp(attempt.queue, Route(job_id, priority=100), encode(report).decode())

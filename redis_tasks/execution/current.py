@@ -83,7 +83,7 @@ class RunningJob:
             checkpoints = CheckpointStore(self._attempt)
             self._attempt.restart_timeout()
             saved = checkpoints.save("cursor", checkpoints.encode(cursor, "the cursor"))
-            if saved and self.stopping:
+            if saved and self.stopping and (self._attempt.may_rerun or self._attempt.is_lost):
                 raise Requeue
 
     async def acheckpoint(self, cursor: Any) -> None:

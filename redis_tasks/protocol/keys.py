@@ -37,3 +37,7 @@ def registry_keys(prefix: str) -> tuple[bytes, bytes]:
 def names_key(prefix: str) -> bytes:
     """Return the key that holds the names by which senders know this Redis."""
     return f"{{{prefix}}}:names".encode()
+
+
+def celery_key(prefix: str, name: str) -> bytes:
+    return f"{{{prefix}}}:celery:{name}".encode()

@@ -2,6 +2,7 @@
 
 from os import getpid, urandom
 from typing import Annotated, Any
+from zlib import crc32
 
 import msgspec
 from msgspec import Meta, Raw, Struct, field
@@ -9,6 +10,8 @@ from msgspec import Meta, Raw, Struct, field
 FORMAT_VERSION = 1  # the version that most jobs are sent with
 NEWEST_VERSION = 2  # for a job that a worker of version 1 would misread
 NO_META = Raw(b"{}")
+NO_CELERY = Raw()
+CELERY_REPORT = "redis_tasks.celery.report"  # this task tells Celery of an end that it has missed
 TENANT, TRACE = "tenant", "trace"  # these are keys of `JobMessage.carried`
 
 # These types bound the numbers that scripts compute with, since another program may write anything.
@@ -29,10 +32,11 @@ class Error(Struct, omit_defaults=True):
 
 
 class Overrides(Struct, omit_defaults=True, frozen=True):
-    """What `using()` changed for this job. A `timeout` of 0 means none."""
+    """Options that the sender has fixed for this job. A `timeout` of 0 means none."""
 
     retries: int | None = None
     timeout: Annotated[float, Meta(ge=0)] | None = None
+    rerun: bool = True  # the worker that sweeps the job may not know its task
 
 
 class AttemptHistory(Struct, omit_defaults=True, frozen=True):
@@ -102,6 +106,8 @@ class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
     meta: Raw = NO_META
     overrides: Overrides | None = None
     carried: dict[str, Any] | None = None  # the sender's context: see app/propagation.py
+    celery_id: str = ""  # the id under which Celery knows the job; its retries have the same
+    celery: Raw = NO_CELERY  # Celery's message, without the arguments: see celery/message.py
     expires: Time | None = None  # by Redis's clock; written as the job is stored
     history: AttemptHistory | None = field(default=None, name="past")
     control: JobControl | None = None
@@ -181,6 +187,11 @@ def random_token() -> str:
 def new_id(queue: str) -> str:
     """Return a new job id. It includes the queue, so the job can be found from the id alone."""
     return f"{queue}.{random_token()}"
+
+
+def token_prefix(celery_id: str) -> str:
+    """Return the first 8 digits of the token of any job with this `celery_id`."""
+    return f"{crc32(celery_id.encode(errors='replace')):08x}"
 
 
 def queue_of(job_id: str) -> str:

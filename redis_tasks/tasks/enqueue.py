@@ -16,6 +16,7 @@ from redis_tasks.errors import InvalidArguments
 from redis_tasks.protocol.commands import OutgoingJob, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
+    NEWEST_VERSION,
     NO_CONTROL,
     NO_META,
     TENANT,
@@ -55,7 +56,9 @@ class SendPlan:
         self._signature = resolved.signature if resolved else None
         self._limits = limits_for(task, options, resolved)
         overridden = using.keys() & Overrides.__struct_fields__
-        overrides = {name: using[name] or 0 for name in overridden}
+        overrides: dict[str, Any] = {name: using[name] or 0 for name in overridden}
+        overrides |= {} if options.rerun else {"rerun": False}
+        self._version = FORMAT_VERSION if options.rerun else NEWEST_VERSION
         self._overrides = Overrides(**overrides) if overrides else None
         self._meta = self._encode_meta(options.meta, "using")
         self._max_args_size = self.settings.max_payload - (len(self._meta) if options.meta else 0)
@@ -93,7 +96,7 @@ class SendPlan:
         """Encode arguments that are given by name. They are checked if the task is known here."""
         if self._signature:
             return self._signature.encode_named(args, self._max_args_size)
-        return _encode_untyped(self.task, args, self._max_args_size)
+        return encode_untyped(self.task, args, self._max_args_size)
 
     def prepare(self, args: bytes) -> "Call[Any]":
         """Return a call that remembers its context. Its trace will be that of the send."""
@@ -121,7 +124,7 @@ class SendPlan:
         carried = self.context(prepared) if self.propagators else None
         if self._needs_route:
             return self.build_routed(args, now, job_id, carried)
-        version = version_for(carried) if carried else FORMAT_VERSION
+        version = max(version_for(carried), self._version) if carried else self._version
         message = JobMessage(
             self.task, Raw(args), job_id, version, now, self._meta, self._overrides, carried
         )
@@ -154,7 +157,7 @@ class SendPlan:
             self.task,
             Raw(args),
             job_id,
-            version_for(carried),
+            max(version_for(carried), self._version),
             due,
             meta,
             self._overrides,
@@ -166,7 +169,7 @@ class SendPlan:
 
     def _encode_meta(self, meta: Mapping[str, Any] | None, source: str) -> Raw:
         limit = self.settings.max_payload
-        return Raw(_encode_untyped(f"{self.task}.{source}", meta, limit)) if meta else NO_META
+        return Raw(encode_untyped(f"{self.task}.{source}", meta, limit)) if meta else NO_META
 
 
 class Call(Struct, Generic[R_co], frozen=True, eq=False, gc=False):
@@ -223,5 +226,5 @@ def _by_transaction(plans: list[SendPlan]) -> Iterable[list[SendPlan]]:
     return (list(group) for _, group in groupby(plans, commits.get))
 
 
-def _encode_untyped(task: str, given: Mapping[str, Any], limit: int) -> bytes:
+def encode_untyped(task: str, given: Mapping[str, Any], limit: int) -> bytes:
     return encode_values(task, given, limit, lambda _, value, size_limit: pack(value, size_limit))

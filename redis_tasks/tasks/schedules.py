@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from contextvars import Context
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from redis_tasks.app.application import current_app
+from redis_tasks.app.plugins import each_plugin
 from redis_tasks.config.cron import Cron, Every, parse_zone
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.protocol.commands import OutgoingJob
@@ -22,17 +23,26 @@ _READ_ONLY = 0
 _TIMING = ("cron", "every", "timezone")
 
 
+class Times(Protocol):
+    """When a schedule ticks. `Cron` and `Every` in config/cron.py explain the methods."""
+
+    def after(self, last: int) -> int: ...
+
+    def caught_up(self, last: int, now: int) -> int: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Schedule:
     """A call, and the times at which to send it."""
 
     name: str
     call: Call[Any]
-    times: Cron | Every
+    times: Times
+    for_task: str = ""  # the task that the call's job sends, if it only does that
 
     @property
     def task(self) -> str:
-        return self.call.plan.task
+        return self.for_task or self.call.plan.task
 
     @property
     def spec(self) -> str:
@@ -85,6 +95,9 @@ def all_schedules() -> list[Schedule]:
             found[name] = Schedule(name, _call(entry), _times(entry))
         except (ConfigurationError, InvalidArguments) as error:
             raise ConfigurationError(f"SCHEDULE: {name}: {error}") from None
+    for schedule in (each for plugin in each_plugin() for each in plugin.schedules()):
+        if found.setdefault(schedule.name, schedule) is not schedule:
+            raise ConfigurationError(f"two schedules are named {schedule.name!r}")
     return list(found.values())
 
 

@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import msgspec
 
 from redis_tasks.app.application import App, connect_to_redis, set_transport_factory
+from redis_tasks.app.plugins import WorkerInfo, each_plugin
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution import reporting
 from redis_tasks.utils.directory import FIRST_DIRECTORY
@@ -23,7 +25,7 @@ from redis_tasks.worker.common.options import (
 from redis_tasks.worker.common.signals import Signals, die_with
 
 
-def run_worker(load: Callable[[], App], options: WorkerOptions, extra_args: list[str]) -> int:
+def run_worker(load: Callable[[], App], flags: dict[str, Any], extra_args: list[str]) -> int:
     """Run as a child, a reloader or a supervisor, and return the exit code.
 
     `load` imports the tasks. Each role imports only its own modules, so that it starts quickly.
@@ -39,26 +41,37 @@ def run_worker(load: Callable[[], App], options: WorkerOptions, extra_args: list
 
         config = msgspec.json.decode(encoded, type=ChildConfig)
         app = load()
-        logs.set_up(config.options.log_level, app.framework.logger())
+        _set_up(app, config.options, config.supervisor_pid)
         Child(app, config).run()
 
     if reloader_pid := os.environ.pop(RELOADER_VARIABLE, None):
         die_with(int(reloader_pid))
-    elif options.reload:
+    elif flags.get("reload"):
         from redis_tasks.worker.reloader import run_reloader
 
         return run_reloader()
-    return _supervise(load, options, extra_args)
+    return _supervise(load, flags, extra_args)
 
 
-def _supervise(load: Callable[[], App], options: WorkerOptions, extra_args: list[str]) -> int:
+def _set_up(app: App, options: WorkerOptions, supervisor_pid: int) -> None:
+    is_child, level = supervisor_pid != os.getpid(), options.log_level
+    for plugin in each_plugin():
+        plugin.on_start(
+            WorkerInfo(supervisor_pid, is_child, options.processes, options.threads, level)
+        )
+    logs.set_up(level, app.framework.logger())
+
+
+def _supervise(load: Callable[[], App], flags: dict[str, Any], extra_args: list[str]) -> int:
     from redis_tasks.worker.supervisor.children import Command, spawn
     from redis_tasks.worker.supervisor.loop import Supervisor
 
     signals = Signals()
     with signals.installed():
         app = load()
-        logs.set_up(options.log_level, app.framework.logger())
+        for plugin in each_plugin():
+            flags = plugin.worker_defaults(flags) | flags
+        _set_up(app, options := WorkerOptions(**flags), os.getpid())
         refuse_green_threads()
         if app.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")

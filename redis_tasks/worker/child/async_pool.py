@@ -160,6 +160,8 @@ class AsyncPool(WorkerPool):
             return self._fill_slots()
         if slot.begin(attempt, monotonic()):
             await self.executor.arun(attempt, slot.guard)
+            if attempt.start_entry:
+                slot.starts.note_outcome(attempt)
             slot.end()
         self._unused.append(slot)
         self.finished.append(attempt)

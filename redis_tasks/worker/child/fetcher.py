@@ -210,6 +210,8 @@ class Fetcher:
             if attempt.context is not context:
                 self._by_context[context := attempt.context].request_flush()
             if attempt.revoked and attempt.is_lost:  # it was swept, so there is nothing to settle
+                if attempt.start_entry:
+                    self._table.starts.remove(attempt)
                 if attempt.on_settled:
                     attempt.on_settled()
             elif attempt.outcome:
@@ -225,6 +227,8 @@ class Fetcher:
         for attempt in reply.settled:
             if attempt.phase is FINISHED:
                 self._unacknowledged -= 1
+                if attempt.start_entry:
+                    self._table.starts.remove(attempt)
                 if attempt.on_settled:
                     attempt.on_settled()
         for attempt in reply.lost:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from redis_tasks.app.application import App
+from redis_tasks.app.plugins import each_plugin
 from redis_tasks.execution import reporting
 from redis_tasks.execution.attempt import current_attempt
 from redis_tasks.execution.executor import WatchedExecutor
@@ -58,6 +59,8 @@ class Child:
         all_tasks()  # this resolves each task now, so that no job pays for it
         for hook in self._app.hooks.on_start:
             hook()
+        for plugin in each_plugin():
+            plugin.on_ready()
         self._start_monitor()
         refuse_green_threads()
         gc.freeze()
@@ -105,7 +108,7 @@ class Child:
         self._fetcher.run()
         if self._options.http:
             self._reports.run_once()
-        for hook in reversed(self._app.hooks.on_stop):
+        for hook in reversed([*self._app.hooks.on_stop, *(p.on_stop for p in each_plugin())]):
             try:
                 hook()
             except Exception:

@@ -23,7 +23,7 @@ class Slot(ABC):
 
     def __init__(self, table: SlotTable, number: int) -> None:
         self.attempt: Attempt | None = None  # it is set only while the job can be interrupted
-        self._table, self._number = table, number
+        self._table, self._number, self.starts = table, number, table.starts
         self._memory, self._times = table.memory, table.times
         self._offset, self._state_offset = table.offset(number), table.state_offset(number)
         self._started_index = self._offset // 8
@@ -34,6 +34,8 @@ class Slot(ABC):
     def begin(self, attempt: Attempt, now: float) -> bool:
         """Record that the job starts here. Return False if it must go back to its queue instead."""
         if now > attempt.start_by or attempt.revoked or attempt.context.stopping:
+            return False
+        if not (attempt.may_rerun or self.starts.add(attempt)):
             return False
         job, attempt.timer, attempt.started_at = attempt.job, self, now
         deadline = now + attempt.time_limit

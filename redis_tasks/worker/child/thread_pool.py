@@ -125,6 +125,8 @@ class ThreadPool(WorkerPool):
                 wake_fetcher()
                 continue
             outcome = run(attempt, guard)
+            if attempt.start_entry:
+                slot.starts.note_outcome(attempt)
             end()
             if attempt.elapsed > QUICK:
                 # Wait for the acknowledgement, so that a crash in the next job can't repeat this.

@@ -11,6 +11,8 @@ import struct
 from enum import IntEnum
 from typing import NamedTuple
 
+from redis_tasks.worker.common.start_log import SPARE_ENTRIES, StartLog
+
 # The table begins with these 8-byte cells. The properties of `SlotTable` explain them.
 _FETCHED_AT, _UNACKNOWLEDGED, _WATCHED_AT, _WATCHDOG_THREAD, _GIL_HOLDER = range(5)
 _RECORDS_AT = 8 * 5
@@ -46,13 +48,15 @@ class SlotTable:
 
     def __init__(self, slots: int, fd: int = -1) -> None:
         self._records_end = self.offset(slots)
-        size = self._records_end + 8 * slots
+        log_at = self._records_end // 8 + slots
+        size = 8 * (log_at + slots + SPARE_ENTRIES)
         if fd >= 0:
             os.ftruncate(fd, size)
         self.memory = mmap.mmap(fd, size)
         self.times = memoryview(self.memory).cast("d")
         self._numbers = memoryview(self.memory).cast("q")
-        self.threads = self._numbers[self._records_end // 8 :]  # each slot's native thread id
+        self.threads = self._numbers[self._records_end // 8 : log_at]  # each slot's native id
+        self.starts = StartLog(self._numbers[log_at:])
 
     write_record = staticmethod(_NEW_RECORD.pack_into)
 

@@ -52,6 +52,7 @@ class ChildExit(NamedTuple):
     planned: bool  # the child left in good order, or the supervisor killed it
     running: list[SlotRecord]
     unacknowledged: int  # how many jobs had finished without Redis hearing of it
+    starts: frozenset[int] = frozenset()  # the entries of its `StartLog`
 
 
 class ChildProcess:
@@ -139,7 +140,8 @@ class ChildProcess:
             cause = f"was killed by {next((s.name for s in signal.Signals if s == -code), -code)}"
         crash = Crash(cause, len(running), self.isolated, from_within=code != -signal.SIGKILL)
         planned = self.killed or (code == 0 and not running)
-        return ChildExit(self.consumer, crash, planned, running, self.table.unacknowledged)
+        unacknowledged, starts = self.table.unacknowledged, self.table.starts.snapshot()
+        return ChildExit(self.consumer, crash, planned, running, unacknowledged, starts)
 
     def has_run_a_job_for(self, seconds: float, now: float) -> bool:
         return any(now - record.started > seconds for record in self.table.running())

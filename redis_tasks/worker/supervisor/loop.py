@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from redis_tasks.app.application import App
+from redis_tasks.app.plugins import each_plugin
 from redis_tasks.broker.server_check import wait_for_server
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.outbox.relay import relay_service
@@ -76,6 +77,8 @@ class Supervisor:
                 sockets = [child.channel.socket for child in self._children if child.channel]
                 self._signals.sleep(wake_at - time.monotonic(), sockets)
             self.await_recovery()
+            for plugin in each_plugin():
+                plugin.on_stop()
         announce("worker stopped")
         return self.exit_code
 
@@ -157,6 +160,8 @@ class Supervisor:
 
     def _announce(self) -> None:
         self._announced = True
+        for plugin in each_plugin():
+            plugin.on_ready()
         names = ", ".join(self._queues[:MAX_WATCHED_QUEUES])
         if more := len(self._queues[MAX_WATCHED_QUEUES:]):
             names += f" and {more} more"
@@ -259,6 +264,8 @@ class Supervisor:
         """Begin the stop, or cut its grace period short after a second signal."""
         grace = 0.0 if self._signals.stop_now else self._options.grace
         if self._stop_deadline == NEVER or (self._signals.stop_now and now < self._stop_deadline):
+            for plugin in each_plugin() if self._stop_deadline == NEVER else ():
+                plugin.on_stopping()
             self._stop_deadline = now + grace
             for child in self._children:
                 child.stop(abort_at=self._stop_deadline)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from redis_tasks.errors import JobTimeout, Requeue
 from redis_tasks.execution import classify
 from redis_tasks.execution.admission import decode_and_resolve
-from redis_tasks.execution.attempt import RUNNING, Attempt, AttemptContext
+from redis_tasks.execution.attempt import CLAIMED, RUNNING, Attempt, AttemptContext
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.execution.transitions import settle_as, settle_as_unreadable
 from redis_tasks.utils.clock import now_ms
 from redis_tasks.worker.common.slot_table import SlotState
+from redis_tasks.worker.common.start_log import digest
 from redis_tasks.worker.supervisor.children import ChildExit
 
 
@@ -31,6 +32,7 @@ def settle_orphans(
     saved = read_progress([attempt.job.id for attempt in attempts]) if attempts else []
     for attempt, progress in zip(attempts, saved, strict=True):
         try:
+            attempt.may_rerun = not attempt.forbids_rerun
             outcome = child_exit and _unless_crashed(attempt, child_exit)
             settle_as(attempt, outcome or classify.after_crash(attempt, crash, progress))
         except Exception as error:
@@ -40,6 +42,12 @@ def settle_orphans(
 def _unless_crashed(attempt: Attempt, child_exit: ChildExit) -> Outcome | None:
     """Return the outcome that the slot table shows, or None if the exit counts as a crash."""
     record = next((each for each in child_exit.running if each.is_for(attempt.job.id)), None)
+    if record is None and not attempt.may_rerun:
+        if -digest(attempt.job.id) in child_exit.starts:
+            return Outcome(Kind.SUCCEEDED)
+        if digest(attempt.job.id) in child_exit.starts:
+            return None
+        attempt.phase = CLAIMED
     if record is None:  # the job wasn't running; it is blamed only if no job was
         return classify.requeued(attempt) if child_exit.planned or child_exit.running else None
     if record.state == SlotState.CANCELLED:
