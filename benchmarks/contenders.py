@@ -22,6 +22,7 @@ class Contender:
     packages: tuple[str, ...] = ()
     framework: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    app: str = ""  # the module with its tasks, if that is another library's
 
     @property
     def ours(self) -> bool:
@@ -65,7 +66,7 @@ PLAIN = Contender(
     threads=8,
     jobs=300_000,
     sends=45_000,
-    packages=("--editable", f"{HERE.parent}[django,flask]", *DJANGO_PACKAGES),
+    packages=("--editable", f"{HERE.parent}[celery,django,flask]", *DJANGO_PACKAGES),
 )
 DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
 FLASK = replace(
@@ -126,6 +127,28 @@ CELERY = Contender(
     jobs=2_000,
     sends=4_800,
     packages=("celery[redis]", *DJANGO_PACKAGES),
+)
+CELERY_POOLS = (
+    CELERY,
+    replace(
+        CELERY,
+        label="Celery, threads",
+        worker=f"{CELERY_WORKER} --pool threads --prefetch-multiplier 0",
+    ),
+    replace(
+        CELERY,
+        label="Celery, 1 process",
+        worker=f"{CELERY_WORKER} --pool prefork --prefetch-multiplier 0",
+    ),
+)
+ADOPTED = replace(
+    PLAIN,
+    label="adopted Celery app",
+    worker=f"redis-tasks worker celery_app {FLAGS}",
+    threads=1,
+    jobs=20_000,
+    sends=10_000,
+    app="celery_app",
 )
 RQ = Contender(
     "RQ",

@@ -5,7 +5,10 @@ from typing import Any
 
 from benchmarks import measures
 from benchmarks.contenders import (
+    ADOPTED,
     BULLMQ,
+    CELERY,
+    CELERY_POOLS,
     CELERY_PREFORK,
     DJANGO,
     DJANGO_PEERS,
@@ -93,6 +96,8 @@ TARGETS = [
         Row(f"send-{key}", f"one `delay()` at a time, {FRAMEWORKS[key]}", SEND, PEERS, 1.5, 2, c)
         for key, c in FRONT_ENDS.items()
     ),
+    Row("celery-drain", "drain a Celery app, adopted", DRAIN, CELERY_POOLS, 6, 10, ADOPTED),
+    Row("celery-send", "`delay()` in a Celery app, adopted", SEND, (CELERY,), 1.5, 2, ADOPTED),
     Row(
         "bulk",
         "`enqueue_many`",

@@ -117,7 +117,7 @@ class Trial:
     ) -> AbstractContextManager[Process]:
         contender = self.contender
         settings = {
-            "app": f"{contender.library}_app",
+            "app": contender.app or f"{contender.library}_app",
             "ours": contender.ours,
             "framework": contender.framework,
             "url": self._url(direct),

@@ -4,6 +4,10 @@ from work import case
 
 app = Celery(broker=case.url)
 app.conf.update(task_acks_late=True, task_ignore_result=True)
+if case.ours:
+    from redis_tasks.celery import adopt
+
+    adopt(app)
 
 
 @app.task

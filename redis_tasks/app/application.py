@@ -14,7 +14,8 @@ from redis_tasks.app.transactions import Transactions
 from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.topology import check_options
 from redis_tasks.config.options import Options
-from redis_tasks.config.settings import Settings, read_settings
+from redis_tasks.config.settings import DEFAULT_URL, Settings, read_settings
+from redis_tasks.config.url import parse_location
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.outbox import OutboxDatabase
@@ -146,8 +147,8 @@ def set_transport_factory(factory: TransportFactory) -> TransportFactory:
 
 def add_plugin(name: str, plugin: Plugin) -> None:
     plugins[name] = plugin
-    for app in _apps:
-        if "settings" in vars(app) and app.settings.has_default_url:
+    for app in _apps:  # the plug-in may have a better default than the one that an app has taken
+        if "settings" in vars(app) and app.settings.url == parse_location(DEFAULT_URL):
             app.reset()
 
 

@@ -4,7 +4,6 @@ import os
 import socket
 import threading
 from collections import Counter
-from types import SimpleNamespace
 from typing import Any
 
 from celery import _state, signals
@@ -15,7 +14,7 @@ from redis_tasks.app.framework import Framework
 from redis_tasks.app.plugins import WorkerInfo
 from redis_tasks.celery import beat, settings, soft_limits
 from redis_tasks.celery.control import worker_key
-from redis_tasks.celery.running import Runner
+from redis_tasks.celery.running import Runner, Sender
 from redis_tasks.protocol.message import encode
 from redis_tasks.utils.log import log
 from redis_tasks.utils.service import Service
@@ -31,8 +30,7 @@ class Lifecycle:
     def __init__(self, app: Any, runner: Runner, worker: WorkerInfo) -> None:
         self._app, self._runner, self._worker = app, runner, worker
         self._key = worker_key(socket.gethostname(), worker.supervisor_pid)
-        # This stands for Celery's worker and its consumer, which are the senders of the signals.
-        self._sender = SimpleNamespace(
+        self._sender = Sender(
             app=app,
             hostname=runner.hostname,
             concurrency=worker.processes * worker.threads,

@@ -6,7 +6,6 @@ from collections import Counter
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from celery import signals, states
@@ -44,6 +43,13 @@ class Revoked(Exception):
     """The task was revoked or had expired, so it didn't run."""
 
 
+class Sender:
+    """Stands for Celery's worker or its consumer, as the sender of a signal."""
+
+    def __init__(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+
 class Runner:
     """Runs the tasks of one Celery app in this process."""
 
@@ -54,7 +60,7 @@ class Runner:
         self.started: Counter[str] = Counter()
         self._tracers: dict[str, Any] = {}
         self._revocations = RevocationCheck()
-        self._consumer = SimpleNamespace(app=app, hostname=self.hostname)  # a signal's sender
+        self._consumer = Sender(app=app, hostname=self.hostname)
 
     @cached_property
     def _accept(self) -> Any:

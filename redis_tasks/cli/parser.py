@@ -17,6 +17,7 @@ from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArg
 _SUBCOMMANDS: dict[str, tuple[Callable[[ParsedArgs], int], str]] = {
     "status": (reports.status, "Show the queues and the workers."),
     "jobs": (reports.jobs, "List the jobs in one state."),
+    "job": (reports.job, "Show one job."),
     "failures": (reports.failures, "Group the dead jobs by task and type of error."),
     "stats": (reports.stats, "Show each task's counts, run time and wait time."),
     "doctor": (reports.doctor, "Check Redis and the workers, and name remedies."),
@@ -45,6 +46,7 @@ def add_subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
 
     adder("jobs")("state", metavar="STATE", help=", ".join(admin.STATES))
     adder("jobs")("--limit", metavar="N", help="default: 100 in a table, all in JSON")
+    adder("job")("id", metavar="ID", help="its own, or the one that Celery gave it")
     adder("stats")("--span", default="hour", help=f"{' or '.join(admin.SPANS)} (default: hour)")
     adder("cancel")("ids", nargs="+", metavar="ID")
     adder("pause", "resume")("queue", metavar="QUEUE")

@@ -16,6 +16,7 @@ from redis_tasks.cli.output import (
     print_problem,
     print_table,
 )
+from redis_tasks.errors import NotTracked
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import one_line
 
@@ -53,6 +54,24 @@ def jobs(options: ParsedArgs) -> int:
     _table_or("No such jobs.", ["ID", "TASK", "TIME (UTC)", "ARGUMENTS", "ERROR"], rows)
     if next(found, None):
         print(f"These are the first {len(rows)}; --limit shows more.")
+    return 0
+
+
+def job(options: ParsedArgs) -> int:
+    if not (found := admin.job(options["id"])):
+        reason = "it has ended, or is far back in its queue"
+        raise NotTracked(f"no job with the id {options['id']!r:.120} was found: {reason}.")
+    fields = {name: getattr(found, name) for name in ("state", *_JOB_FIELDS)}
+    if options["json"]:
+        print_json(fields)
+        return 0
+    traceback = fields.pop("traceback")
+    for name, value in fields.items():
+        text = json.dumps(plain(value), ensure_ascii=False) if isinstance(value, dict) else value
+        if value:
+            print(f"{name:9}{one_line(str(text))}")
+    for line in traceback.splitlines():
+        print(one_line(line))
     return 0
 
 

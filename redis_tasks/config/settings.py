@@ -36,7 +36,6 @@ class Settings:
     carry: tuple[str, ...] = ()
     eager: bool = False
     outbox: bool = True
-    has_default_url: bool = False  # nothing of the library's own has named the Redis
 
     @property
     def socket_timeout(self) -> float:
@@ -86,7 +85,7 @@ def read_settings(
             source = "REDIS_TASKS_URL"
             if not (url := url_setting or os.environ.get(source, "").strip()):
                 source = "REDIS_TASKS_URL isn't set, so Celery's broker_url is used"
-                url, clean["has_default_url"] = next(iter(default_urls), DEFAULT_URL), True
+                url = next(iter(default_urls), DEFAULT_URL)
             clean["url"] = parse_location(url)
     except ValueError as error:
         raise ConfigurationError(f"{source}: {error}") from None
