@@ -99,7 +99,8 @@ def _is_active() -> bool:
 
 def _is_traced_by_celery(attempt: Attempt) -> bool:
     """Return whether the SDK's Celery integration makes the job's span and reports its errors."""
-    is_adopted = bool(attempt.job.celery) and attempt.job.task != CELERY_REPORT
+    is_adopted = attempt.task is not None and attempt.task.spec.is_celerys
+    is_adopted = is_adopted and bool(attempt.job.celery) and attempt.job.task != CELERY_REPORT
     return is_adopted and "celery" in sdk.get_client().integrations
 
 

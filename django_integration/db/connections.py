@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper as Database
 
-__all__ = ["Database", "borrowed", "discard", "in_transaction", "of_this_thread"]
+__all__ = ["Database", "borrowed", "discard", "in_transaction", "misplaced", "of_this_thread"]
 
 # Read the thread-local behind `connections` directly, if asgiref still keeps one there. Every send
 # and every job needs the connections, and `connections.all()` takes longer than a small job.
@@ -27,6 +27,14 @@ def of_this_thread() -> Iterable[Database]:
     if "cvar" in storage:
         found += [getattr(storage["cvar"], alias, None) for alias in connections]
     return {database: None for database in found if isinstance(database, Database)}
+
+
+def misplaced() -> list[Database]:
+    """Return this thread's connections that have been put in the place of another alias."""
+    found = _local.__dict__.items() if _readable else ()
+    return [
+        each for alias, each in found if getattr(each, "alias", alias) != alias and alias != "cvar"
+    ]
 
 
 def discard(database: Database) -> None:

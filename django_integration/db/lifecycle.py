@@ -17,6 +17,7 @@ from django_integration.db.connections import (
     borrowed,
     discard,
     in_transaction,
+    misplaced,
     of_this_thread,
 )
 from redis_tasks.app.scope import JobScope
@@ -117,7 +118,7 @@ def _leaving_tenant() -> AbstractContextManager[None]:
 
 
 def _is_clean(database: Database) -> bool:
-    return not database.queries_log and baseline.is_untouched(database)
+    return not database.queries_log and baseline.is_untouched(database) and not misplaced()
 
 
 def _ended_badly() -> bool:
@@ -138,11 +139,10 @@ def _check_connections() -> None:
 
 
 def _release_connections(for_good: bool) -> None:
-    databases = list(of_this_thread())
-    for database in databases:
+    swapped = misplaced()
+    for database in list(of_this_thread()):
         tenants.reset(database)
-        # An object that is listed twice has been put in the place of another alias.
-        is_changed = databases.count(database) > 1 or not baseline.holds(database)
+        is_changed = database in swapped or not baseline.holds(database)
         if database.connection is not None:
             with suppress(Error):  # the connection is closed even so, and the job's outcome stands
                 _release(database, for_good or is_changed)

@@ -139,13 +139,15 @@ class OutboxTransactions(SqlAlchemyTransactions):
     def _store(self, rows: list[Row], options: Options) -> bool:
         """Commit the rows on the app's main database, or else on one that has the table."""
         databases = self._databases
-        if self._last_written and not any(is_default(each.engine) for each in databases):
+        if extensions.engines_of(self._app):
+            databases = [each for each in databases if each.engine.dialect in binds]
+        elif self._last_written:
             databases = [SqlAlchemyDatabase(self._last_written), *databases]
-        failure = None
+        is_main, failure = len(databases) == 1 and databases[0].engine.dialect not in binds, None
         for database in databases:
             expected: tuple[type[Exception], ...] = *database.errors, Unwritable, ConfigurationError
             try:
-                database.store(rows, is_default(database.engine) or len(databases) == 1)
+                database.store(rows, is_main or is_default(database.engine))
             except expected as error:
                 failure = failure or error
             else:

@@ -29,6 +29,7 @@ class RedisBroker:
         self.producer = Producer(settings, self.topology, self._pool)
         self.send = self.producer.send
         self.celery = CeleryStore(self._pool, settings.prefix)
+        self.is_closed = False
         self._stores: dict[str, RedisJobStore] = {}
 
     def expire_markers(self, jobs: Sequence[OutgoingJob]) -> None:
@@ -72,5 +73,6 @@ class RedisBroker:
         self._pool.attempt(queues.forget_unused, self.settings.prefix, spare)
 
     def close(self) -> None:
-        """Close the pool's idle connections."""
+        """Close the pool's idle connections, and tell background work to end."""
+        self.is_closed = True
         self._pool.close()

@@ -13,7 +13,6 @@ from celery.app import trace
 from celery.exceptions import (
     NotRegistered,
     Reject,
-    SoftTimeLimitExceeded,
     TimeLimitExceeded,
     WorkerLostError,
 )
@@ -28,7 +27,7 @@ from redis_tasks.celery import routing
 from redis_tasks.celery.revocations import RevocationCheck
 from redis_tasks.celery.sending import ignoring_transactions
 from redis_tasks.celery.soft_limits import soft_limit
-from redis_tasks.errors import BrokerUnavailable, Postpone, Snooze
+from redis_tasks.errors import BrokerUnavailable, Interrupt, Postpone, Snooze
 from redis_tasks.execution.attempt import Attempt, current_attempt
 from redis_tasks.tasks.signature import show
 
@@ -130,7 +129,9 @@ class Runner:
                 exception_info, failure, _, _ = tracer(headers["id"], args, kwargs, request)
         except Reject as error:  # one of the task's handlers has raised it
             self._reject(task, message, error)
-        except (SystemExit, SoftTimeLimitExceeded) as error:  # the tracer hasn't recorded these
+        except Interrupt:  # `report` records it, since the process may be stopping
+            raise
+        except BaseException as error:  # the tracer hasn't recorded it, as with SystemExit
             self._fail(task, message, error)
             raise
         if failure is None or failure.state == states.IGNORED:

@@ -37,6 +37,8 @@ class _NoArguments(Signature):
 class AdoptedSpec(TaskSpec):
     """A task whose options come from Celery alone, so `TASK_DEFAULTS` doesn't apply to it."""
 
+    is_celerys = True
+
     def __init__(self, function: Callable[[], None], **options: Any) -> None:
         super().__init__(function, {"timeout": None, **options})
         self._signature = _NoArguments(self.name, _any_keywords, validate=False)

@@ -26,8 +26,6 @@ from redis_tasks.utils.clock import now_ms
 
 _CANCELLED = Error("Cancelled", "the job was cancelled")
 _SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
-# The worker ends a job in these ways without Celery's tracer seeing it.
-_MISSED_BY_CELERY = ("Interrupted", "Crash", "JobTimeout", "Cancelled", "UnknownTask")
 _MAX_COPIED = 256 * 1024  # past this many bytes of copies, a queue's steps share one result
 
 
@@ -41,7 +39,7 @@ def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
         return completion
     error = outcome.error or _CANCELLED
     follow_ups = list(_failure_callbacks(attempt, error))
-    if attempt.job.celery and error.type in _MISSED_BY_CELERY:
+    if attempt.job.celery and _is_missed_by_celery(attempt, error):
         follow_ups += _celery_report(attempt, error)
     if outcome.kind is not Kind.DEAD:  # the next steps of a dead job wait, since it may be retried
         follow_ups += _cancellations(attempt)
@@ -127,9 +125,15 @@ def _failure_callbacks(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
         yield FollowUp(queue, route, encode(job).decode(errors="replace"), of_workflow)
 
 
+def _is_missed_by_celery(attempt: Attempt, error: Error) -> bool:
+    """Return whether the worker has ended the job, and not an exception that Celery saw."""
+    is_ported = attempt.task is not None and not attempt.task.spec.is_celerys
+    return not is_ported and (not error.traceback or error.type == "JobTimeout")
+
+
 def _celery_report(attempt: Attempt, error: Error) -> Iterator[FollowUp]:
     """Yield a job that records the end in Celery's backend, which a supervisor must not call."""
-    if attempt.job.task != CELERY_REPORT:
+    if attempt.job.task != CELERY_REPORT:  # a report that dies isn't reported in its turn
         job_id, timeout = new_id(attempt.queue), attempt.timeout
         meta = {"error": error.type, "message": error.message, "timeout": timeout}
         report = replace(

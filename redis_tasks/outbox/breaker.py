@@ -34,6 +34,8 @@ class Breaker:
         self._errors.report(error)
 
     def _tick(self) -> float:
+        if self._broker.is_closed:
+            self.failures.clear()
         for queue in list(self.failures):
             try:
                 self._broker.register_queue(queue)

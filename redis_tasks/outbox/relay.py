@@ -88,6 +88,8 @@ def relay_service(database: OutboxDatabase, broker: RedisBroker, forever: bool =
     name, warned = f"outbox of database {database.name!r}", set[Destination]()
 
     def tick() -> float:
+        if broker.is_closed:
+            return NEVER
         backlog = database.visit(partial(_relay, name, broker)) or Backlog()
         for other in backlog.abandoned.keys() - warned:
             warned.add(other)

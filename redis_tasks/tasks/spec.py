@@ -16,6 +16,8 @@ from redis_tasks.tasks.signature import Signature
 class TaskSpec:
     """A function with the options that `@task` gave it. `Task` is the user's handle on one."""
 
+    is_celerys = False  # Celery's tracer runs the task
+
     def __init__(self, function: Callable[..., Any], declared: Mapping[str, Any]) -> None:
         self.name: str = declared["name"]
         self.function = function
