@@ -19,6 +19,7 @@ from redis_tasks.app.application import add_plugin
 from redis_tasks.celery.control import ControlMixin
 from redis_tasks.celery.plugin import CeleryPlugin
 from redis_tasks.celery.sending import AmqpMixin
+from redis_tasks.celery.shortcuts import LazyProducer
 
 __all__ = ["adopt"]
 
@@ -34,6 +35,7 @@ def adopt(app: AppT) -> AppT:
         raise ConfigurationError(f"adopt() takes a Celery app, not {type(app).__name__}")
     _mix_in(app, "amqp", AmqpMixin)
     _mix_in(app, "control", ControlMixin)
+    app.producer_or_acquire = lambda producer=None: LazyProducer(app, producer)
     add_plugin(f"celery:{app.main}", CeleryPlugin(app))
     return app
 
@@ -45,4 +47,5 @@ def _mix_in(app: Any, part: str, mixin: type) -> None:
         setattr(app, f"{part}_cls", adopted := type(base.__name__, (mixin, base), {}))
         if existing := vars(app).get(part):
             existing.__class__ = adopted
-            vars(existing).pop("send_task_message", None)
+            for cached in ("create_task_message", "send_task_message"):
+                vars(existing).pop(cached, None)

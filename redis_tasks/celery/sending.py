@@ -14,6 +14,7 @@ from redis_tasks.app.application import App, current_app
 from redis_tasks.app.propagation import capture
 from redis_tasks.celery import message as messages
 from redis_tasks.celery import routing
+from redis_tasks.celery.shortcuts import plain_repr
 from redis_tasks.config.options import Options
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.commands import OutgoingJob, Route
@@ -45,9 +46,20 @@ class AmqpMixin:
     as_task_v2: Any
     _create_task_sender: Any
 
-    @cached_property
-    def create_task_message(self) -> Any:
-        return self.as_task_v2
+    def create_task_message(
+        self,
+        task_id: str,
+        name: str,
+        args: Any = None,
+        kwargs: Any = None,
+        *more: Any,
+        **options: Any,
+    ) -> Any:
+        """Return a message of protocol 2, whatever `task_protocol` says."""
+        for option, given in (("argsrepr", args or ()), ("kwargsrepr", kwargs or {})):
+            if options.get(option) is None:
+                options[option] = plain_repr(given)
+        return self.as_task_v2(task_id, name, args, kwargs, *more, **options)
 
     @cached_property
     def send_task_message(self) -> Callable[..., Any]:
