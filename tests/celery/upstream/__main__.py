@@ -45,7 +45,8 @@ def run(source, worker, arguments):
             "REDIS_HOST": "127.0.0.1",
             "REDIS_PORT": str(redis.port),
         }
-        pytest = [sys.executable, "-m", "pytest", "-q", "--tb=no", "-p", "no:django"]
+        pytest = [sys.executable, "-m", "pytest", "-q", "--tb=no", "--disable-warnings"]
+        pytest += ["-p", "no:django"]
         subprocess.run([*pytest, f"--junitxml={report}", *FILES, *arguments], cwd=source, env=env)
     cases = ElementTree.parse(report).iter("testcase")
     results = {f"{case.get('classname')}::{case.get('name')}": case for case in cases}
