@@ -39,14 +39,14 @@ class _Cancellable:
         canceller.raise_if_overdue()
         try:
             result = execute(*query)
-        except Interrupt:
-            if canceller.may_be_mid_reply():
-                with suppress(Error):
-                    database.close()  # a query in a `finally` block then gets a new connection
-            raise
         except Error as error:
             if interrupt := canceller.interrupt():
                 raise interrupt from error  # `except DatabaseError` must not swallow it
+            raise
+        except BaseException as error:
+            if canceller.was_cut_short(error):
+                with suppress(Error):
+                    database.close()  # a query in a `finally` block then gets a new connection
             raise
         if interrupt := canceller.interrupt():  # MySQL may answer a killed query with no error
             raise interrupt

@@ -8,7 +8,7 @@ class WorkerInfo(NamedTuple):
     """What a plug-in is told about the worker that its process belongs to."""
 
     supervisor_pid: int
-    is_child: bool
+    number: int | None  # a child's index, from 0; the supervisor has none
     processes: int
     threads: int
     log_level: str | None

@@ -18,6 +18,7 @@ from kombu.utils.imports import symbol_by_name
 from redis_tasks.app.application import add_plugin
 from redis_tasks.celery.control import ControlMixin
 from redis_tasks.celery.plugin import CeleryPlugin
+from redis_tasks.celery.results import tolerate_outages
 from redis_tasks.celery.sending import AmqpMixin
 from redis_tasks.celery.shortcuts import LazyProducer
 
@@ -36,6 +37,8 @@ def adopt(app: AppT) -> AppT:
     _mix_in(app, "amqp", AmqpMixin)
     _mix_in(app, "control", ControlMixin)
     app.producer_or_acquire = lambda producer=None: LazyProducer(app, producer)
+    create_backend = app._get_backend
+    app._get_backend = lambda: tolerate_outages(create_backend())
     add_plugin(f"celery:{app.main}", CeleryPlugin(app))
     return app
 

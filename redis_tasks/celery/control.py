@@ -16,6 +16,7 @@ from kombu.utils.functional import maybe_list
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import QueueInspector, StoredJob
 from redis_tasks.celery import message as messages
+from redis_tasks.celery.destination import keeps_own_broker, our_app
 from redis_tasks.celery.revocations import names_of, stamp_names
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.utils.log import first_line, log
@@ -46,8 +47,12 @@ class ControlMixin:
         matcher: str | None = None,
         **more_arguments: Any,
     ) -> list[dict[str, Any]] | None:
-        if self.app.conf.task_always_eager or current_app().transport.runs_jobs:
+        if self.app.conf.task_always_eager or our_app().transport.runs_jobs:
             return [] if reply else None  # there is no worker, and no job waits
+        if keeps_own_broker(self.app, our_app()):
+            given = command, arguments, destination, connection, reply, timeout, limit, callback
+            broadcast = super().broadcast  # type: ignore[misc]
+            return broadcast(*given, channel, pattern, matcher, **more_arguments)  # type: ignore[no-any-return]
         answer = _prepare(self.app, command, {**(arguments or {}), **more_arguments})
         if not (reply and answer):
             return [] if reply else None
@@ -64,6 +69,8 @@ class ControlMixin:
 
     def purge(self, connection: Any = None) -> int:
         """Cancel the Celery jobs that are ready to run, and return how many there were."""
+        if keeps_own_broker(self.app, our_app()):
+            return int(super().purge(connection))  # type: ignore[misc]
         count = 0
         for inspector in _inspectors():
             stored = (job for job_set in inspector.ready() for job in inspector.read(job_set))

@@ -1,11 +1,14 @@
 """Does what Celery's worker does as it starts and stops: its signals, its log and its notices."""
 
+import multiprocessing
 import os
 import socket
 import threading
 from collections import Counter
+from contextvars import copy_context
 from typing import Any
 
+from billiard.process import current_process
 from celery import _state, signals
 from celery.app import trace
 
@@ -50,8 +53,16 @@ class Lifecycle:
         trace.setup_worker_optimizations(app, hostname)
         signals.celeryd_init.send(hostname, instance=sender, conf=app.conf, options={})
         signals.worker_init.send(sender)
+        self._create_boot_steps()
         app.log.setup((self._worker.log_level or "warning").upper(), hostname=hostname)
         signals.celeryd_after_setup.send(hostname, instance=sender, conf=app.conf)
+
+    def _create_boot_steps(self) -> None:
+        for step in filter(settings.is_only_created, self._app.steps["worker"]):
+            try:
+                step(self._sender)
+            except (AttributeError, TypeError) as error:
+                log.warning("the boot step %s needs Celery's worker: %s", step.__name__, error)
 
     def ready(self) -> None:
         raise NotImplementedError
@@ -70,8 +81,14 @@ class ChildLifecycle(Lifecycle):
         pool = settings.pool_name(self._app.conf)
         _state._set_task_join_will_block("gevent" not in pool and "eventlet" not in pool)
         soft_limits.start()
+        current_process().index = index = self._worker.number or 0
+        multiprocessing.current_process().name = f"PoolWorker-{index + 1}"
         self._app.loader.init_worker_process()
+        before = copy_context()
         signals.worker_process_init.send(None)
+        if self._worker.threads == 1:  # as in Celery, a pool's threads don't inherit these
+            now = copy_context().items()
+            self._runner.variables = {key: value for key, value in now if key not in before}
         self._counted: Counter[str] = Counter()
         self._counting = Service("counting Celery's tasks", self._count).start()
 

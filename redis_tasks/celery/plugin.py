@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from celery import signals
 
 from redis_tasks.app.plugins import Plugin, WorkerInfo
-from redis_tasks.celery import settings
+from redis_tasks.celery import destination, revocations, settings
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import CELERY_REPORT
 from redis_tasks.tasks.registry import registry
 
@@ -22,6 +23,7 @@ class CeleryPlugin(Plugin):
         self._has_imported = False
         self._lifecycle: Lifecycle | None = None
         signals.beat_init.connect(self._on_beat_init)
+        signals.worker_init.connect(self._on_worker_init)
 
     @cached_property
     def _runner(self) -> "Runner":
@@ -60,7 +62,12 @@ class CeleryPlugin(Plugin):
     def on_start(self, worker: WorkerInfo) -> None:
         from redis_tasks.celery.lifecycle import ChildLifecycle, SupervisorLifecycle
 
-        lifecycle = ChildLifecycle if worker.is_child else SupervisorLifecycle
+        if destination.is_in_memory(self._app, destination.our_app()):
+            raise ConfigurationError(
+                "broker_url is memory://, so Celery's tasks stay in the process that sends them. "
+                "Remove that setting, or name a Redis."
+            )
+        lifecycle = SupervisorLifecycle if worker.number is None else ChildLifecycle
         self._lifecycle = lifecycle(self._app, self._runner, worker)
         self._lifecycle.start()
         self.import_tasks()  # a signal's receiver may have added some
@@ -76,6 +83,23 @@ class CeleryPlugin(Plugin):
     def on_stop(self) -> None:
         if self._lifecycle:
             self._lifecycle.stop()
+
+    # Celery's own processes
+
+    def _on_worker_init(self, sender: Any, **_: Any) -> None:
+        if self._lifecycle or getattr(sender, "app", None) != self._app:
+            return
+        if type(sender).__name__ == "TestWorkController":
+            from celery.contrib.testing.worker import test_worker_stopped
+
+            destination.with_test_worker.add(self._app)
+            test_worker_stopped.connect(self._on_test_worker_stopped)
+        elif not destination.is_in_memory(self._app, destination.our_app()):
+            revocations.share_with_celerys_worker()
+
+    def _on_test_worker_stopped(self, sender: Any, **_: Any) -> None:
+        if sender == self._app:
+            destination.with_test_worker.discard(self._app)
 
     def _on_beat_init(self, sender: Any, **_: Any) -> None:
         from redis_tasks.celery import beat

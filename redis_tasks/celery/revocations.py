@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+from celery.utils.collections import LimitedSet
 from kombu.utils.functional import maybe_list
 
 from redis_tasks.app.application import App
+from redis_tasks.celery.destination import our_app
 from redis_tasks.celery.message import Envelope
 from redis_tasks.errors import BrokerUnavailable
 
@@ -27,6 +30,23 @@ def stamp_names(stamps: Mapping[str, Any]) -> Iterator[str]:
 def names_of(headers: Mapping[str, Any]) -> list[str]:
     """Return the names under which a message can be revoked."""
     return [str(headers["id"]), *stamp_names(headers.get("stamps") or {})]
+
+
+def share_with_celerys_worker() -> None:
+    """Let a `celery worker` that drains the old broker see the ids that are revoked here."""
+    from celery.worker.state import revoked
+
+    class SharedSet(LimitedSet):  # type: ignore[misc]
+        def __contains__(self, task_id: Any) -> bool:
+            with suppress(BrokerUnavailable):
+                if our_app().broker.celery.revoked_at([str(task_id)])[0]:
+                    return True
+            return bool(super().__contains__(task_id))
+
+        def __reduce__(self) -> Any:  # the worker may pickle the set for `--statedb`
+            return LimitedSet, super().__reduce__()[1]
+
+    revoked.__class__ = SharedSet
 
 
 class RevocationCheck:

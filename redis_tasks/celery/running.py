@@ -1,11 +1,13 @@
 """Runs a job through Celery's tracer, and turns what that reports into the job's outcome."""
 
+import os
 import socket
 import time
 from collections import Counter
 from contextlib import nullcontext
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 from celery import signals, states
@@ -18,6 +20,7 @@ from celery.exceptions import (
 )
 from celery.utils.time import rate
 from celery.worker.request import Request
+from celery.worker.state import task_ready
 from kombu.exceptions import ContentDisallowed, DecodeError
 from kombu.serialization import prepare_accept_content
 from kombu.utils.imports import symbol_by_name
@@ -57,6 +60,7 @@ class Runner:
         self.hostname = f"celery@{socket.gethostname()}"
         self.worker = ""  # what the worker is called in Redis; it stays empty for inline jobs
         self.started: Counter[str] = Counter()
+        self.variables: dict[ContextVar[Any], Any] = {}  # every job starts with these set
         self._tracers: dict[str, Any] = {}
         self._revocations = RevocationCheck()
         self._consumer = Sender(app=app, hostname=self.hostname)
@@ -80,7 +84,16 @@ class Runner:
         if signals.task_received.receivers:
             signals.task_received.send(self._consumer, request=self._request(task, message))
         self.started[name] += 1
-        self._trace(task, message)
+        for variable, value in self.variables.items():
+            variable.set(value)
+        if task.Request == _DEFAULT_REQUEST:
+            return self._trace(task, message, None)
+        own_request = self._request(task, message)
+        try:
+            own_request.on_accepted(os.getpid(), time.monotonic())
+            self._trace(task, message, own_request)
+        finally:
+            task_ready(own_request)
 
     def _admit(
         self, attempt: Attempt, task: Any, envelope: messages.Envelope, message: messages.Message
@@ -108,7 +121,8 @@ class Runner:
             time.sleep(wait)
             attempt.restart_timeout()
 
-    def _trace(self, task: Any, message: messages.Message) -> None:
+    def _trace(self, task: Any, message: messages.Message, own_request: Any) -> None:
+        """Run the task. It has an `own_request` only if it names a `Request` class of its own."""
         headers, properties, delivery_info, (args, kwargs, embed) = message
         request = {
             **headers,
@@ -124,9 +138,10 @@ class Runner:
         }
         tracer = self._tracers.get(task.name) or self._build_tracer(task)
         seconds = (headers.get("timelimit") or (None, None))[1] or task.soft_time_limit
+        on_limit = own_request and partial(own_request.on_timeout, True, seconds)
         try:
-            with soft_limit(seconds) if seconds and self.worker else nullcontext():
-                exception_info, failure, _, _ = tracer(headers["id"], args, kwargs, request)
+            with soft_limit(seconds, on_limit) if seconds and self.worker else nullcontext():
+                value, failure, runtime, _ = tracer(headers["id"], args, kwargs, request)
         except Reject as error:  # one of the task's handlers has raised it
             self._reject(task, message, error)
         except Interrupt:  # `report` records it, since the process may be stopping
@@ -134,14 +149,14 @@ class Runner:
         except BaseException as error:  # the tracer hasn't recorded it, as with SystemExit
             self._fail(task, message, error)
             raise
+        if own_request and not (failure and failure.state == states.REJECTED):
+            own_request.on_success((bool(failure), value, runtime))  # it calls the other hooks
         if failure is None or failure.state == states.IGNORED:
             return
         if failure.state == states.RETRY:
-            raise Retried
+            raise Retried("its next attempt is a new job")
         if failure.state == states.REJECTED:
             self._reject(task, message, failure.retval)
-        if task.Request != _DEFAULT_REQUEST:
-            self._request(task, message).on_failure(exception_info, return_ok=True)
         raise failure.retval
 
     def _build_tracer(self, task: Any) -> Any:

@@ -3,17 +3,17 @@
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Any
 
-import celery.result
 from kombu.exceptions import OperationalError
 from msgspec import Raw
 
-from redis_tasks.app.application import App, current_app
+from redis_tasks.app.application import App
 from redis_tasks.app.propagation import capture
 from redis_tasks.celery import message as messages
-from redis_tasks.celery import routing
+from redis_tasks.celery import results, routing
+from redis_tasks.celery.destination import keeps_own_broker, our_app
 from redis_tasks.celery.shortcuts import plain_repr
 from redis_tasks.config.options import Options
 from redis_tasks.errors import BrokerUnavailable
@@ -35,8 +35,6 @@ from redis_tasks.utils import validators
 _OPTIONS = {on_commit: Options(on_commit=on_commit) for on_commit in (None, True, False)}
 
 _ignores_transactions: ContextVar[bool] = ContextVar("redis_tasks.celery.now", default=False)
-# These are the caller's latest jobs that wait for a commit.
-_deferred: ContextVar[list[OutgoingJob] | None] = ContextVar("redis_tasks.celery", default=None)
 
 
 class AmqpMixin:
@@ -65,7 +63,9 @@ class AmqpMixin:
     def send_task_message(self) -> Callable[..., Any]:
         send, producer = self._create_task_sender(), _Producer(self.app)
 
-        def send_as_job(_: Any, name: str, message: Any, **options: Any) -> Any:
+        def send_as_job(own_producer: Any, name: str, message: Any, **options: Any) -> Any:
+            if keeps_own_broker(self.app, our_app()):
+                return send(own_producer, name, message, **options)
             if message.sent_event:  # there is no broker for events
                 message = message._replace(sent_event=None)
             return send(producer, name, message, **options | {"retry": False})
@@ -92,7 +92,7 @@ class _Producer:
         on_commit: Any = None,
         **options: Any,
     ) -> None:
-        app, celery_app = current_app(), self._celery
+        app, celery_app = our_app(), self._celery
         task = celery_app._tasks.get(headers["task"])
         properties = {name: value for name, value in options.items() if _is_property(name, value)}
         delivery_info = {
@@ -105,7 +105,7 @@ class _Producer:
         queues = routing.queues_for(celery_app, exchange, routing_key, declare)
         jobs = [self._build(app, queue, message, *fields, now) for queue in queues]
         if on_commit is None:
-            on_commit = getattr(task, "on_commit", app.settings.task_defaults.get("on_commit"))
+            on_commit = getattr(task, "on_commit", _usual_on_commit(app, type(task)))
         try:
             _send(app, jobs, _OPTIONS[None if on_commit is None else validators.switch(on_commit)])
         except BrokerUnavailable as error:
@@ -144,6 +144,17 @@ class _Producer:
         return OutgoingJob(queue, job_id, encode(job), route if due or priority else None)
 
 
+def _usual_on_commit(app: App, task_class: type) -> Any:
+    return False if _locks_on_send(task_class) else app.settings.task_defaults.get("on_commit")
+
+
+@cache
+def _locks_on_send(task_class: type) -> bool:
+    """Return whether a send takes a lock that only the task's run releases, and no rollback."""
+    packages = {base.__module__.partition(".")[0] for base in task_class.__mro__}
+    return not packages.isdisjoint(("celery_singleton", "celery_once"))
+
+
 _TRANSPORT_OPTIONS = frozenset(("retry", "retry_policy", "timeout", "confirm_timeout"))
 
 
@@ -157,12 +168,7 @@ def _send(app: App, jobs: list[OutgoingJob], options: Options) -> None:
         # With `once`, it is safe to send the jobs early too, if the caller waits for a result.
         held = [job.rerouted(once=True) for job in jobs]
         if transactions.defer(held, options):
-            earlier = _deferred.get()
-            if earlier and transactions.pending(earlier[-1].id):
-                earlier += held
-            else:
-                _deferred.set(held)
-            return
+            return results.note_deferred(app, held)
     transactions.send_now(jobs, options)
 
 
@@ -178,17 +184,3 @@ def ignoring_transactions(method: Callable[..., Any]) -> Callable[..., Any]:
             _ignores_transactions.reset(token)
 
     return wrapper
-
-
-def _before_waiting(check: Callable[[], None] = celery.result.assert_will_not_block) -> None:
-    """Send the jobs that wait for the caller's commit, or its own wait would never end."""
-    check()
-    if deferred := _deferred.get():
-        app = current_app()
-        _deferred.set(None)
-        if pending := [job for job in deferred if app.transactions.pending(job.id)]:
-            app.transport.send(pending)
-
-
-# Celery calls this function at the start of every `get()` and `join()`.
-celery.result.assert_will_not_block = _before_waiting

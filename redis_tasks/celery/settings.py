@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from celery.app.defaults import DEFAULTS
+from celery.bootsteps import StartStopStep, Step
 from kombu.common import Broadcast
 
 _EVENTS = "no events are sent, so Flower shows nothing. Use the dashboard"
@@ -86,12 +87,17 @@ def unsupported(app: Any) -> Iterator[tuple[str, str]]:
     if str(conf.result_backend).startswith("rpc"):
         yield "result_backend", "rpc:// sends results through the old broker, which must stay up"
     for kind, steps in app.steps.items():
-        if any(
-            not step.__module__.startswith("celery.")
-            for step in steps
-            if hasattr(step, "__module__")
-        ):
-            yield f"steps[{kind!r}]", "boot steps don't run"
+        for step in steps:
+            is_apps = not getattr(step, "__module__", "celery.").startswith("celery.")
+            if is_apps and not (kind == "worker" and is_only_created(step)):
+                yield f"boot step {step.__name__}", "move its work to a worker signal"
+
+
+def is_only_created(step: Any) -> bool:
+    """Return whether a boot step does all of its work in `__init__`, as django-structlog's does."""
+    if not (isinstance(step, type) and issubclass(step, Step)) or issubclass(step, StartStopStep):
+        return False
+    return all(getattr(step, name) is getattr(Step, name) for name in ("create", "include"))
 
 
 def waiting_in_old_broker(app: Any) -> int:

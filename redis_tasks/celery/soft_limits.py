@@ -4,7 +4,7 @@ import ctypes
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from celery.exceptions import SoftTimeLimitExceeded
@@ -26,7 +26,8 @@ def start() -> None:
 
 
 @contextmanager
-def soft_limit(seconds: float) -> Iterator[None]:
+def soft_limit(seconds: float, on_limit: Callable[[], None] | None) -> Iterator[None]:
+    """Limit the block. If it outlasts the limit, call `on_limit` when it ends."""
     global _main_is_overdue
     thread = threading.get_ident()
     _deadlines[thread] = time.monotonic() + seconds
@@ -34,10 +35,12 @@ def soft_limit(seconds: float) -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _deadlines.pop(thread, None)
+            is_overdue = _deadlines.pop(thread, None) is None
             if thread == threading.main_thread().ident:
                 _main_is_overdue = False
         (lambda: None)()  # an exception that is on its way lands here, and not in the next job
+        if is_overdue and on_limit:
+            on_limit()
 
 
 def _tick() -> float:

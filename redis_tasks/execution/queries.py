@@ -60,9 +60,17 @@ class QueryCanceller:
         attempt = self._attempt
         return attempt.interrupt if attempt is not None and self._hit else None
 
-    def may_be_mid_reply(self) -> bool:
-        """Return whether an interrupted query may have left the connection unusable."""
-        return not drivers.is_sqlite(self._raw) and drivers.is_busy(self._raw) is not False
+    def was_cut_short(self, error: BaseException) -> bool:
+        """Return whether this exception in a query may have left the connection unusable."""
+        if drivers.is_sqlite(self._raw):
+            return False
+        if isinstance(error, Interrupt):
+            return drivers.is_busy(self._raw) is not False
+        # A signal's handler may have raised it, as for Celery's soft time limit.
+        if (busy := drivers.is_busy(self._raw)) and (attempt := self._attempt):
+            with self._lock:
+                self._cancel(attempt)
+        return bool(busy)
 
     def cancel(self, attempt: Attempt) -> None:
         with self._lock:

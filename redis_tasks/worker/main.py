@@ -41,7 +41,7 @@ def run_worker(load: Callable[[], App], flags: dict[str, Any], extra_args: list[
 
         config = msgspec.json.decode(encoded, type=ChildConfig)
         app = load()
-        _set_up(app, config.options, config.supervisor_pid)
+        _set_up(app, config.options, config.supervisor_pid, config.index)
         Child(app, config).run()
 
     if reloader_pid := os.environ.pop(RELOADER_VARIABLE, None):
@@ -53,11 +53,11 @@ def run_worker(load: Callable[[], App], flags: dict[str, Any], extra_args: list[
     return _supervise(load, flags, extra_args)
 
 
-def _set_up(app: App, options: WorkerOptions, supervisor_pid: int) -> None:
-    is_child, level = supervisor_pid != os.getpid(), options.log_level
+def _set_up(app: App, options: WorkerOptions, supervisor_pid: int, index: int | None) -> None:
+    level = options.log_level
     for plugin in each_plugin():
         plugin.on_start(
-            WorkerInfo(supervisor_pid, is_child, options.processes, options.threads, level)
+            WorkerInfo(supervisor_pid, index, options.processes, options.threads, level)
         )
     logs.set_up(level, app.framework.logger())
 
@@ -71,7 +71,7 @@ def _supervise(load: Callable[[], App], flags: dict[str, Any], extra_args: list[
         app = load()
         for plugin in each_plugin():
             flags = plugin.worker_defaults(flags) | flags
-        _set_up(app, options := WorkerOptions(**flags), os.getpid())
+        _set_up(app, options := WorkerOptions(**flags), os.getpid(), None)
         refuse_green_threads()
         if app.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")

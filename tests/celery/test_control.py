@@ -75,3 +75,18 @@ def test_purge_cancels_only_celerys_waiting_jobs(celery_shop):
     assert app.run("[celery_app.control.purge(), celery_app.control.purge()]") == [1, 0]
     app.burst()
     assert (app.ledger.keys("start"), app.run("result.state")) == (["native"], "REVOKED")
+
+
+def test_a_revocation_reaches_the_worker_that_drains_the_old_broker(celery_shop, start_redis):
+    old = start_redis().url
+    app = celery_shop(conf={"broker_url": old})
+    app.run(f"""
+        unadopted = Celery(broker={old!r}, set_as_current=False)
+        revoked = unadopted.send_task("shop.tasks.run", ["revoked"]).id
+        unadopted.send_task("shop.tasks.run", ["kept"])
+        celery_app.control.revoke(revoked)
+    """)
+    command = "-m", "celery", "-A", "shop.tasks:celery_app", "worker", "-P", "solo"
+    app.start("old worker", [sys.executable, *command])
+    app.ledger.wait_for("end", "kept")
+    assert (app.ledger.keys("start"), app.ledger.keys("task_revoked")) == (["kept"], ["revoked"])

@@ -153,3 +153,74 @@ def test_sentry_gets_one_event_for_each_failure(celery_shop, sentry):
     assert (len(sentry.events), set(errors)) == (2, {"Interrupted", "ValueError"})
     assert errors["ValueError"]["tags"]["region"] == "eu"
     assert [name for name, *_ in sentry.spans()].count("shop.tasks.fail") == 1
+
+
+def test_a_script_that_never_sets_django_up_uses_its_settings(django_shop, start_redis):
+    named = start_redis()
+    app = django_shop(URL=named.url)
+    script = "from shop.celery import app; app.send_task('shop.tasks.note', ['a'])"
+    assert app.start("script", [sys.executable, "-c", script]).wait() == 0
+    assert named.client.llen("{rt:celery}:ready") == 1
+    app.worker()
+    ping = app.start("ping", [sys.executable, "-m", "celery", "-A", "shop", "inspect", "ping"])
+    assert ping.wait() == 0, ping.output
+
+
+def test_a_result_backend_on_the_same_redis_does_not_stop_a_send(django_shop, redis_server):
+    app = django_shop(config=f"CELERY_RESULT_BACKEND = {redis_server.url!r}")
+    app.run("before = note.delay('before')")
+    app.burst()
+    redis_server.stop()
+    app.run("during = [note.delay(key) for key in 'ab']")
+    redis_server.start()
+    app.run(f"execute({age()!r})")
+    app.worker()
+    assert app.run("[each.get(30) for each in (*during, note.delay('c'))]") == ["a", "b", "c"]
+
+
+def test_waiting_inside_the_transaction_sends_only_what_it_waits_for(shop):
+    worker = shop.worker()
+    with pytest.raises(SnippetError, match="ZeroDivisionError"):
+        shop.run("""
+            from celery import chord, group
+            with writing():
+                note.delay("unrelated")
+                assert (note.si("a") | note.si("b")).delay().get(30) == "b"
+                assert group(note.si("c"), note.si("d")).delay().get(30) == ["c", "d"]
+                assert chord([note.si("e"), note.si("f")], note.si("g")).delay().get(30) == "g"
+                1 / 0
+        """)
+    assert worker.stop() == 0
+    assert sorted(shop.ledger.keys("note")) == [*"abcdefg"]
+
+
+def test_a_task_that_takes_a_lock_as_it_is_sent_is_sent_at_once(django_shop, redis_server):
+    source = """
+        from celery_singleton import Singleton
+
+        @shared_task(base=Singleton)
+        def only_one():
+            ledger.record("ran")
+    """
+    app = django_shop(source, f"CELERY_SINGLETON_BACKEND_URL = {redis_server.url!r}")
+    with pytest.raises(SnippetError, match="ZeroDivisionError"):
+        app.run("with writing(): only_one.delay(); 1 / 0")
+    app.burst()
+    assert (app.ledger.count("ran"), redis_server.client.keys("SINGLETON*")) == (1, [])
+
+
+def test_a_soft_limit_in_a_query_leaves_a_connection_for_the_result(django_shop, postgres):
+    source = """
+        @shared_task(soft_time_limit=0.5)
+        def slow():
+            execute("SELECT pg_sleep(40)")
+    """
+    config = f"""INSTALLED_APPS += ['django_celery_results']; CELERY_RESULT_BACKEND = 'django-db'
+DATABASES = {{"default": {postgres.create_database()!r}}}"""
+    app = django_shop(source, config)
+    app.run("result = slow.delay()")
+    app.burst()
+    assert app.run("result.state, type(result.result).__name__") == [
+        "FAILURE",
+        "SoftTimeLimitExceeded",
+    ]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
@@ -128,3 +129,51 @@ def test_with_no_url_of_its_own_an_app_keeps_its_redis(project, redis_server):
     assert redis_server.client.llen("{rt:celery}:ready") == 1
     app.burst()
     assert app.ledger.count("ran") == 1
+
+
+def test_a_request_class_of_the_apps_own_gets_its_hooks(celery_shop):
+    app = celery_shop(program(__file__, "hooks"))
+    app.run("hooked.delay(); None")
+    app.burst()
+    first = ["on_accepted", "on_timeout", "on_success", "on_failure", "on_retry"]
+    assert app.ledger.keys("hook") == [*first, "on_accepted", "on_success"]
+
+
+def test_what_a_process_sets_up_reaches_its_tasks(celery_shop):
+    app = celery_shop(program(__file__, "hooks"), conf={"worker_concurrency": 2})
+    worker = app.worker()
+    app.run("for _ in range(2): look.delay()")
+    app.ledger.wait_for("saw", count=2)
+    seen = sorted((event.key, event.data["variable"]) for event in app.ledger.events("saw"))
+    assert seen == [(0, "set"), (1, "set")]
+    assert app.ledger.count("step created") == 3
+    assert worker.output.count("can't be honoured") == worker.output.count("boot step Serve") == 1
+
+
+def test_celerys_own_ways_to_test_need_no_redis(project):
+    source = """
+        from celery import Celery
+
+        app = redis_tasks.celery.adopt(Celery("shop", broker="memory://", backend="cache+memory://"))
+
+        @app.task
+        def add(a, b):
+            return a + b
+    """
+    app = project(source, files={"shop/__init__.py": ""})
+    code = """
+        from celery.contrib.testing.worker import start_worker
+        with start_worker(app, perform_ping_check=False):
+            value = add.delay(1, 2).get(30)
+        value
+    """
+    assert app.run(code) == 3
+    app.run("add.delay(3, 4); None")
+    assert app.counts("celery")["ready"] == 1  # a Redis is named, and the test's worker has gone
+
+    del app.env["REDIS_TASKS_URL"]
+    script = "from shop.tasks import *; add.delay(1, 2); print(app.control.purge(), 'purged')"
+    process = app.start("script", [sys.executable, "-c", script])
+    assert process.wait() == 0 and "1 purged" in process.output
+    process = app.start("worker", [sys.executable, "-m", "redis_tasks", "worker", "shop.tasks"])
+    assert process.wait() != 0 and "broker_url is memory://" in process.output

@@ -110,7 +110,7 @@ class Worker:
             self.now = wake_at
         return self.now - since
 
-    def _spawn(self, queues, group_size):
+    def _spawn(self, queues, group_size, index):
         if self.spawn_error:
             raise self.spawn_error
         self.children.append(FakeChild(self._app, queues, group_size, self.now, self._stack))

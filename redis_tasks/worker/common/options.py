@@ -36,3 +36,4 @@ class ChildConfig(Struct, frozen=True):
     supervisor_pid: int
     table_fd: int
     channel_fd: int
+    index: int = 0  # the lowest number that no other child has, unless that one is retiring

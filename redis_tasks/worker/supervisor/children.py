@@ -71,6 +71,7 @@ class ChildProcess:
         self.table, self.consumer = table, consumer
         self.group_size = group_size  # None unless the child runs quarantined jobs
         self.isolated = group_size in (ALONE, EXCLUSIVE)
+        self.index = 0
         self.gil = GilProbe(self.pid)
         self.born = self.last_busy = time.monotonic()
         self.ready = False  # it has loaded the app
@@ -154,7 +155,7 @@ class _Popen(subprocess.Popen[bytes]):
 
 
 def spawn(
-    command: Command, options: WorkerOptions, queues: list[str], group_size: int | None
+    command: Command, options: WorkerOptions, queues: list[str], group_size: int | None, index: int
 ) -> ChildProcess:
     """Start a child in a process group of its own. With `group_size`, it runs quarantined jobs."""
     if group_size in (ALONE, EXCLUSIVE):
@@ -166,7 +167,7 @@ def spawn(
     with theirs, _anonymous_file() as shared:
         table = SlotTable(options.threads + options.coroutines, shared.fileno())
         fds = shared.fileno(), theirs.fileno()
-        config = ChildConfig(options, consumer, first, group_size, os.getpid(), *fds)
+        config = ChildConfig(options, consumer, first, group_size, os.getpid(), *fds, index)
         process = _Popen(
             command.words,
             cwd=command.directory,

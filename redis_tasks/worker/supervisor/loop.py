@@ -42,7 +42,7 @@ _TICK = 0.25
 _STABLE_AFTER = 5.0  # if a child dies sooner than this, the next one is started after a backoff
 _DEPARTURE_TIMEOUT = 0.3  # how long to try telling Redis about children that held no jobs
 
-Spawn = Callable[[list[str], int | None], ChildProcess]  # takes the queues and the group size
+Spawn = Callable[[list[str], int | None, int], ChildProcess]  # takes queues, group size and index
 
 
 class Supervisor:
@@ -246,15 +246,17 @@ class Supervisor:
         ordinary = sum(c.group_size is None and not c.retiring for c in self._children)
         for_quarantine = groups_to_start(heartbeats, self._children, options.threads, now)
         for group_size in [None] * (options.processes - ordinary) + for_quarantine:
+            taken = {each.index for each in self._children if not each.retiring}
+            index = min(set(range(len(taken) + 1)) - taken)
             try:
-                child = self._spawn(self._queues, group_size)
+                child = self._spawn(self._queues, group_size, index)
             except OSError as error:
                 if not self._announced:
                     raise ConfigurationError(f"can't start a process: {error}") from None
                 log.error("can't start a process: %s", error)
                 self._spawn_at = now + 1
                 return
-            self._children = [*self._children, child]
+            child.index, self._children = index, [*self._children, child]
             if options.burst:
                 self._burst_consumers = self._burst_consumers | {child.consumer}
             for heartbeat in heartbeats:

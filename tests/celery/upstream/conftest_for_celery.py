@@ -18,7 +18,7 @@ def create_app():
     from t.integration.tasks import ClassBasedAutoRetryTask
 
     app = Celery("celery.tests", broker=TEST_BROKER, backend=TEST_BACKEND)
-    app.conf.update(result_extended=True, worker_concurrency=4, imports=["t.integration.tasks"])
+    app.conf.update(result_extended=True, worker_concurrency=1, imports=["t.integration.tasks"])
     app.conf.accept_content = ["json"]
     app.register_task(ClassBasedAutoRetryTask())
     if IS_ADOPTED:
