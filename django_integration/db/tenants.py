@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from threading import get_ident
 from typing import Any
 
 from django.conf import settings
@@ -21,9 +22,9 @@ ATTRIBUTES = (
     *("search_path_set_schemas", "_setting_search_path"),
 )
 
-# This is the tenant that was set last. A coroutine and its threads have a connection each, so only
-# a context variable can tell one of them what another has set.
-_latest: ContextVar[Any] = ContextVar("redis_tasks.tenant", default=None)
+# This is the tenant that was set last, and the thread that set it. A coroutine and its threads have
+# a connection each, so only a context variable can tell one of them what another has set.
+_latest: ContextVar[tuple[Any, int]] = ContextVar("redis_tasks.tenant", default=(None, 0))
 
 
 def are_in_use() -> bool:
@@ -44,9 +45,9 @@ def watch() -> None:
     def set_tenant(database: Any, tenant: Any, *args: Any, **kwargs: Any) -> None:
         if database.alias == _alias():
             if database.tenant is not None:
-                _latest.set(tenant)
+                _latest.set((tenant, get_ident()))
             elif current_attempt.get():  # the connection is being created
-                tenant = _latest.get() or tenant
+                tenant = _latest.get()[0] or tenant
         original(database, tenant, *args, **kwargs)
 
     DatabaseWrapper.set_tenant = set_tenant
@@ -59,8 +60,9 @@ class Tenant(Propagator):
     blocks = True
 
     def capture(self) -> str | None:
-        tenant = _latest.get() if _get_running_loop() else _connection().tenant
-        return tenant.schema_name if tenant and tenant.schema_name != public_schema() else None
+        tenant, thread = _latest.get()
+        is_inherited = _get_running_loop() or (thread != get_ident() and _schema_of(tenant))
+        return _schema_of(tenant if is_inherited else _connection().tenant)
 
     def restore(self, value: str) -> None:
         """Set the tenant's model instance, as django-tenants' middleware does for a request."""
@@ -103,6 +105,10 @@ def in_public_schema() -> Iterator[None]:
         yield
     finally:
         connection.set_tenant(tenant, include_public)
+
+
+def _schema_of(tenant: Any) -> str | None:
+    return tenant.schema_name if tenant and tenant.schema_name != public_schema() else None
 
 
 def _alias() -> str:

@@ -1,5 +1,6 @@
 """Keeps a `Transaction` for every session and connection that has one open."""
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -16,6 +17,7 @@ from flask_integration.db.transaction import End, Transaction
 INTERNAL = "redis_tasks_internal"  # this execution option marks the library's own connections
 
 _AFTER_COMMIT = "redis_tasks.after_commit"
+_NOT_THE_APP = ("sqlalchemy.", "flask_integration.")
 _ENDING_METHODS = ("commit", "rollback", "close")
 
 # A connection that a session has begun maps to the session's transaction.
@@ -29,6 +31,22 @@ def watch() -> None:
         event.listen(Session, name, listener)
     for name, listener in _CONNECTION_EVENTS.items():
         event.listen(Engine, name, listener)
+    _watch_driver_connections()
+
+
+def _watch_driver_connections() -> None:
+    """Notice when the app takes the driver's connection, as for COPY. No event sees that."""
+    original = vars(Connection)["connection"].fget
+
+    def get_connection(connection: Connection) -> Any:
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(_NOT_THE_APP):
+            transaction = _transactions.get(connection)
+            if transaction and not transaction.is_over and connection.in_transaction():
+                scope.use(transaction)
+                transaction.note(Effect.UNKNOWN, connection)
+        return original(connection)
+
+    Connection.connection = property(get_connection, doc=original.__doc__)  # type: ignore[assignment, method-assign]
 
 
 def find(owner: Session | Connection) -> Transaction | None:

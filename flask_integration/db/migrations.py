@@ -7,7 +7,7 @@ from alembic.autogenerate import comparators
 from alembic.operations.ops import CreateTableOp
 from sqlalchemy import MetaData, inspect
 
-from flask_integration.db.outbox_database import is_default, schema_of
+from flask_integration.db.outbox_database import binds, schema_of
 from flask_integration.db.schema import outbox_table
 from redis_tasks.protocol.outbox import TABLE
 
@@ -29,8 +29,8 @@ def _correct(context: Any, upgrade: Any, schemas: Any) -> Any:
     upgrade.ops[:] = [op for op in upgrade.ops if op not in ours]
     creations = [op for op in ours if isinstance(op, CreateTableOp)]
     connection = context.connection
-    if not ours and connection is not None and is_default(connection.engine):
-        # Flask-SQLAlchemy-Lite doesn't know the app's metadata, so the table isn't in it.
+    if not ours and connection is not None and connection.dialect in binds:
+        # The table isn't in a bind's metadata, nor in any under Flask-SQLAlchemy-Lite.
         schema = schema_of(connection.engine)
         if not inspect(connection).has_table(TABLE, schema):
             creations = [CreateTableOp.from_table(outbox_table(MetaData(schema=schema)))]

@@ -29,6 +29,7 @@ _outside_app_context: ContextVar["Scope | None"] = ContextVar("redis_tasks.scope
 class Scope:
     def __init__(self) -> None:
         self.open: WeakSet[Transaction] = WeakSet()
+        self.is_in_context = False  # it belongs to an app context that hasn't ended
         self.has_failed = False  # the request has raised an exception that no handler took
         # These were sent with `on_commit=True` before any transaction had a stake. They wait for
         # `_awaited`, or if that is None for the next transaction that commits or rolls back.
@@ -73,7 +74,7 @@ class Scope:
 
     def close(self) -> None:
         """Send the jobs that still wait, unless their transaction may yet commit something."""
-        early, self.early = self.early, []
+        early, self.early, self.is_in_context = self.early, [], False
         if self._has_lost_writes:
             drop(early, CLOSED_WITH_WRITES)
         drop([held for held in early if self.has_failed or held.meets_error()], AFTER_AN_ERROR)
@@ -81,6 +82,17 @@ class Scope:
         for each in list(self.open):
             if each.held and not (each.explicit or each.has_changes()):
                 each.let_go(each.held, self.has_failed)
+
+
+def of_outer_contexts() -> list[Transaction]:
+    """Return the transactions with changes that the caller has left open in other app contexts."""
+    inner = find_scope()
+    others = (each for each in _used.get() if each.scope is not inner and each.scope.is_in_context)
+    return [
+        each
+        for each in others
+        if not each.is_over and each.stake() and each.has_changes() and each.owner()
+    ]
 
 
 def find_scope() -> Scope | None:
@@ -96,6 +108,8 @@ def current_scope() -> Scope:
     scope = Scope()
     if has_app_context():
         setattr(app_ctx, _ATTRIBUTE, scope)
+        scope.is_in_context = True
+        _watch_app_contexts()
     else:
         _outside_app_context.set(scope)
     return scope
@@ -121,8 +135,8 @@ def end(transaction: Transaction, how: End) -> None:
 
 
 @cache
-def watch_app_contexts() -> None:
-    """Close each scope with its app context. An app that holds no job never pays for this."""
+def _watch_app_contexts() -> None:
+    """Close each scope with its app context. An app with no transactions never pays for this."""
     appcontext_tearing_down.connect(_on_teardown)
     got_request_exception.connect(_on_exception)
 

@@ -12,6 +12,7 @@ _WRITING_WORDS = {
 }
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*""")
 _WRITES = re.compile(r"\b(insert\s+into|update\s+\S+.*?\sset|delete\s+from|merge\s+into)\b", re.S)
+_CREATES = re.compile(r"\sinto\s+[^@\s]")  # this is SELECT INTO, but not for MySQL's variables
 _LOCKS = re.compile(
     r"\bfor\s+(no\s+key\s+|key\s+)?(update|share)\b|\bshare\s+mode\b|advisory_xact_lock|\bupdlock\b"
 )
@@ -37,7 +38,7 @@ def _classify(statement: str) -> Effect:
     if word not in ("select", "with"):
         return Effect.LOCKS if word == "lock" else Effect.UNKNOWN
     text = _QUOTED.sub("x", statement).lower()
-    if word == "with" and _WRITES.search(text):
+    if (word == "with" and _WRITES.search(text)) or _CREATES.search(text):
         return Effect.WRITES
     return Effect.LOCKS if _LOCKS.search(text) else Effect.READS
 

@@ -67,7 +67,10 @@ class SqlAlchemyTransactions(Transactions):
 
     def pending(self, job_id: str) -> OutgoingJob | None:
         current = scope.current_scope()
-        lists = [current.early, *(each.held for each in list(current.open))]
+        lists = [
+            current.early,
+            *(each.held for each in (*current.open, *scope.of_outer_contexts())),
+        ]
         waiting = (held for each in lists for held in reversed(each) if not held.is_over)
         jobs = (job for held in waiting for job in held.jobs)
         return next((job for job in jobs if job.id == job_id), None)
@@ -82,7 +85,7 @@ class SqlAlchemyTransactions(Transactions):
         if preferred := session is not None and listeners.find(session):
             scope.use(preferred)
         current = scope.find_scope()
-        return current.followed(preferred or None) if current else []
+        return (current and current.followed(preferred or None)) or scope.of_outer_contexts()
 
     def _hold_for_next_commit(self, held: Held) -> bool:
         current = scope.current_scope()
@@ -95,7 +98,6 @@ class SqlAlchemyTransactions(Transactions):
             if awaited.has_committed:
                 return False
             scope.use(awaited)
-        scope.watch_app_contexts()
         current.hold_for_next_commit(held, awaited or None)
         return True
 
@@ -176,8 +178,6 @@ class OutboxTransactions(SqlAlchemyTransactions):
 
 
 def _hold(held: Held, followed: list[Transaction]) -> bool:
-    if followed:
-        scope.watch_app_contexts()
     for transaction in followed:
         transaction.hold(held)
     held.follows_several = len(held.waits_for) > 1
@@ -186,6 +186,11 @@ def _hold(held: Held, followed: list[Transaction]) -> bool:
 
 def _unwrap(given: Any) -> Session | Connection:
     """Return the plain session or connection behind a scoped or async one."""
+    if type(given).__name__ == "async_scoped_session" and not asyncio._get_running_loop():
+        raise ConfigurationError(
+            "using(session=...): an async_scoped_session can't find its session in the thread "
+            "that sends. Call it, and pass the session that it returns."
+        )
     if isinstance(given, scoped_session) or type(given).__name__ == "async_scoped_session":
         given = given()
     owner = getattr(given, "sync_session", None) or getattr(given, "sync_connection", given)

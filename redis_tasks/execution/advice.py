@@ -17,7 +17,10 @@ def for_error(error: BaseException, on_loop: bool) -> str | None:
         if type(cause).__name__ == "BdbQuit" and not os.isatty(0):
             return "For a debugger's prompt, run the worker on a terminal with -t 1."
         if setting := _failed_babel_selector(cause):
-            return f'A job has no request for Flask-Babel\'s selector: add "{setting}" to CARRY.'
+            return (
+                f'A job has no request for Flask-Babel\'s selector: add "{setting}" to CARRY. If '
+                "its sender has no request either, let the selector check has_request_context()."
+            )
         text = cause.args[0] if isinstance(cause, ValueError | RuntimeError) and cause.args else ""
         if isinstance(text, str) and any(part in text for part in _MAIN_THREAD_ERRORS):
             if on_loop:

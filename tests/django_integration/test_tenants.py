@@ -75,7 +75,7 @@ def test_the_tenant_goes_wherever_the_job_leads(tenants):
         prepared.delay()
     """)
     app.worker()
-    app.ledger.wait_for("saw", count=11)
+    app.ledger.wait_for("saw", count=12)
     assert {schema for _, schema in seen(app)} == {"a"}, seen(app)
 
 

@@ -1,6 +1,7 @@
 """A Flask app in pytest's own process, with real commits and a real Redis."""
 
 import contextlib
+from itertools import count
 
 import pytest
 from flask import Flask
@@ -21,9 +22,11 @@ from tests.support.sqlalchemy import Base, url_for_entry
 def new_database(request, tmp_path):
     """`new_database()` is the URL of an empty database. The test runs once on each kind."""
 
+    numbers = count()
+
     def create():
         if request.param == "sqlite":
-            return f"sqlite:///{tmp_path}/{len(list(tmp_path.glob('*.db')))}.db"
+            return f"sqlite:///{tmp_path}/{next(numbers)}.db"
         server = request.getfixturevalue("mariadb" if request.param == "mariadb" else "postgres")
         return url_for_entry(server.create_database())
 

@@ -7,8 +7,13 @@ from contextlib import contextmanager, suppress
 import flask_sqlalchemy
 import flask_sqlalchemy_lite
 import pytest
-from sqlalchemy import event, insert, select, text
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy import Connection, event, insert, select, text
+from sqlalchemy.ext.asyncio import (
+    AsyncSession,
+    async_scoped_session,
+    async_sessionmaker,
+    create_async_engine,
+)
 from sqlalchemy.orm import Session, scoped_session, sessionmaker
 
 from flask_integration.db.statements import Effect, effect_of
@@ -115,6 +120,44 @@ def test_a_savepoint_takes_only_its_own_jobs_with_it(request_with, redis_server)
             note.delay("released")
         db.commit()
     assert sent(redis_server) == ["before", "released"]
+
+
+def test_a_job_follows_what_the_drivers_own_cursor_may_have_written(request_with, redis_server):
+    with request_with() as db:
+        for key, end in [("undone", db.rollback), ("kept", db.commit)]:
+            connection = db if isinstance(db, Connection) else db.connection()
+            connection.execute(select(Order))
+            connection.connection.cursor().execute("INSERT INTO orders (name) VALUES ('raw')")
+            note.delay(key)
+            assert sent(redis_server) == []
+            end()
+    assert sent(redis_server) == ["kept"]
+
+
+def test_a_nested_app_context_follows_the_outer_ones_changes(app, request_with, redis_server):
+    with request_with() as db:
+        for key, end in [("undone", db.rollback), ("kept", db.commit)]:
+            db.execute(WRITE)
+            with app.app_context():
+                note.delay(key)
+            assert sent(redis_server) == []
+            end()
+    assert sent(redis_server) == ["kept"]
+
+
+def test_a_transaction_that_an_earlier_request_has_leaked_holds_no_job(app, engine, redis_server):
+    with Session(engine) as leaked:
+        with app.app_context():
+            leaked.execute(WRITE)
+        with app.app_context():
+            note.delay("a")
+        assert sent(redis_server) == ["a"]
+
+
+def test_an_async_scoped_session_must_be_called(app):
+    scoped = async_scoped_session(async_sessionmaker(), asyncio.current_task)
+    with app.app_context(), pytest.raises(ConfigurationError, match="Call it"):
+        asyncio.run(note.using(session=scoped).adelay("a"))
 
 
 def read_in_a_savepoint(db):
@@ -420,6 +463,8 @@ def test_a_transaction_that_a_fixture_has_begun_is_ignored(isolated):
         ("WITH n AS (SELECT 1 FROM t FOR UPDATE) SELECT * FROM n", Effect.LOCKS),
         ("select pg_advisory_xact_lock(1)", Effect.LOCKS),
         ("WITH gone AS (DELETE FROM t RETURNING *) SELECT 1", Effect.WRITES),
+        ("SELECT * INTO TEMP copy FROM t", Effect.WRITES),
+        ("SELECT max(id) INTO @id FROM t", Effect.READS),
         ("CALL refresh()", Effect.WRITES),
         ("SET LOCAL statement_timeout = 5", Effect.UNKNOWN),
     ],

@@ -261,6 +261,17 @@ def test_flask_migrate_neither_drops_the_table_nor_creates_it_twice(
     flask_db("check")
 
 
+def test_flask_migrate_gives_each_of_several_databases_the_table(project, new_database, engine_for):
+    main, other = new_database(), new_database()
+    config = f"SQLALCHEMY_DATABASE_URI = {main!r}; SQLALCHEMY_BINDS = {{'other': {other!r}}}"
+    files = {"app.py": program(__file__, "database_app")}
+    app = project("", "flask", files=files, config=f"{config}; KIND = 'flask-sqlalchemy'")
+    for arguments in (["init", "--multidb"], ["migrate"], ["upgrade"]):
+        process = app.start("migrate", [sys.executable, "-m", "flask", "db", *arguments])
+        assert process.wait() == 0, process.output
+    assert [count(engine_for(url, tables=False)) for url in (main, other)] == [0, 0]
+
+
 @pytest.mark.parametrize("how", ["plain", "on_commit", "session"])
 def test_a_send_from_after_commit_is_safe_when_it_returns(with_db, tmp_path, redis_server, how):
     app, db = with_db(f"sqlite:///{tmp_path}/shop.db")

@@ -66,6 +66,7 @@ def send_everything():
 
 async def async_view():
     look.delay("async view")
+    await asyncio.to_thread(look.delay, "a thread of the view")
 
 
 def create_tenants():
