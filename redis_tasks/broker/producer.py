@@ -7,9 +7,11 @@ from itertools import chain
 
 from msgspec import Struct
 from msgspec.json import decode, encode
+from redis.exceptions import ResponseError
 
 from redis_tasks.broker import queues
-from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
+from redis_tasks.broker.connection.client import NotSent
+from redis_tasks.broker.connection.pool import ClientPool, ProducerClient, Unconfirmed
 from redis_tasks.broker.connection.replicas import Replicas
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.broker.connection.topology import Topology
@@ -107,10 +109,13 @@ class Producer:
             merged = NO_MERGES
         else:
             listed, merged = self._push_any(client, keys, batch)
-        if self._replicas:
-            self._replicas.confirm(client, keys[0])
-        if not listed:  # Redis has lost its data since this process registered the queue
-            self._register(client, first.queue)
+        try:
+            if self._replicas:
+                self._replicas.confirm(client, keys[0])
+            if not listed:  # Redis has lost its data since this process registered the queue
+                self._register(client, first.queue)
+        except (NotSent, ResponseError) as error:  # these would say that Redis hasn't got the jobs
+            raise Unconfirmed(str(error)) from error
         return merged
 
     def _push_any(

@@ -1,9 +1,14 @@
 """What a web process sees when Redis can't take a job, and sends from threads and forks."""
 
 import signal
+from unittest import mock
 
 import pytest
+from redis.exceptions import ResponseError
 
+from redis_tasks import BrokerUnavailable, send
+from redis_tasks.broker.connection.client import NotSent
+from redis_tasks.broker.connection.replicas import Replicas
 from tests.support.certificates import url_for
 from tests.support.faults import READY, TASKS
 from tests.support.ports import HOST, NO_REDIS_URL, free_port
@@ -136,3 +141,12 @@ def test_a_job_may_fork_and_send_from_the_fork(project):
     app.run("forking.delay()")
     app.burst("-t", 1)
     assert app.ledger.keys("end") == ["before", "fork", "after"]
+
+
+@pytest.mark.parametrize("error", [NotSent("refused"), ResponseError("CLUSTERDOWN")])
+def test_a_failure_after_redis_has_the_job_says_so(connect, redis_server, error):
+    connect(redis_server.url, wait_replicas=1)
+    failing = mock.patch.object(Replicas, "confirm", side_effect=error)
+    with failing, pytest.raises(BrokerUnavailable, match="may have been sent"):
+        send("shop.tasks.work", {})
+    assert redis_server.client.llen(READY) == 1

@@ -30,7 +30,7 @@ _RETRY_REFUSAL_FOR = 0.4
 
 
 class Unconfirmed(RedisError):
-    """The primary has the write, but its replicas haven't confirmed it."""
+    """The primary has the write, but a later step has failed, such as the wait for its replicas."""
 
 
 class ProducerClient(Client):
