@@ -72,3 +72,7 @@ class Cancelled(Interrupt):
 
 class Requeue(Interrupt):
     """The worker is stopping, so the job goes back to its queue for another worker."""
+
+
+class Suspend(Interrupt):
+    """The job gives its thread up, in `sleep()` or `wait_for()`."""

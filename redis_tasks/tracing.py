@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from redis_tasks.errors import Cancelled, ConfigurationError, Requeue, Snooze
+from redis_tasks.errors import Cancelled, ConfigurationError, Requeue, Snooze, Suspend
 from redis_tasks.execution.current import RunningJob
 
 try:
@@ -12,7 +12,7 @@ try:
 except ModuleNotFoundError as missing:
     raise ConfigurationError("tracing needs this package's `opentelemetry` extra") from missing
 
-_NOT_FAILURES = (Snooze, Requeue, Cancelled)
+_NOT_FAILURES = (Snooze, Suspend, Requeue, Cancelled)
 
 
 class OpenTelemetry:

@@ -40,5 +40,5 @@ class Transactions:
 
     def send_committed(self, jobs: Sequence[OutgoingJob], options: Options) -> None:
         """Send jobs that were deferred in memory. Their ids must work even if they are merged."""
-        held = [job.rerouted(held=True) if job.route and job.route.unique else job for job in jobs]
+        held = [job.rerouted(held=True) if job.route and job.route.merges else job for job in jobs]
         self.send_now(held, options)

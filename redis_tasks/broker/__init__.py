@@ -11,6 +11,7 @@ from redis_tasks.broker.connection.topology import Topology, topology_for
 from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_store import RedisJobStore
 from redis_tasks.broker.producer import Producer
+from redis_tasks.broker.schedule_store import ScheduleStore
 from redis_tasks.config.settings import Settings
 from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.keys import Keys, queue_keys
@@ -29,6 +30,7 @@ class RedisBroker:
         self.producer = Producer(settings, self.topology, self._pool)
         self.send = self.producer.send
         self.celery = CeleryStore(self._pool, settings.prefix)
+        self.schedules = ScheduleStore(self._pool, settings.prefix)
         self.is_closed = False
         self._stores: dict[str, RedisJobStore] = {}
 

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from redis.exceptions import RedisError
@@ -11,6 +12,7 @@ from redis.exceptions import RedisError
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.pool import ClientPool, ProducerClient
 from redis_tasks.broker.connection.scripts import script
+from redis_tasks.protocol.commands import Tick
 from redis_tasks.protocol.keys import Keys
 from redis_tasks.protocol.transport import JobRecord
 
@@ -52,11 +54,18 @@ class RedisJobStore:
                 shared = found and found.startswith(b"@")  # see lib/inputs.lua
                 yield self.load(f"result:{found[1:].decode()}", "value") if shared else found
 
-    def tick(self, name: str, ttl_ms: int, *firing: int | bytes) -> tuple[int, int]:
-        """Return Redis's time and the schedule's last tick, after firing if asked (tick.lua)."""
-        args = name, ttl_ms, *firing
-        now, last = self._pool.attempt(ProducerClient.run, script("tick"), self._keys, *args)
-        return now, last
+    def receive(self, job_id: str, name: str) -> bytes | None:
+        run = ProducerClient.run
+        note: bytes | None = self._pool.attempt(run, script("receive"), self._keys, job_id, name)
+        return note
+
+    def tick(self, ttl_ms: int, ticks: Iterable[Tick]) -> list[int]:
+        """Return Redis's time and then each schedule's last tick, after firing those that ask."""
+        args = ttl_ms, *chain.from_iterable(ticks)
+        return list(self._pool.attempt(ProducerClient.run, script("tick"), self._keys, *args))
+
+    def forget_tick(self, name: str) -> None:
+        self._call("DEL", self._keys(f"tick:{name}"))
 
     @contextmanager
     def watch(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Protocol, TypedDict
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -68,6 +69,7 @@ class TaskOptions(_SharedOptions, total=False):
     on_failure: Named | str | None
     unique: bool
     debounce: Duration | None
+    idempotency_ttl: Duration
     rate_limit: str | None
     concurrency: int | None
     cron: str | None
@@ -81,6 +83,7 @@ class SendOptions(_SharedOptions, total=False):
     countdown: Duration | None
     eta: datetime | None
     expires: Duration | datetime | None
+    idempotency_key: str | int | UUID | None
     meta: Mapping[str, Any]
     database: str | None
     session: Any
@@ -110,6 +113,12 @@ def _session(value: Any) -> Any:
     if not any(each.__module__.startswith("sqlalchemy.") for each in type(value).__mro__):
         raise ValueError(f"expected an SQLAlchemy session or connection, got {shown(value)}")
     return value
+
+
+def _idempotency_key(value: Any) -> str | None:
+    if value is None:  # `optional` would also take a blank key, or "none", to mean no key
+        return None
+    return label(str(value) if type(value) is int or isinstance(value, UUID) else value)
 
 
 def _rate(value: Any) -> tuple[int, float]:
@@ -154,6 +163,8 @@ class Options(Struct, frozen=True):
     result_ttl: Annotated[float | None, optional(seconds())] = None
     unique: Annotated[bool, switch] = False
     debounce: Annotated[float | None, optional(seconds())] = None
+    idempotency_key: Annotated[str | None, _idempotency_key] = None
+    idempotency_ttl: Annotated[float, seconds()] = 86_400.0
     rate_limit: Annotated[tuple[int, float] | None, optional(_rate)] = None
     concurrency: Annotated[int | None, optional(integer(1, 10**9))] = None
     key: Annotated[str | None, optional(label)] = None
@@ -227,6 +238,7 @@ _ADVICE = {
     "default_retry_delay": "Did you mean backoff?",
     "time_limit": "Did you mean timeout?",
     "soft_time_limit": "Did you mean timeout?",
+    **dict.fromkeys(("job_id", "task_id"), "Ids are random. Did you mean idempotency_key?"),
     "ignore_result": "A result is kept only with a result_ttl.",
     **dict.fromkeys(TASK_VALIDATORS.keys() - SEND_VALIDATORS.keys(), "It is an option of @task."),
     **dict.fromkeys(SEND_VALIDATORS.keys() - TASK_VALIDATORS.keys(), "It is an option of using()."),
@@ -239,14 +251,19 @@ def read_schedule(given: Any) -> dict[str, dict[str, Any]]:
     for name, written in mapping(given).items():
         try:
             label(name)
-            entry = entries[name] = read_all(written, _SCHEDULE_VALIDATORS)
-            if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
-                raise ValueError('expected "task", and either "cron" or "every"')
-            if entry.get("timezone") and not entry.get("cron"):
-                raise ValueError("timezone has no effect without cron")
+            entries[name] = read_schedule_entry(written)
         except ValueError as error:
             raise ValueError(f"{shortened(name)}: {error}") from None
     return entries
+
+
+def read_schedule_entry(written: Any) -> dict[str, Any]:
+    entry = read_all(written, _SCHEDULE_VALIDATORS)
+    if "task" not in entry or bool(entry.get("cron")) == bool(entry.get("every")):
+        raise ValueError('expected "task", and either "cron" or "every"')
+    if entry.get("timezone") and not entry.get("cron"):
+        raise ValueError("timezone has no effect without cron")
+    return entry
 
 
 def read_options(

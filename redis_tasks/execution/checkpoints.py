@@ -33,6 +33,9 @@ class CheckpointStore:
     def load(self, field: str) -> bytes | None:
         return self._retry(lambda: self._store.load(self._hash, field))
 
+    def receive(self, name: str) -> bytes | None:
+        return self._retry(lambda: self._store.receive(self._attempt.job.id, name))
+
     def cursor(self) -> Any:
         if "cursor" not in self._cache:
             self._cache["cursor"] = self.load("cursor")

@@ -13,6 +13,7 @@ from redis_tasks.errors import (
     Requeue,
     Retry,
     Snooze,
+    Suspend,
 )
 from redis_tasks.execution import advice, quarantine
 from redis_tasks.execution.attempt import Attempt
@@ -60,6 +61,9 @@ def after_error(attempt: Attempt, error: BaseException) -> Outcome:
         case Snooze():
             history = quarantine.cleared(_started(attempt))
             return Outcome(Kind.SNOOZED, delay=error.countdown, history=history)
+        case Suspend():
+            history = quarantine.cleared(_started(attempt))
+            return Outcome(Kind.SUSPENDED, history=history, wait=error.args[0])
         case JobTimeout() if attempt.stall_suspects and attempt.may_rerun:
             reason = "will run again apart: it or a job beside it stalled its process"
             history = quarantine.after_stall(_started(attempt), attempt.stall_suspects)

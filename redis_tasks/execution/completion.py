@@ -39,6 +39,9 @@ def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
         return completion
     error = outcome.error or _CANCELLED
     follow_ups = list(_failure_callbacks(attempt, error))
+    if fallbacks := attempt.control.fallbacks:
+        failure = bytes(results.write_failure(attempt.job, attempt.task_name, error))
+        follow_ups += _inputs(attempt, fallbacks, failure.decode(errors="replace"))
     if attempt.job.celery and _is_missed_by_celery(attempt, error):
         follow_ups += _celery_report(attempt, error)
     if outcome.kind is not Kind.DEAD:  # the next steps of a dead job wait, since it may be retried
@@ -54,7 +57,8 @@ def on_discard(attempt: Attempt) -> tuple[str, ...]:
 
 def _succeeded(attempt: Attempt, result: str | None) -> Completion | None:
     if result is not None:
-        return _completion(attempt, "succeeded", result, _inputs(attempt, result))
+        inputs = _inputs(attempt, attempt.control.successors, result)
+        return _completion(attempt, "succeeded", result, inputs)
     job, control = attempt.job, attempt.control
     if attempt.options.debounce and control.unique:
         return Completion(job.id, unique=control.unique)
@@ -82,10 +86,10 @@ def _encoded(error: Error) -> str:
     return results.write_error(error.type, error.message).decode()
 
 
-def _inputs(attempt: Attempt, result: str) -> Iterator[FollowUp]:
-    """Yield the follow-ups that pass the result on to the next steps."""
+def _inputs(attempt: Attempt, readers: Iterable[Successor], result: str) -> Iterator[FollowUp]:
+    """Yield the follow-ups that pass the result on to these steps."""
     by_queue: defaultdict[str, list[Successor]] = defaultdict(list)
-    for step in attempt.control.successors:
+    for step in readers:
         by_queue[queue_of(step.id)].append(step)
     for queue, steps in by_queue.items():
         if (len(steps) - 1) * len(result) > _MAX_COPIED:
@@ -95,7 +99,8 @@ def _inputs(attempt: Attempt, result: str) -> Iterator[FollowUp]:
 
 
 def _cancellations(attempt: Attempt) -> list[FollowUp]:
-    steps = attempt.control.successors
+    spared = set(attempt.control.fallbacks)
+    steps = [step for step in attempt.control.successors if step not in spared]
     return [FollowUp(queue_of(step.id), Route.for_cancellation(step.id)) for step in steps]
 
 

@@ -1,6 +1,7 @@
 """How an attempt ended. Logs, statistics, hooks and the settlement all follow from this."""
 
 from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -17,12 +18,21 @@ class Kind(Enum):
     # The job will be claimed again. Only RETRY spends one of its attempts.
     RETRY = auto()
     SNOOZED = auto()
+    SUSPENDED = auto()  # it sleeps, or waits for a notification
     REQUEUED = auto()  # it goes back to the front of its queue, or to quarantine
     DEFERRED = auto()  # it can't start here or now, and waits for a moment
     LIMITED = auto()  # it was sent without its task's limiter, and must get a permit first
 
 
-_UNFINISHED = {Kind.RETRY, Kind.SNOOZED, Kind.REQUEUED, Kind.DEFERRED, Kind.LIMITED}
+_UNFINISHED = {Kind.RETRY, Kind.SNOOZED, Kind.SUSPENDED, Kind.REQUEUED, Kind.DEFERRED, Kind.LIMITED}
+
+
+class Wait(NamedTuple):
+    """What a suspended job waits for: the time to pass, or a notification, or the first of both."""
+
+    field: str  # the field of the job's state that records the wait
+    seconds: float | None
+    awaits: str | None
 
 
 class Outcome(Struct, frozen=True, gc=False):
@@ -33,6 +43,7 @@ class Outcome(Struct, frozen=True, gc=False):
     reason: str = ""  # for REQUEUED and DEFERRED: what to log, if anything
     result: str | None = None  # for SUCCEEDED: the encoded result, if anyone will read it
     limiter: Limiter | None = None  # for LIMITED
+    wait: Wait | None = None  # for SUSPENDED
 
     @property
     def is_failure(self) -> bool:

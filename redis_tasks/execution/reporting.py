@@ -69,6 +69,8 @@ def log_outcome(attempt: Attempt, outcome: Outcome, cause: BaseException | None 
             log_job(logging.INFO, attempt, what)
         case Kind.SNOOZED:
             log_job(logging.INFO, attempt, f"snoozed for {outcome.delay:g} s")
+        case Kind.SUSPENDED if outcome.wait:
+            log_job(logging.INFO, attempt, f"suspended at {outcome.wait.field[:200]}")
         case Kind.EXPECTED_FAILURE if error:
             log_job(logging.INFO, attempt, f"failed as expected with {error.type}")
         case Kind.RETRY if error:

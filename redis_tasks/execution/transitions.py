@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from redis_tasks.execution import classify, completion, quarantine
 from redis_tasks.execution.attempt import UNDECODED, Attempt
-from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome
+from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome, Wait
 from redis_tasks.execution.reporting import describe, log_outcome, summary
 from redis_tasks.protocol.commands import (
     ACK,
@@ -17,8 +17,16 @@ from redis_tasks.protocol.commands import (
     Route,
     Settlement,
     SettleOps,
+    Suspension,
 )
-from redis_tasks.protocol.message import AttemptHistory, Error, amend, encode, new_id
+from redis_tasks.protocol.message import (
+    NEWEST_VERSION,
+    AttemptHistory,
+    Error,
+    amend,
+    encode,
+    new_id,
+)
 from redis_tasks.utils.clock import microseconds, now_ms
 
 
@@ -66,6 +74,9 @@ def to_settlement(attempt: Attempt, outcome: Outcome) -> Settlement:
             return _keep_as_dead(attempt, outcome.error, completion.for_outcome(attempt, outcome))
         case Kind.RETRY | Kind.SNOOZED | Kind.DEFERRED:
             return _schedule(attempt, outcome.delay, outcome.history)
+        case Kind.SUSPENDED:
+            assert outcome.wait
+            return _suspend(attempt, outcome.wait, outcome.history)
         case Kind.REQUEUED:
             return _return_to_front(attempt, outcome.history)
         case Kind.LIMITED:
@@ -95,6 +106,14 @@ def _schedule(attempt: Attempt, delay: float, history: AttemptHistory) -> Settle
     job_id, body = _rewrite(attempt, history, at=now_ms() + round(delay * 1000))
     route = _route(attempt, job_id, history, delay=microseconds(delay))
     return Settlement(SettleOps(place=route, permit=_permit(attempt)), body)
+
+
+def _suspend(attempt: Attempt, wait: Wait, history: AttemptHistory) -> Settlement:
+    due = now_ms() + round((wait.seconds or 0) * 1000)
+    job_id, body = _rewrite(attempt, history, at=due, v=NEWEST_VERSION)
+    delay = None if wait.seconds is None else microseconds(wait.seconds)
+    route = _route(attempt, job_id, history, delay=delay, waits=wait.awaits)
+    return Settlement(SettleOps(route, Suspension(wait.field), permit=_permit(attempt)), body)
 
 
 def _return_to_front(attempt: Attempt, history: AttemptHistory) -> Settlement:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -45,12 +45,20 @@ class Route(Struct, omit_defaults=True, frozen=True):
     age: int | None = None  # how long ago such a call was made, if it comes late from an outbox
     held: bool = False  # the job waited for a commit, so its id is already in the caller's hands
     forwarded: bool = False  # the job comes from `outgoing`, so even a full Redis must take it
+    idempotency: tuple[str, int] | None = None  # the key's digest, and how many ms it holds
+    waits: str | None = None  # the job is suspended, and a notification of this name wakes it
+    notifies: tuple[str, str] | None = None  # the body is a notification: a job's id, and a name
     after: int = 0  # the job is a workflow step, and is blocked until it has this many inputs
     early: bool = False  # the steps before it aren't sent yet: Redis cancels it unless confirmed
     input: int = 0
     readers: tuple[Successor, ...] = ()
     cancel: bool = False
     confirm: bool = False
+
+    @property
+    def merges(self) -> bool:
+        """Whether Redis may answer with the id of an earlier job."""
+        return bool(self.unique or self.idempotency)
 
     @classmethod
     def for_job(cls, control: JobControl, job_id: str, **fields: Any) -> Self:
@@ -110,6 +118,16 @@ class FollowUp(Struct):
         return OutgoingJob(self.queue, route.id, self.body.encode(), route)
 
 
+class Tick(NamedTuple):
+    """Asks for a schedule's last tick. With the other fields, it sends a job. tick.lua reads it."""
+
+    name: str
+    last: int | bytes = b""  # the job is sent only if this is still the last tick
+    new: int | bytes = b""
+    route: bytes = b""
+    body: bytes = b""
+
+
 # Settling
 
 
@@ -144,10 +162,17 @@ class Permit(Struct, omit_defaults=True):
     started: bool = False
 
 
+class Suspension(Struct):
+    """Parks a job that sleeps or waits, for its route's delay or until it is notified."""
+
+    field: str  # this field of the job's state tells its next run that the wait is over
+
+
 class SettleOps(Struct, omit_defaults=True):
     """What Redis does with a job as it leaves a processing list. lib/settle.lua reads it."""
 
     place: Route | None = None  # where the job goes to run again
+    suspension: Suspension | None = None  # it comes with `place`
     dead_letter: DeadLetter | None = None
     completion: Completion | None = None
     permit: Permit | None = None  # the permit to release

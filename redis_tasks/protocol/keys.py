@@ -39,5 +39,9 @@ def names_key(prefix: str) -> bytes:
     return f"{{{prefix}}}:names".encode()
 
 
+def schedules_key(prefix: str) -> bytes:
+    return f"{{{prefix}}}:schedules".encode()
+
+
 def celery_key(prefix: str, name: str) -> bytes:
     return f"{{{prefix}}}:celery:{name}".encode()

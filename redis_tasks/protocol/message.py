@@ -12,6 +12,7 @@ NEWEST_VERSION = 2  # for a job that a worker of version 1 would misread
 NO_META = Raw(b"{}")
 NO_CELERY = Raw()
 CELERY_REPORT = "redis_tasks.celery.report"  # this task tells Celery of an end that it has missed
+NOTIFICATION = "redis_tasks.notify"  # a notification travels like a job of this task
 TENANT, TRACE = "tenant", "trace"  # these are keys of `JobMessage.carried`
 
 # These types bound the numbers that scripts compute with, since another program may write anything.
@@ -92,6 +93,8 @@ class JobControl(Struct, omit_defaults=True, frozen=True):
     inputs: Annotated[int, Meta(ge=0, le=10**8)] = 0  # how many earlier results the job gets
     gathers: bool = False  # the job gets those results as a list
     failure_callbacks: tuple[FailureCallback, ...] = field(default=(), name="alarms")
+    # These steps get a `Failure` if the job fails, since their group has `allow_failures`.
+    fallbacks: tuple[Successor, ...] = ()
     is_failure_callback: bool = field(default=False, name="is_alarm")
 
 

@@ -36,6 +36,9 @@ class JobStore(Protocol):
     def fields(self, name: str) -> dict[str, bytes]:
         """Return all of the hash `name`."""
 
+    def receive(self, job_id: str, name: str) -> bytes | None:
+        """Return the job's notification, b"" if its wait has timed out, or None if it must wait."""
+
     def inputs(self, job_id: str, count: int) -> Iterator[bytes | None]:
         """Yield the results that a workflow's step was given, in order."""
 

@@ -81,17 +81,27 @@ class Task(Generic[P, Returned, R]):
 
     def using(self, **options: Unpack[SendOptions]) -> Self:
         """Return a copy of the task that sends with these options."""
+        if options.get("idempotency_key") is not None:  # each call has another, so none is cached
+            given = {"idempotency_key": options.pop("idempotency_key")}
+            keyless, key = self.using(**options), read_options(self.name, given, SEND_VALIDATORS)
+            keyed = keyless._copy(key)
+            keyed._plan = keyless.plan().with_idempotency_key(*key.values())
+            return keyed
         make = _remembered_variant if _SIMPLE.issuperset(map(type, options.values())) else _variant
         variant: Self = make(self, **options)
         return variant
 
     def with_options(self, options: dict[str, Any]) -> Self:
         """Like `using`, for options that have been validated already."""
+        variant = self._copy(options)
+        combine(self.name, {**self.spec.declared, **variant._using})
+        return variant
+
+    def _copy(self, options: dict[str, Any]) -> Self:
         variant = object.__new__(type(self))
         vars(variant).update(vars(self), _using=self._using | options, _plan=None)
         for method in ("delay", "adelay"):  # a test may have patched these on the original
             vars(variant).pop(method, None)
-        combine(self.name, {**self.spec.declared, **variant._using})
         return variant
 
     def plan(self) -> SendPlan:

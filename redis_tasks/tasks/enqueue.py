@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from redis_tasks.app.application import App, current_app
 from redis_tasks.app.propagation import Carried, capture
 from redis_tasks.config.options import combine
-from redis_tasks.errors import InvalidArguments
+from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.protocol.commands import OutgoingJob, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
@@ -31,7 +31,7 @@ from redis_tasks.protocol.message import (
 )
 from redis_tasks.serialization import pack
 from redis_tasks.tasks.handle import Job
-from redis_tasks.tasks.limits import limits_for
+from redis_tasks.tasks.limits import digest, limits_for
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.signature import encode_values
 from redis_tasks.tasks.spec import TaskSpec
@@ -81,6 +81,25 @@ class SendPlan:
         self.tracked = bool(ttl)
         timed = self._timing or self._expires_at
         self._needs_route = any((timed, self._before_send, self._limits, options.priority, ttl))
+        self._home_queue = resolved.options.queue if resolved else options.queue
+        self.idempotency_key: str | None = None
+        if options.idempotency_key:
+            self._take_key(options.idempotency_key)
+
+    def with_idempotency_key(self, key: str) -> "SendPlan":
+        """Return a copy that has this key. That is far quicker than making a new plan."""
+        plan = object.__new__(SendPlan)
+        vars(plan).update(vars(self))
+        plan._take_key(key)
+        return plan
+
+    def _take_key(self, key: str) -> None:
+        if self.options.queue != self._home_queue:
+            raise ConfigurationError(
+                f"{self.task}: its idempotency keys are kept in queue {self._home_queue!r}, "
+                f"so a job with one can't be sent to {self.options.queue!r}"
+            )
+        self.idempotency_key, self._needs_route, self._version = key, True, NEWEST_VERSION
 
     @property
     def transaction(self) -> tuple[object, ...]:
@@ -137,12 +156,16 @@ class SendPlan:
         job_id: str,
         carried: Carried | None = None,
         after: int = 0,
+        version: int = FORMAT_VERSION,
         **control_fields: Any,
     ) -> OutgoingJob:
         """Return a new job with a route. It is blocked until it has `after` inputs, if any."""
         options, control, meta = self.options, self._control, self._meta
+        tenant, fields = carried.get(TENANT) if carried else None, self._timing
+        if self.idempotency_key:
+            key = digest(self.task, encode((self.idempotency_key, tenant)))
+            fields = fields | {"idempotency": (key, math.ceil(options.idempotency_ttl * 1000))}
         if self._limits:
-            tenant = carried.get(TENANT) if carried else None
             control_fields = self._limits.control_fields(args, tenant) | control_fields
         if control_fields:
             control = replace(control, **control_fields)
@@ -151,13 +174,13 @@ class SendPlan:
             for hook in self._before_send:
                 hook(self.task, options.queue, added)
             meta = self._encode_meta(added, "before_send")
-        route = Route.for_job(control, job_id, after=after, unique=control.unique, **self._timing)
+        route = Route.for_job(control, job_id, after=after, unique=control.unique, **fields)
         due = 0 if after else max(now + (route.delay or 0) // 1000, (route.due or 0) // 1000)
         message = JobMessage(
             self.task,
             Raw(args),
             job_id,
-            max(version_for(carried), self._version),
+            max(version_for(carried), self._version, version),
             due,
             meta,
             self._overrides,

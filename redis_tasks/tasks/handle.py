@@ -15,6 +15,7 @@ from redis_tasks.config.options import Duration
 from redis_tasks.errors import BrokerUnavailable, JobFailed, NotTracked
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.protocol.transport import JobRecord
+from redis_tasks.tasks.notifications import send_notification
 from redis_tasks.tasks.results import read_result
 from redis_tasks.utils import validators
 
@@ -64,6 +65,13 @@ class Job(Generic[R_co]):
     def cancel(self) -> bool:
         """Cancel the job, in any state. Return False if it is known to have ended."""
         return current_app().transport.cancel(self.id)
+
+    def notify(self, name: str, value: Any = None) -> None:
+        """Wake the job's `wait_for(name)`. If the job isn't waiting yet, the value is kept."""
+        send_notification(self.id, name, value)
+
+    async def anotify(self, name: str, value: Any = None) -> None:
+        await current_app().framework.offload(partial(self.notify, name, value))
 
     def status(self) -> Status:
         return Status(self._record().status)

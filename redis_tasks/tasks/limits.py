@@ -38,12 +38,12 @@ class Limits:
         """Return the fields of `JobControl` for a job with these arguments."""
         limiter, unique = self._limiter, None
         if self._options.key:
-            unique = self._digest(self._fill_in(self._options.key, args))
+            unique = digest(self._name, self._fill_in(self._options.key, args))
             limiter = limiter and msgspec.structs.replace(limiter, name=f"{limiter.name}:{unique}")
         elif self._options.merges:
-            unique = self._digest(self._canonical(args))
+            unique = digest(self._name, self._canonical(args))
         if unique and tenant:  # the jobs of two tenants share a limiter, but are never merged
-            unique = self._digest(f"{unique}:{tenant}".encode())
+            unique = digest(self._name, f"{unique}:{tenant}".encode())
         return {"limiter": limiter, "unique": unique if self._options.merges else None}
 
     def _fill_in(self, key: str, args: bytes) -> bytes:
@@ -67,9 +67,10 @@ class Limits:
                     del wire[name]
         return _encode_sorted(wire)
 
-    def _digest(self, text: bytes) -> str:
-        """Hash the text for use in a Redis key, since arguments may be long or secret."""
-        return blake2b(b"%b\0%b" % (self._name.encode(), text), digest_size=12).hexdigest()
+
+def digest(task: str, text: bytes) -> str:
+    """Hash the text for use in a Redis key, since arguments may be long or secret."""
+    return blake2b(b"%b\0%b" % (task.encode(), text), digest_size=12).hexdigest()
 
 
 def limits_for(name: str, options: Options, task: ResolvedTask | None) -> Limits | None:

@@ -20,22 +20,13 @@ _ANY = codec_for(Any)
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """What an `on_failure` task gets. `type` is the name of the exception's class."""
+    """How a job has failed. `type` is the name of the exception's class."""
 
     job_id: str
     task: str
     args: dict[str, Any]
     type: str
     message: str
-
-
-class _Outcome(Struct, omit_defaults=True):
-    """A stored result or error."""
-
-    task: str = ""  # the task whose return annotation the value follows
-    value: Any = None
-    error: tuple[str, str] | None = None
-    typed: bool = False  # the value is a step's, and follows its function's return annotation
 
 
 class _Report(Struct):
@@ -46,6 +37,16 @@ class _Report(Struct):
     args: Raw
     type: str
     message: str
+
+
+class _Outcome(Struct, omit_defaults=True):
+    """A stored result or error."""
+
+    task: str = ""  # the task whose return annotation the value follows
+    value: Any = None
+    error: tuple[str, str] | None = None
+    failure: _Report | None = None  # it stands for a member of a group with `allow_failures`
+    typed: bool = False  # the value is a step's, and follows its function's return annotation
 
 
 _decode_outcome = msgspec.json.Decoder(_Outcome).decode
@@ -74,6 +75,8 @@ def read_result(written: bytes, step: StepFunction | None = None) -> Any:
     outcome = _decode_outcome(written)
     if outcome.error:
         raise JobFailed(*outcome.error)
+    if outcome.failure:
+        return _to_failure(outcome.failure)
     try:
         return _codec(outcome.task, step if outcome.typed else None).load(outcome.value)
     except (SerializationError, ValueError, TypeError, LookupError) as error:
@@ -103,7 +106,7 @@ def failure_callback_for(task: str, otherwise: str) -> FailureCallback:
 
 
 def write_failure(job: JobMessage, task: str, error: Error) -> Raw:
-    """Return the arguments of the failure callback that reports this error."""
+    """Return the report of an error. It is both a failure callback's arguments and a result."""
     return Raw(encode({"failure": _Report(job.id, task, job.args, error.type, error.message)}))
 
 
@@ -112,6 +115,10 @@ def read_failure(args: Raw) -> Failure:
         report = msgspec.json.decode(args, type=dict[str, _Report])["failure"]
     except (ValueError, KeyError) as error:
         raise InvalidArguments(f"not the report of a failure: {error}") from None
+    return _to_failure(report)
+
+
+def _to_failure(report: _Report) -> Failure:
     failed_args = read_args(report.task, report.args)
     return Failure(report.job_id, report.task, failed_args, report.type, report.message)
 

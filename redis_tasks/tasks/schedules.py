@@ -1,25 +1,26 @@
-"""Sends recurring jobs. Every worker keeps time, and Redis lets one send each tick's job."""
+"""Finds the app's schedules: those of its code and settings, and those that were added."""
 
 from collections.abc import Mapping
 from contextvars import Context
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
 
 from redis_tasks.app.application import current_app
 from redis_tasks.app.plugins import each_plugin
 from redis_tasks.config.cron import Cron, Every, parse_zone
 from redis_tasks.errors import ConfigurationError, InvalidArguments
-from redis_tasks.protocol.commands import OutgoingJob
-from redis_tasks.protocol.message import encode, new_id
+from redis_tasks.protocol.commands import OutgoingJob, Tick
+from redis_tasks.protocol.message import TENANT, encode, new_id
 from redis_tasks.tasks.enqueue import Call, SendPlan, prepare_by_name
 from redis_tasks.tasks.registry import all_tasks, registry
 from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
 from redis_tasks.utils.clock import microseconds
 
-_TICK_TTL_MS = 400 * 86_400_000  # how long Redis keeps the last tick of an unused schedule
-_READ_ONLY = 0
+_MAX_ADDED_ARGS = 16 * 1024
 _TIMING = ("cron", "every", "timezone")
 
 
@@ -48,36 +49,66 @@ class Schedule:
     def spec(self) -> str:
         return str(self.times)
 
-    def next_tick(self) -> datetime:
-        """Return the next tick, changing nothing. A schedule that is new counts from now."""
-        return datetime.fromtimestamp(self.times.after(self._tick(_READ_ONLY)[1]) / 1e6, UTC)
+    @property
+    def queue(self) -> str:
+        return self.call.plan.options.queue
 
-    def advance(self) -> float:
-        """Send one job if any tick is due, and return the seconds until the next tick."""
-        now, last = self._tick(_TICK_TTL_MS)
-        if self.times.after(last) <= now:
-            plan, job = self.call.plan, self._job(now)
-            firing = last, self.times.caught_up(last, now), encode(job.route), job.body
-            now, last = self._tick(_TICK_TTL_MS, *firing)
-            plan.app.broker.register_queue(plan.options.queue)
-        return (self.times.after(last) - now) / 1e6
+    @property
+    def key(self) -> str:
+        """The name under which Redis keeps the last tick."""
+        return f"{self.name}:{self.spec}"
 
-    def _job(self, now: int) -> OutgoingJob:
+    def tick(self, last: int, now: int) -> Tick:
+        """Return the command that sends one job for all the ticks that are due."""
         plan = self.call.plan
 
         def build(args: bytes) -> OutgoingJob:
             # The job is unique, so later ticks merge into it while it waits.
-            job_id, unique = new_id(plan.options.queue), f"schedule:{self.name}"
-            return plan.build_routed(args, now // 1000, job_id, unique=unique)
+            job_id, unique = new_id(self.queue), f"schedule:{self.name}"
+            return plan.build_routed(args, now // 1000, job_id, self.call.carried, unique=unique)
 
-        if not plan.app.hooks.before_send:
-            return build(self.call.args)
-        # The hooks are the app's code, so they get the framework's scope, as a job does.
-        return Context().run(plan.app.framework.worker_scope().run, build, self.call.args)
+        if plan.app.hooks.before_send:  # the app's code gets the framework's scope, as a job does
+            job = Context().run(plan.app.framework.worker_scope().run, build, self.call.args)
+        else:
+            job = build(self.call.args)
+        return Tick(self.key, last, self.times.caught_up(last, now), encode(job.route), job.body)
 
-    def _tick(self, ttl_ms: int, *firing: int | bytes) -> tuple[int, int]:
-        store = self.call.plan.app.broker.store(self.call.plan.options.queue)
-        return store.tick(f"{self.name}:{self.spec}", ttl_ms, *firing)
+
+class AddedSchedule(Struct, omit_defaults=True):
+    """The stored form of a schedule from `admin.add_schedule`."""
+
+    task: str
+    queue: str  # it is for a worker that doesn't know the task
+    args: Raw
+    cron: str | None = None
+    timezone: str | None = None
+    every: float | None = None
+    tenant: str | None = None
+
+    @classmethod
+    def of(cls, entry: Mapping[str, Any]) -> "AddedSchedule":
+        """Check the task and the arguments of a clean entry. Only the caller's tenant is kept."""
+        call, zone = _call(entry), entry.get("timezone")
+        if len(call.args) > _MAX_ADDED_ARGS:
+            limit = f"{_MAX_ADDED_ARGS // 1024} KB"
+            raise InvalidArguments(f"a schedule's arguments may take {limit}. Pass a key instead.")
+        timing = entry.get("cron"), zone and str(zone), entry.get("every")
+        tenant = (call.carried or {}).get(TENANT)
+        return cls(call.plan.task, call.plan.options.queue, Raw(call.args), *timing, tenant)
+
+
+def added_schedule(name: str, encoded: bytes) -> Schedule:
+    added = msgspec.json.decode(encoded, type=AddedSchedule)
+    spec = registry.get(added.task)
+    using = {} if spec else {"queue": added.queue}
+    plan = SendPlan(current_app(), spec.name if spec else added.task, using, spec)
+    call: Call[Any] = Call(
+        plan, bytes(added.args), {TENANT: added.tenant} if added.tenant else None
+    )
+    zone = added.timezone and parse_zone(added.timezone)
+    return Schedule(
+        name, call, _times({"cron": added.cron, "every": added.every, "timezone": zone})
+    )
 
 
 def all_schedules() -> list[Schedule]:

@@ -8,10 +8,17 @@ from redis_tasks.app.application import current_app
 from redis_tasks.config.options import Named, failure_task_name
 from redis_tasks.errors import ConfigurationError, InvalidArguments
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS
-from redis_tasks.protocol.message import FailureCallback, Successor, new_id
+from redis_tasks.protocol.message import (
+    FORMAT_VERSION,
+    NEWEST_VERSION,
+    FailureCallback,
+    Successor,
+    new_id,
+)
 from redis_tasks.tasks.enqueue import Call
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.results import failure_callback_for
+from redis_tasks.utils import validators
 from redis_tasks.utils.clock import now_ms
 
 # This limits the links between two consecutive groups, where each step of the second waits for
@@ -28,6 +35,7 @@ class _Step:
     before: "_Stage"
     failure_callbacks: tuple[FailureCallback, ...]
     successors: list[Successor] = field(default_factory=list)
+    fallbacks: tuple[Successor, ...] | None = None  # only a group with `allow_failures` sets it
 
 
 class _Stage(NamedTuple):
@@ -52,6 +60,7 @@ class Workflow:
     parts: tuple["Call[Any] | Workflow", ...]
     side_by_side: bool
     on_failure: str | None = None
+    allow_failures: bool = False
 
     def __repr__(self) -> str:
         count = sum(isinstance(part, Call) for part in self._outline())
@@ -71,7 +80,8 @@ class Workflow:
             if isinstance(part := pending.pop(), Call):
                 outline.append(part)
             else:
-                outline.append((len(part.parts), part.side_by_side, part.on_failure))
+                shape = len(part.parts), part.side_by_side, part.on_failure, part.allow_failures
+                outline.append(shape)
                 pending += part.parts
         return tuple(outline)
 
@@ -86,6 +96,7 @@ class Workflow:
                 "a workflow's steps must agree on database, session and on_commit"
             )
         now, last = now_ms(), steps[-1]
+        version = NEWEST_VERSION if any(step.fallbacks for step in steps) else FORMAT_VERSION
         jobs = [
             step.call.plan.build_routed(
                 step.call.args,
@@ -93,7 +104,9 @@ class Workflow:
                 step.id,
                 step.call.plan.context(step.call.carried),
                 after=len(step.before.steps),
+                version=version,
                 successors=tuple(step.successors),
+                fallbacks=step.fallbacks or (),
                 inputs=step.before.results,
                 gathers=step.before.gathers,
                 failure_callbacks=step.failure_callbacks,
@@ -117,11 +130,16 @@ def group(
     then: Call[Any] | Workflow | None = None,
     *,
     on_failure: Named | str | None = None,
+    allow_failures: bool = False,
 ) -> Workflow:
-    """Run the calls side by side, and `then` once all have succeeded."""
+    """Run the calls side by side, and `then` once all have succeeded, or have ended if allowed."""
+    try:
+        allow_failures = validators.switch(allow_failures)
+    except ValueError as error:
+        raise ConfigurationError(f"group(): allow_failures: {error}") from None
     if isinstance(calls, Call | Workflow):
         raise InvalidArguments("group() takes its calls in a list: group([a, b], then=c).")
-    members = Workflow(_checked("group", calls), True)
+    members = Workflow(_checked("group", calls), True, allow_failures=allow_failures)
     parts = (members, *_checked("group", [] if then is None else [then]))
     return Workflow(parts, False, _callback_name("group", on_failure))
 
@@ -132,8 +150,10 @@ def _checked(caller: str, given: Iterable[Any]) -> tuple[Call[Any] | Workflow, .
         if not isinstance(part, Call | Workflow):
             advice = "Pass task.prepare(...)" + ", one by one" * isinstance(part, Iterable)
             raise InvalidArguments(f"{caller}() takes calls, not {type(part).__name__}. {advice}.")
-        if isinstance(part, Call) and part.plan.options.merges:
-            reason = "unique or debounce could merge it into a job that isn't one"
+        if isinstance(part, Call) and (part.plan.options.merges or part.plan.idempotency_key):
+            reason = (
+                "unique, debounce or an idempotency key could merge it into a job that isn't one"
+            )
             raise InvalidArguments(f"{caller}(): {part.plan.task} can't be a step: {reason}.")
     return parts
 
@@ -148,22 +168,41 @@ def _callback_name(caller: str, on_failure: Named | str | None) -> str | None:
 def _lay_out(workflow: Workflow) -> list[_Step]:
     """Return the workflow's steps in order, each linked to the steps that wait for it."""
     steps: list[_Step] = []
-    walks = [_walk(workflow, _Stage([], 0, 0, False), ())]
+    walks = [(_walk(workflow, _Stage([], 0, 0, False), ()), workflow, 0)]
+    tolerant: list[slice] = []  # the steps of each group with `allow_failures`, inner ones first
     stage: Any = None
     while walks:
         try:
-            part, before, failure_callbacks = walks[-1].send(stage)
+            part, before, failure_callbacks = walks[-1][0].send(stage)
         except StopIteration as end:
-            walks.pop()
+            _, ended, first = walks.pop()
+            tolerant += [slice(first, len(steps))] * ended.allow_failures
             stage = end.value
             continue
         if isinstance(part, Call):
             steps.append(_step_after(before, part, failure_callbacks))
             stage = _Stage([steps[-1]], 1, 1, False)
         else:
-            walks.append(_walk(part, before, failure_callbacks))
+            walks.append((_walk(part, before, failure_callbacks), part, len(steps)))
             stage = None
+    for members in tolerant:
+        _set_fallbacks(steps[members])
     return steps
+
+
+def _set_fallbacks(members: list[_Step]) -> None:
+    """Link each of a group's steps to the inputs after the group that its failure would hold up."""
+    reached: dict[str, tuple[Successor, ...]] = {}
+    for step in reversed(members):
+        links = (link for each in step.successors for link in reached.get(each.id, (each,)))
+        reached[step.id] = tuple(dict.fromkeys(links))
+        if len(reached[step.id]) > MAX_BATCH_JOBS:
+            raise InvalidArguments(
+                f"with allow_failures, at most {MAX_BATCH_JOBS} of a group's results can depend "
+                f"on {step.call.plan.task}. Give that member a `then` of its own."
+            )
+        if step.fallbacks is None:  # otherwise an inner group takes its failure
+            step.fallbacks = reached[step.id]
 
 
 def _walk(

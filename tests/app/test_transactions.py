@@ -126,5 +126,4 @@ def test_schedules_keep_the_apps_time(project):
     schedule = {"nightly": {"task": "shop.tasks.work", "cron": "0 3 * * *", "args": {"key": 1}}}
     for framework in WRITING:
         app = project("", framework, config=config, SCHEDULE=schedule)
-        app.run("from redis_tasks.tasks.schedules import all_schedules")
-        assert app.run("f'{all_schedules()[0].next_tick():%H:%M %Z}'") == "21:30 UTC"
+        assert app.run("f'{redis_tasks.admin.schedules()[0].next_tick:%H:%M %Z}'") == "21:30 UTC"

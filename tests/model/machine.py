@@ -7,6 +7,7 @@ import sys
 from functools import partial
 from unittest import mock
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
@@ -16,6 +17,7 @@ from redis_tasks.broker.consumer import Consumer
 from redis_tasks.config.cron import Every
 from redis_tasks.errors import Requeue
 from redis_tasks.execution.attempt import Attempt
+from redis_tasks.tasks.scheduler import advance
 from redis_tasks.tasks.schedules import Schedule
 from tests.model import app
 from tests.model.app import HOME, LEASE, QUEUES
@@ -112,7 +114,9 @@ class Machine(World):
         waiting = [e for e in self.book.present() if e.control.unique == "schedule:beat"]
         piled = any(not (entry.claimed or entry.cancelled_before_claim) for entry in waiting)
         with self.wire.suffering(mishap):
-            added = self._jobs_added_by(lambda: (schedule.advance(), schedule.advance()))
+            added = self._jobs_added_by(
+                lambda: [advance([schedule], pytest.fail) for _ in range(2)]
+            )
         assert len(added) <= (not piled)
 
     # Workers

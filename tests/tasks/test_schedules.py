@@ -9,9 +9,7 @@ from tests.support.job_control import assert_nothing_left, source_for
 from tests.support.sources import program
 from tests.support.waiting import holds_for, wait_until
 
-NEXT_TICK = (
-    "from redis_tasks.tasks.schedules import all_schedules; str(all_schedules()[0].next_tick())"
-)
+NEXT_TICK = "str(redis_tasks.admin.schedules()[0].next_tick)"
 
 
 def beat(options):

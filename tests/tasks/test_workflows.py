@@ -291,3 +291,64 @@ def test_a_steps_expiry_counts_from_the_send(shop):
     app.burst()
     assert app.ledger.keys("end") == [1]
     assert app.json("jobs", "dead")[0]["error"].startswith("Expired")
+
+
+TOLERANT = """
+    @task(throws=KeyError)
+    def member(name: str, error: str = ""):
+        ledger.record("member", name)
+        if error and not ledger.gate_is_open("mended"):
+            raise {"dead": ValueError, "expected": KeyError}[error](name)
+        return name
+
+    @task(result_ttl=60, queue="last")
+    def summary():
+        return [
+            [each.type, each.args["name"]] if isinstance(each, Failure) else each
+            for each in current_job().previous
+        ]
+
+    m = member.prepare
+
+    def tolerant(*members):
+        return group(members, then=summary.prepare(), allow_failures=True)
+"""
+
+
+def test_with_allow_failures_then_gets_a_failure_for_each_that_failed(shop, redis_server):
+    app = shop(TOLERANT)
+    app.run("""
+        late = member.using(countdown=600).prepare("d")
+        job = tolerant(m("a"), m("b", "dead"), m("c", "expected"), late).delay()
+        [waiting] = [j for j in redis_tasks.admin.jobs("scheduled") if j.id != job.id]
+        get_job(waiting.id).cancel()
+    """)
+    app.worker()
+    failures = [["ValueError", "b"], ["KeyError", "c"], ["Cancelled", "d"]]
+    assert app.run("job.result(30)") == ["a", *failures]
+    app.ledger.open_gate("mended")
+    app.run("redis_tasks.admin.retry(all=True)")
+    app.ledger.wait_for("member", "b", count=2)
+    assert_nothing_left(redis_server)
+
+
+def test_a_failure_inside_a_member_stands_for_the_results_that_it_holds_up(shop, redis_server):
+    app = shop(TOLERANT)
+    app.worker()
+    app.run("""job = tolerant(
+        chain(m("a", "dead"), group([m("b"), m("c")])),
+        group([m("d", "expected"), m("e")]),
+        chain(m("f", "expected"), m("g")),
+        tolerant(m("h", "dead"), m("i")),
+    ).delay()""")
+    a, d, f, h = ["ValueError", "a"], ["KeyError", "d"], ["KeyError", "f"], ["ValueError", "h"]
+    assert app.run("job.result(30)") == [a, a, d, "e", f, [h, "i"]]
+    app.run("redis_tasks.admin.delete(all=True)")
+    assert_nothing_left(redis_server)
+    assert sorted(app.ledger.keys("member")) == [*"adefhi"]
+
+
+def test_allow_failures_works_under_eager(shop):
+    app = shop(TOLERANT, EAGER=True)
+    result = app.run("tolerant(m('a'), chain(m('b', 'expected'), m('c'))).delay().result()")
+    assert result == ["a", ["KeyError", "b"]]

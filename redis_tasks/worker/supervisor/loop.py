@@ -20,6 +20,7 @@ from redis_tasks.errors import ConfigurationError
 from redis_tasks.outbox.relay import relay_service
 from redis_tasks.protocol.message import encode, random_token
 from redis_tasks.tasks.registry import all_tasks, registry
+from redis_tasks.tasks.scheduler import Scheduler
 from redis_tasks.tasks.schedules import all_schedules
 from redis_tasks.utils.clock import NEVER, backoff, now_ms
 from redis_tasks.utils.log import log
@@ -32,7 +33,7 @@ from redis_tasks.worker.common.signals import Signals
 from redis_tasks.worker.supervisor.children import ChildExit, ChildProcess
 from redis_tasks.worker.supervisor.heartbeat import Heartbeat
 from redis_tasks.worker.supervisor.isolation import groups_to_start
-from redis_tasks.worker.supervisor.services import Burst, Discovery, start_schedules
+from redis_tasks.worker.supervisor.services import Burst, Discovery
 from redis_tasks.worker.supervisor.stuck import StuckJobMonitor
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Supervisor:
         app.hooks  # noqa: B018  a mistake in MIDDLEWARE should fail here, not in each child
         self._schedules, self._outboxes = all_schedules(), app.outbox_databases()
         named = {task.options.queue for task in all_tasks()}
-        named |= {s.call.plan.options.queue for s in self._schedules if s.task in registry}
+        named |= {s.queue for s in self._schedules if s.task in registry}
         # Other threads read these three, so they are replaced and never changed.
         self._queues = list(options.queues) or sorted(named or {"default"})
         self._children: list[ChildProcess] = []
@@ -175,7 +176,8 @@ class Supervisor:
         app = self._app
         # Each database has a service of its own, so that a silent one holds up no other.
         relays = [relay_service(database, app.broker).start() for database in self._outboxes]
-        senders = [*relays, *start_schedules(self._schedules)]
+        scheduler = Scheduler(app.broker, self._schedules)
+        senders = [*relays, Service("schedules", scheduler.tick).start()]
         if self._options.burst:
 
             def queues() -> list[str]:

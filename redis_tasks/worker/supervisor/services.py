@@ -1,31 +1,17 @@
-"""The supervisor's background work: schedules, finding queues, and the end of a burst."""
+"""The supervisor's background work: finding queues, and the end of a burst."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 
 from redis_tasks.broker import RedisBroker, leases
 from redis_tasks.errors import BrokerUnavailable
-from redis_tasks.tasks.schedules import Schedule
 from redis_tasks.utils.clock import NEVER
-from redis_tasks.utils.service import Service
 from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES
 
-_MAX_SCHEDULE_PAUSE = 60.0  # Redis's clock may be changed, or its data lost
 _DISCOVER_EVERY = 2.5
 _FORGET_EVERY = 3600.0
 _BURST_SCAN_EVERY = 0.02
-
-
-def start_schedules(schedules: Sequence[Schedule]) -> list[Service]:
-    """Start a service for each schedule. They share one thread."""
-
-    def service_for(schedule: Schedule) -> Service:
-        name = f"schedule {schedule.name}"
-        return Service(name, lambda: min(schedule.advance(), _MAX_SCHEDULE_PAUSE))
-
-    services = list(map(service_for, schedules))
-    return [each.start(beside=None if each is services[0] else services[0]) for each in services]
 
 
 class Discovery:

@@ -1,6 +1,6 @@
 -- Accepts a new job, or a command about one, from a sender or from a job that has ended.
 -- Route in protocol/commands.py describes both.
--- needs: place, cancel, inputs
+-- needs: place, cancel, inputs, waits
 
 local once = base .. 'once'
 local ONCE_FOR = 30 * 86400 * SECOND -- expire_markers.lua usually shortens this
@@ -55,7 +55,7 @@ end
 
 -- Lets a caller who has this job's own id already get the result of the job that took its place.
 local function redirect(route, id, other)
-  if route.track and (route.once or route.held) then
+  if (route.track or route.idempotency) and (route.once or route.held) then
     call('HSET', record_of(id), 'merged', other)
     call('PEXPIRE', record_of(id), 7 * 86400000)
   end
@@ -96,12 +96,18 @@ end
 local function accept(route, body)
   local id, merged = route.id, nil
   local later = route.age and later_call(route.unique, now - route.age)
+  local idempotency_key = route.idempotency and base .. 'idempotency:' .. route.idempotency[1]
+  local first = idempotency_key and call('GET', idempotency_key)
   if route.once and call('ZSCORE', once, id) then
     return nil
+  elseif first then
+    merged = first ~= id and redirect(route, id, first) or nil
   elseif route.first_try and has_arrived(unpack(route.first_try)) then
     merged = nil -- Redis has the job already, and needs only its marker
   elseif later then
     merged = redirect(route, id, later)
+  elseif route.notifies then
+    notify(final_id(route.notifies[1]), route.notifies[2], body)
   elseif route.readers then
     for _, reader in ipairs(route.readers) do
       deliver_input(reader[1], reader[2], body, id)
@@ -121,6 +127,9 @@ local function accept(route, body)
     if not merged then
       place(route, body)
     end
+  end
+  if idempotency_key and not first then
+    call('SET', idempotency_key, merged or id, 'PX', digits(route.idempotency[2]))
   end
   if route.once then
     call('ZADD', once, now + ONCE_FOR, id)

@@ -22,12 +22,12 @@ local function add_input(id, index, result, source)
   return true
 end
 
--- Removes what a job would need to resume: its inputs, its cursor and its steps.
+-- Removes what a job would need to resume: its inputs, cursor, steps and notifications.
 local function drop_state(id)
   for source in string.gmatch(call('HGET', inputs_of(id), 'shared') or '', '[^ ]+') do
     if call('HINCRBY', base .. 'result:' .. source, 'readers', -1) <= 0 then
       call('UNLINK', base .. 'result:' .. source)
     end
   end
-  call('UNLINK', base .. 'state:' .. id, inputs_of(id))
+  call('UNLINK', base .. 'state:' .. id, inputs_of(id), base .. 'notes:' .. id)
 end

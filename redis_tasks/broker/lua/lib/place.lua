@@ -60,7 +60,7 @@ local function place(route, body)
     return enqueue_due(route, body)
   end
   local first = earliest(scheduled)
-  park({ id = route.id, priority = route.priority, gate = route.gate }, body)
+  park({ id = route.id, priority = route.priority, gate = route.gate, waits = route.waits }, body)
   call('ZADD', scheduled, due, route.id)
   if due < now + HORIZON and (not first or due < first) then
     wake()

@@ -23,7 +23,9 @@ local function apply(ops, body)
   if ops.permit then
     release_permit(ops.permit)
   end
-  if ops.place then
+  if ops.suspension then
+    suspend(ops.suspension, ops.place, body)
+  elseif ops.place then
     place(ops.place, body)
   elseif ops.dead_letter then
     dead_letter(ops.dead_letter, body)
