@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from redis_tasks import bootstrap  # noqa: F401  importing it sets the transport factory
 from redis_tasks.app.application import configure
+from redis_tasks.config.options import Limit
 from redis_tasks.errors import (
     BrokerUnavailable,
     Cancelled,
@@ -33,6 +34,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "JobTimeout",
+    "Limit",
     "NotTracked",
     "Progress",
     "Retry",

@@ -36,6 +36,8 @@ Duration = float | timedelta
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
 
 _RATE = re.compile(r"(\d{1,9})\s*/\s*(\d{0,4})\s*(s|m|h|d|(?:sec|second|min|minute|hr|hour|day)s?)")
+KEY_USERS = "unique, debounce, rate_limit, concurrency, fair or ordered"
+_MAX_LIMITS = 5
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -72,6 +74,9 @@ class TaskOptions(_SharedOptions, total=False):
     idempotency_ttl: Duration
     rate_limit: str | None
     concurrency: int | None
+    limits: "Iterable[Limit]"
+    fair: bool
+    ordered: bool
     cron: str | None
     timezone: str | ZoneInfo | None
     every: Duration | None
@@ -131,6 +136,47 @@ def _rate(value: Any) -> tuple[int, float]:
     return int(found[1]), int(found[2] or 1) * _SECONDS_IN[found[3][0]]
 
 
+class Limit:
+    """A rate or concurrency limit that tasks of one queue share. `key` formats their arguments."""
+
+    __slots__ = ("concurrency", "key", "name", "rate_limit")
+
+    def __init__(
+        self,
+        name: str,
+        rate_limit: str | None = None,
+        concurrency: int | None = None,
+        key: str | None = None,
+    ) -> None:
+        given = {"name": name, "rate_limit": rate_limit, "concurrency": concurrency, "key": key}
+        clean = read_options(f"Limit({shown(name)})", given, TASK_VALIDATORS)
+        self.name: str = clean["name"]
+        self.rate_limit: tuple[int, float] | None = clean["rate_limit"]
+        self.concurrency: int | None = clean["concurrency"]
+        self.key: str | None = clean["key"]
+        if not (self.rate_limit or self.concurrency):
+            raise ConfigurationError(f"Limit({shown(name)}): give it rate_limit or concurrency")
+
+    def __repr__(self) -> str:
+        return f"<Limit {self.name}>"
+
+    @property
+    def terms(self) -> tuple[object, ...]:
+        """This must be equal for limits of one name. Each task may write the key differently."""
+        return self.rate_limit, self.concurrency, bool(self.key)
+
+
+def _limits(value: Any) -> tuple[Limit, ...]:
+    limits = (
+        tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    )
+    if wrong := [each for each in limits if not isinstance(each, Limit)]:
+        raise ValueError(f"expected a list of Limit(...), got {shown(wrong[0])}")
+    if len({each.name for each in limits}) < len(limits) or len(limits) > _MAX_LIMITS:
+        raise ValueError(f"expected at most {_MAX_LIMITS} limits, each with a name of its own")
+    return limits
+
+
 def failure_task_name(value: Any) -> str:
     """Return the name of an `on_failure` task, which may be given as a task or by name."""
     if isinstance(value, str):
@@ -167,6 +213,9 @@ class Options(Struct, frozen=True):
     idempotency_ttl: Annotated[float, seconds()] = 86_400.0
     rate_limit: Annotated[tuple[int, float] | None, optional(_rate)] = None
     concurrency: Annotated[int | None, optional(integer(1, 10**9))] = None
+    limits: Annotated[tuple[Limit, ...], _limits] = ()
+    fair: Annotated[bool, switch] = False
+    ordered: Annotated[bool, switch] = False
     key: Annotated[str | None, optional(label)] = None
     cron: Annotated[str | None, optional(parse_cron)] = None
     timezone: Annotated[ZoneInfo | None, optional(parse_zone)] = None
@@ -193,6 +242,12 @@ class Options(Struct, frozen=True):
             raise ValueError("debounce decides when the job runs: drop countdown, eta, cron, every")
         if self.cron and self.every:
             raise ValueError("give cron or every, not both")
+        if self.priority and (self.fair or self.ordered):
+            raise ValueError("fair and ordered decide which job is next: drop priority")
+        if self.ordered and (self.countdown or self.eta or self.debounce):
+            raise ValueError("ordered jobs run in the order sent: drop countdown, eta, debounce")
+        if self.ordered and (self.concurrency or 1) > 1:
+            raise ValueError("ordered runs one job at a time for each key: drop concurrency")
 
     @property
     def merges(self) -> bool:
@@ -201,16 +256,26 @@ class Options(Struct, frozen=True):
 
     @property
     def is_limited(self) -> bool:
-        return bool(self.rate_limit or self.concurrency)
+        """Whether the task's jobs go through a limiter."""
+        return bool(self.rate_limit or self.concurrency or self.limits or self.fair or self.ordered)
+
+    @property
+    def uses_key(self) -> bool:
+        return bool(self.merges or self.rate_limit or self.concurrency or self.fair or self.ordered)
+
+    @property
+    def needs_version_2(self) -> bool:
+        """Whether a worker that knows only format 1 would break one of these options."""
+        return bool(self.limits or self.fair or self.ordered or not self.rerun)
 
     def check_complete(self) -> None:
         """Raise if an option has no effect without another, which `TASK_DEFAULTS` may supply."""
         if self.retry_on and not self.retries:
             raise ValueError("retry_on has no effect without retries")
-        if self.key and not (self.merges or self.is_limited):
-            raise ValueError(
-                "key has no effect without unique, debounce, rate_limit or concurrency"
-            )
+        if self.key and not self.uses_key:
+            raise ValueError(f"key has no effect without {KEY_USERS}")
+        if self.fair and not self.key:
+            raise ValueError('fair needs a key, such as "{tenant}", by which jobs take turns')
         if self.timezone and not self.cron:
             raise ValueError("timezone has no effect without cron")
 
@@ -221,7 +286,8 @@ def _validators(names: Iterable[str]) -> dict[str, Validator[Any]]:
 
 TASK_VALIDATORS = _validators(TaskOptions.__annotations__)
 SEND_VALIDATORS = _validators(SendOptions.__annotations__) | {"expires": optional(_expiry)}
-_PER_TASK = ("name", "aliases", "key", "cron", "every")  # these can't be in TASK_DEFAULTS
+# These can't be in TASK_DEFAULTS.
+_PER_TASK = ("name", "aliases", "key", "cron", "every", "limits", "fair", "ordered")
 DEFAULT_VALIDATORS = _validators(name for name in TASK_VALIDATORS if name not in _PER_TASK)
 _SCHEDULE_VALIDATORS: dict[str, Validator[Any]] = _validators(
     [*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone"]

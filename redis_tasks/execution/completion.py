@@ -52,7 +52,10 @@ def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
 
 def on_discard(attempt: Attempt) -> tuple[str, ...]:
     """Return the follow-ups to send if the job is deleted while it is dead."""
-    return tuple(encode(follow_up).decode() for follow_up in _cancellations(attempt))
+    follow_ups, limiter = _cancellations(attempt), attempt.control.limiter
+    if limiter and limiter.ordered:
+        follow_ups.append(FollowUp(attempt.queue, Route(attempt.job.id, releases=limiter)))
+    return tuple(encode(follow_up).decode() for follow_up in follow_ups)
 
 
 def _succeeded(attempt: Attempt, result: str | None) -> Completion | None:

@@ -82,12 +82,14 @@ def to_settlement(attempt: Attempt, outcome: Outcome) -> Settlement:
         case Kind.LIMITED:
             control = replace(attempt.control, limiter=outcome.limiter)
             route = Route.for_job(control, attempt.job.id, unique=control.unique)
-            return Settlement(SettleOps(place=route), amend(attempt.body, control=control))
+            version = {"v": NEWEST_VERSION} if attempt.options.needs_version_2 else {}
+            body = amend(attempt.body, control=control, **version)
+            return Settlement(SettleOps(place=route), body)
     assert_never(outcome.kind)
 
 
 def _remove(attempt: Attempt, done: Completion | None) -> Settlement:
-    permit = _permit(attempt)
+    permit = _permit(attempt, is_over=True)
     return Settlement(SettleOps(completion=done, permit=permit)) if done or permit else ACK
 
 
@@ -143,6 +145,9 @@ def _route(attempt: Attempt, job_id: str, history: AttemptHistory, **fields: Any
     return Route.for_job(attempt.control, job_id, unique=unique, **fields)
 
 
-def _permit(attempt: Attempt) -> Permit | None:
-    limiter = attempt.control.limiter
-    return Permit(attempt.job.id, limiter, attempt.may_have_started) if limiter else None
+def _permit(attempt: Attempt, is_over: bool = False) -> Permit | None:
+    if not ((limiter := attempt.control.limiter) and limiter.has_permits):
+        return None
+    return Permit(
+        attempt.job.id, limiter, attempt.may_have_started, limiter.ordered and not is_over
+    )

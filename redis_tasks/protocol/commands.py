@@ -54,6 +54,7 @@ class Route(Struct, omit_defaults=True, frozen=True):
     readers: tuple[Successor, ...] = ()
     cancel: bool = False
     confirm: bool = False
+    releases: Limiter | None = None  # the dead job that had this ordered key has been deleted
 
     @property
     def merges(self) -> bool:
@@ -160,6 +161,7 @@ class Permit(Struct, omit_defaults=True):
     id: str
     limiter: Limiter
     started: bool = False
+    keeps_place: bool = False  # the job may run again, so it keeps an ordered key
 
 
 class Suspension(Struct):

@@ -56,16 +56,30 @@ class AttemptHistory(Struct, omit_defaults=True, frozen=True):
 
 
 class Limiter(Struct, omit_defaults=True, frozen=True):
-    """Limits that jobs share: `concurrency` at once, and `rate` starts per `window` ms."""
+    """Limits that jobs share: `concurrency` at once, and `rate` starts per `window` ms.
+
+    Its jobs share a waitlist. They also need a permit from each part, which other waitlists share.
+    """
 
     name: str
     concurrency: Positive | None = field(default=None, name="most")
     rate: Positive | None = None
     window: Positive | None = None
+    ordered: bool = False  # a job keeps its permit until it has ended, and isn't dead
+    fair: bool = False  # the waitlist takes turns with the other fair ones
+    parts: tuple["Limiter", ...] = ()
 
     def __post_init__(self) -> None:
         if self.rate and not self.window:
             raise ValueError("a limiter with a rate needs a window")
+
+    @property
+    def has_rate(self) -> bool:
+        return bool(self.rate) or any(part.rate for part in self.parts)
+
+    @property
+    def has_permits(self) -> bool:
+        return bool(self.concurrency or self.rate or self.parts)
 
 
 class Successor(Struct, frozen=True, array_like=True):

@@ -24,7 +24,7 @@ from redis_tasks.serialization import signature_of
 from redis_tasks.tasks.declaration import closure_values, own_function
 from redis_tasks.tasks.enqueue import Call, SendPlan, prepare_by_name
 from redis_tasks.tasks.handle import Job
-from redis_tasks.tasks.limits import check_key
+from redis_tasks.tasks.limits import check_key, check_shared
 from redis_tasks.tasks.registry import check_still_registered, register
 from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
@@ -186,6 +186,8 @@ def _check(spec: TaskSpec) -> Options:
             combine(spec.name, given | dict(spec.declared)).check_complete()
         if options.key:
             check_key(options.key, spec.function)
+        for limit in options.limits:
+            check_shared(spec, limit)
         if options.cron or options.every:
             _check_needs_no_arguments(signature_of(spec.function))
     except ValueError as error:

@@ -58,7 +58,7 @@ class SendPlan:
         overridden = using.keys() & Overrides.__struct_fields__
         overrides: dict[str, Any] = {name: using[name] or 0 for name in overridden}
         overrides |= {} if options.rerun else {"rerun": False}
-        self._version = FORMAT_VERSION if options.rerun else NEWEST_VERSION
+        self._version = NEWEST_VERSION if options.needs_version_2 else FORMAT_VERSION
         self._overrides = Overrides(**overrides) if overrides else None
         self._meta = self._encode_meta(options.meta, "using")
         self._max_args_size = self.settings.max_payload - (len(self._meta) if options.meta else 0)

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from redis_tasks import chain, group, task
+from redis_tasks import Limit, chain, group, task
 
 HOME, AWAY = QUEUES = "home", "away"
 LEASE = 10
@@ -15,6 +15,9 @@ class Expected(Exception):
     pass
 
 
+SHARED = Limit("shared", concurrency=CONCURRENCY)
+PACED = Limit("paced", rate_limit=f"{RATE}/{WINDOW}s", key="{key}")
+
 _OPTIONS = {
     "plain": {},
     "retried": {"retries": 1, "on_failure": "mourn_away", "throws": Expected},
@@ -23,6 +26,17 @@ _OPTIONS = {
     "debounced": {"debounce": DEBOUNCE, "key": "{key}"},
     "crowded": {"concurrency": CONCURRENCY, "retries": 1, "throws": Expected},
     "metered": {"rate_limit": f"{RATE}/{WINDOW}s", "retries": 1},
+    "sharing": {"limits": [SHARED], "retries": 1},
+    "sharing_two": {"limits": [SHARED, PACED], "concurrency": CONCURRENCY, "retries": 1},
+    "fair": {"fair": True, "key": "{key}", "retries": 1},
+    "ordered": {"ordered": True, "key": "{key}", "retries": 1, "throws": Expected},
+    "in_turn": {
+        "fair": True,
+        "ordered": True,
+        "key": "{key}",
+        "limits": [SHARED, PACED],
+        "retries": 1,
+    },
     "everything": {
         "unique": True,
         "concurrency": CONCURRENCY,
@@ -33,7 +47,7 @@ _OPTIONS = {
     },
 }
 _HANDLERS = {"mourn_home": HOME, "mourn_away": AWAY, "mourn_workflow": AWAY}
-_STEPS = ["plain", "retried", "mourned", "crowded", "metered"]
+_STEPS = ["plain", "retried", "mourned", "crowded", "metered", "sharing", "fair"]
 _MOVABLE = {"plain", "retried", "mourned"}
 
 
@@ -73,6 +87,8 @@ def prepare(tasks, call, number):
     name, using, key = call
     refused = {"queue"} if name not in _MOVABLE else set()
     refused |= {"countdown"} if name == "debounced" else set()
+    refused |= {"priority"} if name in ("fair", "ordered", "in_turn") else set()
+    refused |= {"countdown"} if name in ("ordered", "in_turn") else set()
     options = {option: value for option, value in using.items() if option not in refused}
     return tasks[name].using(**options).prepare(number, key)
 

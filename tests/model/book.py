@@ -22,6 +22,7 @@ class Entry:
     running: bool = False  # in the worker that holds it now
     outcome: str | None = None  # how that worker has ended it
     cancelled_before_claim: bool = False
+    was_cancelled: bool = False  # ever; if it dies all the same, its retry joins the back
     ends: list = dataclasses.field(default_factory=list)  # the outcomes that Redis has taken
     cursor: bytes | None = None
 
@@ -127,12 +128,30 @@ class Book:
         assert job.id not in self.queues[entry.queue]["unique"].values(), "its key isn't free"
         entry.running = True
         if limiter := entry.control.limiter:
-            self._check_limits(limiter, now)
+            for each in (limiter, *limiter.parts):
+                self._check_limits(each, now)
+            if limiter.ordered:
+                self._check_order(entry, limiter)
+
+    def _check_order(self, entry, limiter):
+        """Each job that was sent earlier with this key is gone, unless it has been cancelled."""
+        cancelled = self.queues[entry.queue]["cancelled"]
+        for other in self.present():
+            if other.control.limiter == limiter and other.job.id not in cancelled:
+                is_earlier = stored.number_of(other.job) < stored.number_of(entry.job)
+                assert not is_earlier or other.was_cancelled, (
+                    f"{entry.job.id} overtook {other.job.id}"
+                )
 
     def _check_limits(self, limiter, now):
         if limiter.concurrency:
-            running = sum(e.running and e.control.limiter == limiter for e in self.present())
-            assert running <= CONCURRENCY, f"{running} jobs of {limiter.name} run at once"
+            limiters = [
+                e.control.limiter for e in self.present() if e.running and e.control.limiter
+            ]
+            running = sum(limiter in (each, *each.parts) for each in limiters)
+            assert running <= (1 if limiter.ordered else CONCURRENCY), (
+                f"{running} jobs of {limiter.name} run at once"
+            )
         if limiter.rate:
             self._starts[limiter.name].append(now)
             recent = sum(start > now - WINDOW * SECOND for start in self._starts[limiter.name])
@@ -151,6 +170,7 @@ class Book:
             if entry.queue == queue and entry.place.startswith("ready")
             if entry.job.id not in state["cancelled"]
         ]
+        left += [0] * bool(state["gate:turns:"])
         assert len(jobs) == wanted or not left, "ready jobs were held back"
         order = [entry.control.priority for entry in live] + sorted(left, reverse=True)
         assert order == sorted(order, reverse=True), "a lower priority went first"

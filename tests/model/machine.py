@@ -223,6 +223,7 @@ class Machine(World):
             repeated = entry.job.id in self.book.queues[entry.queue]["cancelled"]
             assert admin.cancel(entry.job.id) or repeated or entry.place in (None, "dead")
             entry.cancelled_before_claim |= waiting
+            entry.was_cancelled = True
 
     @rule(pick=picks, retry=st.booleans())
     def retry_or_delete(self, pick, retry):

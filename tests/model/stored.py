@@ -108,17 +108,32 @@ class Stored:
         )
 
     def _check_gates(self, now):
-        slots = {job for held in self.named("gate:held:").values() for job in held}
         out = self.ids_in("ready", "inbox", "processing", "suspect")
-        assert slots <= out, "a slot outlived its job"
-        for _, job in self.jobs.values():
-            if job.control and job.control.limiter and job.id in out - self["cancelled"].keys():
-                assert job.id in slots, f"{job.id} got past its gate"
+        limiters = {job.id: job.control and job.control.limiter for _, job in self.jobs.values()}
+        deleted = "".join(self["outgoing"])  # a deleted dead job's key is released by a follow-up
+        for name, held in self.named("gate:held:").items():
+            for job_id in held.keys() - out:
+                keeps = (own := limiters.get(job_id)) and own.ordered and own.name == name
+                assert keeps or job_id in deleted, "a slot outlived its job"
+        for job_id in out - self["cancelled"].keys():
+            for each in _with_permits(limiters[job_id]):
+                assert job_id in self[f"gate:held:{each.name}"], f"{job_id} got past its gate"
         for name, limits in self["gates:limits"].items():
             limiter = msgspec.json.decode(limits, type=message.Limiter)
-            held = list(self[f"gate:held:{name}"].values())
-            full = len(held) == limiter.concurrency or held.count("0") == limiter.rate
-            assert full or name in self["gates:due"], f"nothing will open gate {name}"
-            if not full:
-                starts = map(float, self[f"gate:starts:{name}"].values())
-                assert float(self["gates:due"][name]) <= max(now, min(starts, default=0))
+            turns = [at for at, lines in self.named("gate:turns:").items() if name in lines]
+            parts = [part for part in limiter.parts if part.name in turns]
+            will_open = "" in turns or any(self._will_open(each, now) for each in (limiter, *parts))
+            assert will_open, f"nothing will open gate {name}"
+
+    def _will_open(self, limiter, now):
+        """Whether a job's settlement or start, or else the time, will have the limiter served."""
+        held = list(self[f"gate:held:{limiter.name}"].values())
+        if len(held) == limiter.concurrency or held.count("0") == limiter.rate:
+            return True
+        starts = map(float, self[f"gate:starts:{limiter.name}"].values())
+        due = self["gates:due"].get(limiter.name)
+        return due is not None and float(due) <= max(now, min(starts, default=0))
+
+
+def _with_permits(limiter):
+    return [it for it in (limiter, *limiter.parts) if it.concurrency or it.rate] if limiter else []

@@ -29,7 +29,9 @@ FLAWS = {
     "a late exchange is obeyed": ("version ~= tonumber(ARGV[2])", "ARGV[2] == '-1'"),
     "an outage costs the leases": ("now - last > lease * 0.4", "false"),
     "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),
-    "a slot is kept": ("call('ZREM', limiter_key('held', permit.limiter), permit.id)", ""),
+    "a slot is kept": ("call('ZREM', limiter_key('held', limiter), permit.id)", ""),
+    "a retry gives its ordered key up": ("limiter.ordered and permit.keeps_place", "false"),
+    "a shared limit is ignored": ("if left < room then", "if false then"),
     "a rate ignores admitted jobs": ("- call('ZCOUNT', held, ADMITTED, ADMITTED)", ""),
 }
 

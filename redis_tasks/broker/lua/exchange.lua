@@ -43,6 +43,31 @@ local function claim_from(list)
   return false
 end
 
+local function claim_from_waitlist(route, body)
+  if route.suspect then
+    return admit(route, body)
+  end
+  take_permits(route)
+  call('RPUSH', processing, body)
+  count, bytes = count + 1, bytes + #body
+  claimed[count] = body
+end
+
+-- Claims the jobs of priority 0. Those of fair tasks get half of the places, or what is left over.
+local function claim_usual()
+  if call('EXISTS', turns_at(FAIR)) == 0 then
+    return claim_from(inbox) and claim_from(ready)
+  end
+  serve_turns(FAIR, math.floor((want - count + now % 2) / 2), claim_from_waitlist)
+  local exhausted = claim_from(inbox) and claim_from(ready)
+  serve_turns(FAIR, bytes < MAX_BATCH_BYTES and want - count or 0, claim_from_waitlist)
+  if call('EXISTS', turns_at(FAIR)) == 0 then
+    return exhausted
+  end
+  wake()
+  return false
+end
+
 -- Claims from each ready list, highest priority first. Returns whether they are all empty.
 local function claim_by_priority(lowest)
   local levels = call('ZRANGEBYSCORE', priorities, lowest, '+inf')
@@ -60,7 +85,7 @@ local function claim_by_priority(lowest)
   end
   for i = #levels, 1, -1 do
     local list = list_at(levels[i])
-    local exhausted = (levels[i] ~= 0 or claim_from(inbox)) and claim_from(list)
+    local exhausted = levels[i] == 0 and claim_usual() or levels[i] ~= 0 and claim_from(list)
     if levels[i] ~= 0 and call('EXISTS', list) == 0 then
       call('ZREM', priorities, levels[i])
     end

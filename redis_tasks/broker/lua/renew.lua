@@ -14,14 +14,17 @@ local function free_lost_permits()
     return
   end
   for _, name in ipairs(call('HRANDFIELD', waitlist_policies, 5)) do
-    local held = limiter_key('held', { name = name })
-    for _, id in ipairs(call('ZRANGE', held, 0, MAX_BATCH_JOBS)) do
-      if not is_gone(id) then
-        break
+    local policy = cjson.decode(call('HGET', waitlist_policies, name) or 'false') or { name = name }
+    for _, limiter in ipairs(with_parts(policy)) do
+      local held = limiter_key('held', limiter)
+      for _, id in ipairs(call('ZRANGE', held, 0, MAX_BATCH_JOBS)) do
+        if (limiter.ordered and is_away(id)) or not is_gone(id) then
+          break
+        end
+        call('ZREM', held, id)
       end
-      call('ZREM', held, id)
     end
-    open_limiter(name)
+    open_limiter(policy)
   end
 end
 
@@ -71,7 +74,7 @@ if call('EXISTS', uniques) == 0 then
 end
 
 local paused = call('EXISTS', base .. 'paused') == 1
-if promote() < now + HORIZON or (not paused and call('EXISTS', priorities) == 1) then
+if promote() < now + HORIZON or (not paused and call('EXISTS', priorities, turns_at(FAIR)) > 0) then
   wake()
 end
 

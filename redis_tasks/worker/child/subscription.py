@@ -120,7 +120,7 @@ class Subscription:
         self._rate_limited += [
             attempt
             for attempt in admitted.limited
-            if (limiter := attempt.control.limiter) and limiter.rate
+            if (limiter := attempt.control.limiter) and limiter.has_rate
         ]
 
     def send_last_stats(self) -> None:

@@ -12,6 +12,11 @@ for i = 1, #leased, 2 do
 end
 local left = call('LLEN', list_at(CANCELLED_PRIORITY)) + call('EXISTS', outgoing, outgoing_shared)
 if call('EXISTS', base .. 'paused') == 0 then
-  left = left + waiting() + call('ZCOUNT', base .. 'scheduled', '-inf', now)
+  local count, _, on_waitlists = waiting()
+  local stalled = call('SCARD', base .. 'gates:stalled')
+  if stalled > 0 and stalled >= call('HLEN', base .. 'gates:limits') then
+    count = count - on_waitlists -- each of them waits for a job that is delayed or dead
+  end
+  left = left + count + call('ZCOUNT', base .. 'scheduled', '-inf', now)
 end
 return { left, consumers }

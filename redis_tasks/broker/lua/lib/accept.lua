@@ -118,6 +118,9 @@ local function accept(route, body)
     if call('ZSCORE', blocked, id) then -- otherwise it is cancelled already
       cancel(id)
     end
+  elseif route.releases then
+    release_permit({ id = id, limiter = route.releases })
+    open_limiter(route.releases)
   elseif route.confirm then
     call('ZREM', unconfirmed, id)
   elseif route.after then

@@ -22,7 +22,7 @@ local function cancel(id)
     call('ZREM', blocked, id)
     call('ZREM', unconfirmed, id)
     if route.gate and call('ZREM', waitlist_key(route.gate.name), id) == 1 then
-      open_limiter(route.gate.name)
+      open_limiter(route.gate)
     end
   end)
   return true

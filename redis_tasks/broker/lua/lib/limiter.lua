@@ -1,29 +1,48 @@
--- Rate and concurrency limits, as a policy for a waitlist. See Limiter in protocol/message.py.
--- A limited job needs a permit to enter a ready list, and keeps it until the job is settled.
--- needs: waitlist
+-- Decides when jobs leave a waitlist, whose policy is their limiter.
+-- A waitlist that is held up by something that it shares with others takes turns with them: at one
+-- of its limiter's parts, or at FAIR, which is served only as workers claim.
+-- needs: waitlist, permits
 
-local ADMITTED, STARTED = 0, 1 -- the scores of the permits in the sorted set 'held'
+local FAIR = ''
+local MAX_TURNS = 500 -- in one script call
+local stalled = base .. 'gates:stalled' -- ordered waitlists whose first job is delayed or dead
+local turns_taken, turns_joined = 0, 0
 
-local function limiter_key(part, limiter)
-  return base .. 'gate:' .. part .. ':' .. limiter.name
+local function turns_at(name)
+  return base .. 'gate:turns:' .. name
 end
 
--- Returns how many permits are free. If the rate is used up, also returns when it allows another.
-local function free_permits(limiter)
-  local held = limiter_key('held', limiter)
-  local room = limiter.most and limiter.most - call('ZCARD', held) or math.huge
-  if not limiter.rate or room <= 0 then
-    return room
+-- Puts a waitlist at the back of the turns. With 'NX', one that is there already keeps its place.
+local function join_turns(name, waitlist, condition)
+  turns_joined = turns_joined + 1
+  call('ZADD', turns_at(name), condition, now + turns_joined, waitlist)
+end
+
+-- Returns how many of a limiter's jobs may leave, when that changes, and which limiter decides it.
+-- Unless it is the waitlist's turn, a part that others wait for has no room.
+local function room_for(limiter, first_id, is_its_turn)
+  local room, changes_at = free_permits(limiter)
+  if first_id and call('ZSCORE', limiter_key('held', limiter), first_id) then
+    room = 1 -- the job has kept its ordered key
   end
-  local starts = limiter_key('starts', limiter)
-  call('ZREMRANGEBYSCORE', starts, '-inf', now)
-  -- An admitted job counts against the rate until it has started, since it may start at any time.
-  local left = limiter.rate - call('ZCARD', starts) - call('ZCOUNT', held, ADMITTED, ADMITTED)
-  return math.min(room, left), left <= 0 and earliest(starts) or nil
+  local tightest = limiter
+  for _, part in ipairs(limiter.parts or {}) do
+    if room <= 0 then
+      break
+    end
+    local left, part_changes_at = free_permits(part)
+    if left > 0 and not is_its_turn and call('EXISTS', turns_at(part.name)) == 1 then
+      left, part_changes_at = 0, now
+    end
+    if left < room then
+      room, changes_at, tightest = left, part_changes_at, part
+    end
+  end
+  return room, changes_at, tightest
 end
 
 local function admit(route, body)
-  call('ZADD', limiter_key('held', route.gate), ADMITTED, route.id)
+  take_permits(route)
   enqueue(route, body)
 end
 
@@ -53,35 +72,103 @@ local function admit_from_waitlist(route, body)
   admit(route, body)
 end
 
--- Gives the limiter's free permits to the jobs on its waitlist.
-local function open_limiter(name)
-  serve_waitlist(name, free_permits, admit_from_waitlist)
+-- Returns whether a job that is in no list is delayed, suspended or dead.
+local function is_away(id)
+  return call('HEXISTS', parked, id) == 1 or call('ZSCORE', base .. 'dead', id)
+end
+
+local function note_whether_stalled(limiter, first_id)
+  local holder = first_id and call('ZRANGE', limiter_key('held', limiter), 0, 0)[1]
+  call(holder and holder ~= first_id and is_away(holder) and 'SADD' or 'SREM', stalled, limiter.name)
+end
+
+-- Releases as many of a waitlist's jobs as may leave, and arranges for the rest to be served.
+-- In its turn, a fair waitlist releases up to `share`. Returns the count, and where it now takes turns.
+local function serve_waitlist(name, share, release)
+  local encoded = call('HGET', waitlist_policies, name)
+  if not encoded then
+    return 0 -- no job is waiting
+  end
+  local limiter, first_id = cjson.decode(encoded), nil
+  local function look()
+    if limiter.ordered then -- its jobs may differ in their parts
+      first_id = call('ZRANGE', waitlist_key(name), 0, 0)[1]
+      limiter = first_id and cjson.decode(call('HGET', routes, first_id)).gate or limiter
+    end
+    return room_for(limiter, first_id, share)
+  end
+
+  local room, changes_at, tightest = look()
+  local count = limiter.fair and math.min(room, share or 0) or room
+  local released = release_waiting(name, count, release or admit_from_waitlist)
+  if released > 0 then
+    room, changes_at, tightest = look()
+  end
+  if limiter.ordered then
+    note_whether_stalled(limiter, first_id)
+  end
+  if close_if_empty(name) then
+    call('SREM', stalled, name)
+  elseif room > 0 and limiter.fair then
+    join_turns(FAIR, name, 'NX')
+    wake()
+    return released, FAIR
+  elseif room <= 0 and tightest ~= limiter then
+    join_turns(tightest.name, name, 'NX')
+    set_due(tightest.name, changes_at)
+    return released, tightest.name
+  else
+    set_due(name, room > 0 and now or changes_at)
+  end
+  return released
+end
+
+-- Serves the waitlists that take turns at `name`. At FAIR, `wanted` jobs go to `release`.
+local function serve_turns(name, wanted, release)
+  local turns, served = turns_at(name), 0
+  while served < (wanted or math.huge) do
+    local waitlist = call('ZRANGE', turns, 0, 0)[1]
+    if not waitlist then
+      return
+    elseif turns_taken >= MAX_TURNS or not may_release_more() then
+      return name ~= FAIR and set_due(name, now)
+    end
+    local share = wanted and math.max(1, math.floor((wanted - served) / call('ZCARD', turns))) or 1
+    local released, waits_at = serve_waitlist(waitlist, share, release)
+    turns_taken, served = turns_taken + 1, served + released
+    if waits_at ~= name then
+      call('ZREM', turns, waitlist)
+    elseif released > 0 then
+      join_turns(name, waitlist, 'XX')
+    else
+      return
+    end
+  end
+end
+
+-- Gives the free permits of a limiter, and of its parts, to the jobs that wait for them.
+local function open_limiter(limiter)
+  for _, part in ipairs(limiter.parts or {}) do
+    serve_turns(part.name)
+  end
+  serve_waitlist(limiter.name)
 end
 
 -- Admits a job, or puts it on the waitlist. Returns whether the job is parked.
 local function enter_limiter(route, body)
   local limiter = route.gate
-  if not has_waiting_jobs(limiter.name) and free_permits(limiter) > 0 then
+  local is_first = not has_waiting_jobs(limiter.name)
+  if is_first and not limiter.fair and room_for(limiter) > 0 then
     admit(route, body)
     return false
   end
+  if limiter.ordered then -- only the job that has the key may go ahead
+    route.front = call('ZSCORE', limiter_key('held', limiter), route.id) and true or nil
+  end
   join_waitlist(limiter.name, limiter, route, body)
-  open_limiter(limiter.name)
+  if limiter.fair and not (is_first or limiter.ordered) then
+    return true -- the waitlist has its turn already
+  end
+  serve_waitlist(limiter.name)
   return call('HEXISTS', parked, route.id) == 1
-end
-
--- Counts a job's start against the rate. The window begins now, which is after the real start.
-local function count_start(id, limiter)
-  if limiter.rate and call('ZADD', limiter_key('held', limiter), 'XX', 'CH', STARTED, id) == 1 then
-    local starts = limiter_key('starts', limiter)
-    call('ZADD', starts, now + limiter.window * 1000, clock[1] .. clock[2] .. id)
-    call('PEXPIRE', starts, digits(limiter.window + 1000))
-  end
-end
-
-local function release_permit(permit)
-  if permit.started then
-    count_start(permit.id, permit.limiter)
-  end
-  call('ZREM', limiter_key('held', permit.limiter), permit.id)
 end

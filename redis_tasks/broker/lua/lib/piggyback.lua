@@ -33,7 +33,7 @@ local function apply_piggyback(piggyback)
   end
   for _, job in ipairs(piggyback.started or {}) do
     count_start(job.id, job.limiter)
-    open_limiter(job.limiter.name)
+    open_limiter(job.limiter)
   end
   for _, delta in ipairs(piggyback.stats or {}) do
     add_stats(delta)

@@ -90,7 +90,8 @@ local function promote()
   end
   for _, name in ipairs(up_to(waitlists_due, now, 100)) do
     call('ZREM', waitlists_due, name)
-    open_limiter(name)
+    serve_turns(name) -- the name is that of a part, or else of a waitlist
+    serve_waitlist(name)
   end
   return next_due()
 end

@@ -34,7 +34,7 @@ local function apply(ops, body)
     complete(ops.completion, ops.dead_letter)
   end
   if ops.permit then
-    open_limiter(ops.permit.limiter.name)
+    open_limiter(ops.permit.limiter)
   end
 end
 

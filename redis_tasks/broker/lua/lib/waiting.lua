@@ -1,7 +1,8 @@
 -- Counts the jobs that wait, and those that a consumer holds.
 -- needs: ready_lists
 
--- Returns how many jobs wait for a worker or a permit, and {list, index} of each list's first job.
+-- Returns how many jobs wait for a worker or a permit, {list, index} of each list's first job, and
+-- how many of the jobs are on waitlists.
 -- It reads no job, because a large string holds Redis up several times longer if it enters Lua.
 local function waiting()
   local lists, count, heads = { ready, base .. 'suspect' }, 0, {}
@@ -14,7 +15,8 @@ local function waiting()
     count, heads[#heads + 1] = count + jobs, jobs > 0 and { list, -1 - tokens } or nil
   end
   local waits_for_other = call('ZCARD', base .. 'scheduled') + call('ZCARD', base .. 'blocked')
-  return count + call('HLEN', base .. 'parked') - waits_for_other, heads
+  local on_waitlists = call('HLEN', base .. 'parked') - waits_for_other
+  return count + on_waitlists, heads, on_waitlists
 end
 
 local function held_by(consumer)

@@ -1,6 +1,6 @@
 -- A waitlist is a named line of parked jobs, ordered by priority and then by arrival. Its policy
--- is a table that is stored beside it while any job waits. The code that owns the policy, such as
--- limiter.lua, decides how many jobs may leave.
+-- is a table that is stored beside it while any job waits. limiter.lua owns the policy, and
+-- decides how many jobs may leave.
 -- needs: ready_lists, parked
 
 local waitlist_policies = base .. 'gates:limits' -- by name; it lists the waitlists that have jobs
@@ -24,31 +24,38 @@ local function join_waitlist(name, policy, route, body)
   call('HSET', waitlist_policies, name, cjson.encode(policy))
 end
 
--- Passes as many jobs as the policy allows to `release(route, body)`, and notes when to try again.
--- `room(policy)` returns how many may leave now, and the time at which that changes, if it will.
-local function serve_waitlist(name, room, release)
-  local encoded = call('HGET', waitlist_policies, name)
-  if not encoded then
-    return -- no job is waiting
-  end
-  local policy, waitlist = cjson.decode(encoded), waitlist_key(name)
-  local wanted = math.min(room(policy), MAX_BATCH_JOBS - released_jobs)
-  for _, id in ipairs(wanted > 0 and call('ZRANGE', waitlist, 0, wanted - 1) or {}) do
+local function may_release_more()
+  return released_jobs < MAX_BATCH_JOBS and released_bytes < MAX_BATCH_BYTES
+end
+
+-- Passes up to `count` jobs to `release(route, body)`, and returns how many that was.
+local function release_waiting(name, count, release)
+  local waitlist, before = waitlist_key(name), released_jobs
+  count = math.min(count, MAX_BATCH_JOBS - released_jobs)
+  for _, id in ipairs(count > 0 and call('ZRANGE', waitlist, 0, count - 1) or {}) do
     if released_bytes < MAX_BATCH_BYTES then
       released_jobs, released_bytes = released_jobs + 1, released_bytes + unpark(id, release)
       call('ZREM', waitlist, id)
     end
   end
+  return released_jobs - before
+end
 
-  local left, changes_at = room(policy)
-  local due = left > 0 and now or changes_at
-  if call('EXISTS', waitlist) == 0 then
-    call('HDEL', waitlist_policies, name)
-    due = nil
-  end
+-- Notes when a waitlist, or a limiter that several share, must be served again. Nil means never.
+local function set_due(name, due)
   if not due then
     call('ZREM', waitlists_due, name)
   elseif call('ZADD', waitlists_due, 'CH', due, name) == 1 and due < now + HORIZON then
     wake()
   end
+end
+
+-- Forgets the waitlist if it has no jobs. Returns whether that is so.
+local function close_if_empty(name)
+  if call('EXISTS', waitlist_key(name)) == 1 then
+    return false
+  end
+  call('HDEL', waitlist_policies, name)
+  set_due(name, nil)
+  return true
 end
