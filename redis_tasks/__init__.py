@@ -14,6 +14,7 @@ from redis_tasks.errors import (
     JobFailed,
     JobTimeout,
     NotTracked,
+    PartialFailure,
     Retry,
     Snooze,
 )
@@ -36,6 +37,7 @@ __all__ = [
     "JobTimeout",
     "Limit",
     "NotTracked",
+    "PartialFailure",
     "Progress",
     "Retry",
     "RunningJob",

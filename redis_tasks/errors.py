@@ -1,6 +1,6 @@
 """Every exception that the library raises, and those that a task raises to steer its job."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -52,6 +52,19 @@ class Snooze(Exception):
     def __init__(self, countdown: float | timedelta) -> None:
         super().__init__("the task asked to be run later")
         self.countdown = validators.wait(countdown)
+
+
+class PartialFailure(Exception):
+    """Raise in a batch handler to fail only the jobs at these positions of its list."""
+
+    def __init__(self, errors: Mapping[int, Exception]) -> None:
+        if not isinstance(errors, Mapping) or not all(
+            type(position) is int and isinstance(error, Exception)
+            for position, error in errors.items()
+        ):
+            raise TypeError("PartialFailure takes a dict of positions and exceptions")
+        super().__init__(f"{len(errors)} item(s) have failed")
+        self.errors = dict(errors)
 
 
 class Postpone(Snooze):

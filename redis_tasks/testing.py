@@ -61,17 +61,21 @@ class TaskQueue:
         waits = self._fake.waits = Counter()
         with self._fake.installed():  # a test may call this after its `capture()` block has ended
             while True:
-                ran = [a for queue in self._fake.queues() if (a := _run_one(*queue, scheduled))]
+                ran = [a for queue in self._fake.queues() for a in _run_next(*queue, scheduled)]
                 for attempt in ran:
                     waits[attempt.job.id] += _is_waiting(attempt.outcome)
                     if waits[attempt.job.id] > MAX_WAITS:
                         raise endless(attempt)
-                if not (ran or (scheduled and self._skip_next_wait())):
+                if not (ran or self._hurry_batches() or (scheduled and self._skip_next_wait())):
                     return
 
     async def adrain(self, scheduled: bool = False) -> None:
         """Like `drain`, for an `async def` test."""
         await current_app().framework.offload(partial(self.drain, scheduled))
+
+    def _hurry_batches(self) -> bool:
+        """Stop batches from waiting for more jobs. Return False if none was waiting."""
+        return sum(queue.hurry_batches() for queue in self._fake.inspectors()) > 0
 
     def _skip_next_wait(self) -> bool:
         """End the wait that would end first. Return False if no job is waiting."""
@@ -162,24 +166,25 @@ def _describe(stored: StoredJob) -> WaitingJob:
     )
 
 
-def _run_one(app: App, queue: str, skips_waits: bool) -> Attempt | None:
-    """Claim, run and settle the queue's next job, if it has one. Raise the job's failure."""
+def _run_next(app: App, queue: str, skips_waits: bool) -> list[Attempt]:
+    """Claim, run and settle the queue's next job or batch, if it has one. Raise its failure."""
     broker, context = app.broker, AttemptContext(app, queue, random_token())
     with closing(broker.client()) as client:
         consumer = Consumer(client, broker.keys(queue), context.consumer, _LEASE, Attempt)
         if not (reply := consumer.exchange(1)).claimed:
-            return None
-        [attempt] = reply.claimed
-        runnable = decode_inline(attempt, context, reply.now // 1000)
+            return []
+        now = reply.now // 1000
+        runnable = [each for job in reply.claimed for each in decode_inline(job, context, now)]
         if notices := start_notices(runnable, consumer.cancellations):
             runnable = apply_start_reply(runnable, consumer.exchange(0, piggyback=notices))
-        failure = run_inline(attempt) if runnable else None
+        failures = run_inline(*runnable)
         if consumer.exchange(0).outgoing:
             broker.producer.forward(queue)
         consumer.sweep(lambda attempts: None, even_if_leased=True)
-    if failure and not (skips_waits and attempt.outcome and attempt.outcome.kind is Kind.RETRY):
-        raise failure
-    return attempt
+    for attempt, failure in failures:
+        if not (skips_waits and attempt.outcome and attempt.outcome.kind is Kind.RETRY):
+            raise failure
+    return reply.claimed
 
 
 @contextmanager

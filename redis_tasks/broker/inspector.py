@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from redis_tasks.broker import server_check
 from redis_tasks.broker.connection import replicas
@@ -14,7 +15,7 @@ from redis_tasks.broker.connection.scripts import script
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.commands import OutgoingJob
 from redis_tasks.protocol.keys import WAKE, Keys
-from redis_tasks.protocol.message import JobMessage, Unreadable, decode
+from redis_tasks.protocol.message import JobMessage, Limiter, Unreadable, decode
 
 # Pages grow from FIRST_PAGE to PAGE jobs, since most callers want only a few jobs.
 FIRST_PAGE, PAGE = 25, 100
@@ -220,6 +221,16 @@ class QueueInspector:
             self._call("DEL", f"gate:starts:{limiter.decode()}")
             self._call("ZADD", "gates:due", 0, limiter)
         return len(limiters)
+
+    def hurry_batches(self) -> int:
+        """Make the batches that wait for more jobs ready, and return how many there were."""
+        hurried = 0
+        for name, stored in self.hash("gates:limits").items():
+            if (limiter := msgspec.json.decode(stored, type=Limiter)).linger:
+                self._call("HSET", "gates:limits", name, encode(replace(limiter, linger=0)))
+                self._call("ZADD", "gates:due", 0, name)
+                hurried += 1
+        return hurried
 
     def set_paused(self, paused: bool) -> None:
         self._run("admin/pause", int(paused))

@@ -36,8 +36,13 @@ Duration = float | timedelta
 Exceptions = type[BaseException] | Iterable[type[BaseException]]
 
 _RATE = re.compile(r"(\d{1,9})\s*/\s*(\d{0,4})\s*(s|m|h|d|(?:sec|second|min|minute|hr|hour|day)s?)")
-KEY_USERS = "unique, debounce, rate_limit, concurrency, fair or ordered"
+KEY_USERS = "unique, debounce, rate_limit, concurrency, fair, ordered or batch"
 _MAX_LIMITS = 5
+_MAX_BATCH = 500  # one script call hands a batch over
+_NOT_WITH_BATCH = (
+    *("rate_limit", "concurrency", "limits", "fair", "ordered"),
+    *("debounce", "priority", "cron", "every"),
+)
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -77,6 +82,7 @@ class TaskOptions(_SharedOptions, total=False):
     limits: "Iterable[Limit]"
     fair: bool
     ordered: bool
+    batch_wait: Duration
     cron: str | None
     timezone: str | ZoneInfo | None
     every: Duration | None
@@ -216,6 +222,8 @@ class Options(Struct, frozen=True):
     limits: Annotated[tuple[Limit, ...], _limits] = ()
     fair: Annotated[bool, switch] = False
     ordered: Annotated[bool, switch] = False
+    batch: Annotated[int | None, optional(integer(1, _MAX_BATCH))] = None
+    batch_wait: Annotated[float | None, seconds(0)] = None
     key: Annotated[str | None, optional(label)] = None
     cron: Annotated[str | None, optional(parse_cron)] = None
     timezone: Annotated[ZoneInfo | None, optional(parse_zone)] = None
@@ -248,6 +256,10 @@ class Options(Struct, frozen=True):
             raise ValueError("ordered jobs run in the order sent: drop countdown, eta, debounce")
         if self.ordered and (self.concurrency or 1) > 1:
             raise ValueError("ordered runs one job at a time for each key: drop concurrency")
+        if self.batch and (clashes := [name for name in _NOT_WITH_BATCH if getattr(self, name)]):
+            raise ValueError(f"batch can't be combined with {clashes[0]}")
+        if self.batch and not self.rerun:
+            raise ValueError("batch can't be combined with rerun=False")
 
     @property
     def merges(self) -> bool:
@@ -257,16 +269,20 @@ class Options(Struct, frozen=True):
     @property
     def is_limited(self) -> bool:
         """Whether the task's jobs go through a limiter."""
-        return bool(self.rate_limit or self.concurrency or self.limits or self.fair or self.ordered)
+        return bool(self.limits or self._is_limited_by_key)
 
     @property
     def uses_key(self) -> bool:
-        return bool(self.merges or self.rate_limit or self.concurrency or self.fair or self.ordered)
+        return self.merges or self._is_limited_by_key
+
+    @property
+    def _is_limited_by_key(self) -> bool:
+        return bool(self.rate_limit or self.concurrency or self.fair or self.ordered or self.batch)
 
     @property
     def needs_version_2(self) -> bool:
         """Whether a worker that knows only format 1 would break one of these options."""
-        return bool(self.limits or self.fair or self.ordered or not self.rerun)
+        return bool(self.limits or self.fair or self.ordered or self.batch or not self.rerun)
 
     def check_complete(self) -> None:
         """Raise if an option has no effect without another, which `TASK_DEFAULTS` may supply."""
@@ -276,6 +292,8 @@ class Options(Struct, frozen=True):
             raise ValueError(f"key has no effect without {KEY_USERS}")
         if self.fair and not self.key:
             raise ValueError('fair needs a key, such as "{tenant}", by which jobs take turns')
+        if self.batch_wait is not None and not self.batch:
+            raise ValueError("batch_wait has no effect without batch")
         if self.timezone and not self.cron:
             raise ValueError("timezone has no effect without cron")
 
@@ -284,10 +302,21 @@ def _validators(names: Iterable[str]) -> dict[str, Validator[Any]]:
     return {name: Options.__annotations__[name].__metadata__[0] for name in names}
 
 
-TASK_VALIDATORS = _validators(TaskOptions.__annotations__)
+TASK_VALIDATORS = _validators([*TaskOptions.__annotations__, "batch"])  # `batch` has an overload
 SEND_VALIDATORS = _validators(SendOptions.__annotations__) | {"expires": optional(_expiry)}
 # These can't be in TASK_DEFAULTS.
-_PER_TASK = ("name", "aliases", "key", "cron", "every", "limits", "fair", "ordered")
+_PER_TASK = (
+    "name",
+    "aliases",
+    "key",
+    "cron",
+    "every",
+    "limits",
+    "fair",
+    "ordered",
+    "batch",
+    "batch_wait",
+)
 DEFAULT_VALIDATORS = _validators(name for name in TASK_VALIDATORS if name not in _PER_TASK)
 _SCHEDULE_VALIDATORS: dict[str, Validator[Any]] = _validators(
     [*_SharedOptions.__annotations__, "expires", "cron", "every", "timezone"]

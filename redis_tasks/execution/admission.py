@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from redis_tasks.broker.cancellations import CancellationCache
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.errors import InvalidArguments
-from redis_tasks.execution import advice, classify
+from redis_tasks.execution import advice, batches, classify
 from redis_tasks.execution.attempt import Attempt, AttemptContext, Revocation
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import requeue, settle_as, settle_as_unreadable
 from redis_tasks.protocol.commands import Piggyback, StartNotice
-from redis_tasks.protocol.message import NEWEST_VERSION, Unreadable, decode
+from redis_tasks.protocol.message import NEWEST_VERSION, TENANT, Unreadable, decode
 from redis_tasks.tasks.limits import Limits
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.spec import ResolvedTask
@@ -138,6 +138,8 @@ def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:
             (asynchronous if task.spec.is_async else plain).append(attempt)
             if is_limited:
                 limited.append(attempt)
+    if any(each.options.batch for each in limited):
+        plain[:], asynchronous[:] = batches.gather(plain), batches.gather(asynchronous)
     return admitted
 
 
@@ -161,7 +163,8 @@ def _without_task(attempt: Attempt) -> Outcome:
 def _send_to_limiter(attempt: Attempt, task: ResolvedTask) -> None:
     """Settle a job whose sender didn't know that the task has limits."""
     try:
-        limiter = Limits(task, task.options).control_fields(bytes(attempt.job.args))["limiter"]
+        args, tenant = bytes(attempt.job.args), (attempt.job.carried or {}).get(TENANT)
+        limiter = Limits(task, task.options).control_fields(args, tenant)["limiter"]
     except InvalidArguments as error:
         settle_as(attempt, classify.deferred(attempt, "InvalidArguments", str(error)))
     except Exception as error:  # filling in `key` can run the app's own code

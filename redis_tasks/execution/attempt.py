@@ -91,6 +91,8 @@ class Attempt(Delivery, gc=False):
     time_limit: float = NEVER
     may_rerun: bool = True  # if False, the job is kept as dead rather than started again
 
+    members: "list[Attempt] | None" = None  # if set, this stands for a batch, and isn't in Redis
+
     # The fetcher may set this at any time.
     revoked: Revocation | None = None
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from redis_tasks.errors import BrokerUnavailable, Requeue
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError, Requeue
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.tasks import results
 from redis_tasks.utils.clock import backoff
@@ -20,6 +20,8 @@ class CheckpointStore:
     """
 
     def __init__(self, attempt: Attempt, kind: str = "state") -> None:
+        if attempt.members:
+            raise ConfigurationError("a batch can't save, wait or read a result: it is many jobs")
         self._attempt, self._app = attempt, attempt.context.app
         self._store = self._app.transport.store(attempt.queue)
         self._hash = f"{kind}:{attempt.job.id}"

@@ -145,7 +145,7 @@ class EagerTransport:
         while waits <= MAX_WAITS:
             attempt = Attempt(body)
             decode_inline(attempt, context, now_ms())
-            failure = run_inline(attempt)
+            failure = dict(run_inline(attempt)).get(attempt)
             outcome, settlement = attempt.outcome, attempt.settlement
             assert outcome and settlement
             if outcome.is_final or outcome.kind is Kind.DEFERRED:  # no other release will come

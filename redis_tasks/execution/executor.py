@@ -19,7 +19,7 @@ from redis_tasks.app.application import App
 from redis_tasks.app.propagation import restore
 from redis_tasks.app.scope import JobScope
 from redis_tasks.errors import Interrupt, JobTimeout, Retry, Snooze
-from redis_tasks.execution import classify
+from redis_tasks.execution import batches, classify
 from redis_tasks.execution.attempt import FINISHED, RETURNED, RUNNING, Attempt, current_attempt
 from redis_tasks.execution.current import RunningJob
 from redis_tasks.execution.invoke import ainvoke, invoke
@@ -86,18 +86,19 @@ class Executor:
     def conclude(self, attempt: Attempt, error: BaseException | None) -> Outcome:
         """Decide and log the outcome of a job that has returned, or has raised `error`."""
         attempt.elapsed = monotonic() - attempt.started_at
-        try:
-            if error is not None:
-                error = self._cause(attempt, error)
-                if isinstance(error, Interrupt) and attempt.phase is RETURNED:
-                    error = None  # the interrupt came too late, during the framework's clean-up
-            if error is None:
-                outcome = classify.after_return(attempt)
-            else:
-                outcome = classify.after_error(attempt, error)
-        except BaseException as problem:
-            outcome, error = _after_failing_to_classify(attempt, problem), None
-        log_outcome(attempt, outcome, error)
+        if error is not None:
+            error = self._cause(attempt, error)
+            if isinstance(error, Interrupt) and attempt.phase is RETURNED:
+                error = None  # the interrupt came too late, during the framework's clean-up
+        if not attempt.members:
+            return _decide(attempt, error)
+        outcome = PLAIN_SUCCESS
+        for member, its_error in batches.errors_of(attempt, error).items():
+            member.result, member.stall_suspects = None, attempt.stall_suspects
+            if its_error is None and not (member.job.history or _is_watched(member)):
+                member.outcome = PLAIN_SUCCESS
+            elif (decided := _decide(member, its_error)).is_failure:
+                outcome = decided
         attempt.outcome, attempt.phase = outcome, FINISHED
         return outcome
 
@@ -181,6 +182,25 @@ class WatchedExecutor(Executor):
     async def arun(self, attempt: Attempt, guard: AsyncGuard) -> Outcome:
         with self._watch(attempt):
             return await super().arun(attempt, guard)
+
+
+def _decide(attempt: Attempt, error: BaseException | None) -> Outcome:
+    try:
+        if error is None:
+            outcome = classify.after_return(attempt)
+        else:
+            outcome = classify.after_error(attempt, error)
+    except BaseException as problem:
+        outcome, error = _after_failing_to_classify(attempt, problem), None
+    log_outcome(attempt, outcome, error)
+    attempt.outcome, attempt.phase = outcome, FINISHED
+    return outcome
+
+
+def _is_watched(attempt: Attempt) -> bool:
+    """Return whether the job's success must be recorded, or passed on."""
+    control = attempt.control
+    return bool(control.ttl or control.successors or control.inputs)
 
 
 def _after_failing_to_classify(attempt: Attempt, problem: BaseException) -> Outcome:

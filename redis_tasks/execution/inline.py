@@ -6,8 +6,8 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from redis_tasks.errors import InvalidArguments, JobFailed, Retry
-from redis_tasks.execution import advice, reporting
+from redis_tasks.errors import InvalidArguments, JobFailed, PartialFailure, Retry
+from redis_tasks.execution import advice, batches, reporting
 from redis_tasks.execution.admission import admit, decode_and_resolve
 from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.execution.executor import Executor, WatchedExecutor
@@ -34,23 +34,30 @@ def decode_inline(attempt: Attempt, context: AttemptContext, now: int) -> list[A
     return readable
 
 
-def run_inline(attempt: Attempt) -> BaseException | None:
-    """Admit, run and settle a decoded job. Return the exception that the caller should see.
+def run_inline(*attempts: Attempt) -> list[tuple[Attempt, BaseException]]:
+    """Admit, run and settle decoded jobs. Return the exceptions that the caller should see.
 
     A job that is cancelled or has expired doesn't run, and so has no exception.
     """
-    admitted = admit([attempt])
-    if not (admitted.plain or admitted.asynchronous):
-        if attempt.task is None and not attempt.revoked:
-            return JobFailed("UnknownTask", advice.for_unknown_task(attempt.job.task, registry))
-        return None
-    guard = _Guard()
-    watch = reporting.monitor.watcher() if reporting.monitor else None
-    run = partial(_run, attempt, guard, bool(admitted.asynchronous), watch)
-    # The caller's event loop can't serve the job, and Django wouldn't let the ORM run inside it.
-    outcome = attempt.context.app.framework.block_on(run) if asyncio._get_running_loop() else run()
-    settle([attempt])
-    return _failure(outcome, guard.errors[0])
+    admitted = admit(list(attempts))
+    failures: list[tuple[Attempt, BaseException]] = [
+        (each, JobFailed("UnknownTask", advice.for_unknown_task(each.job.task, registry)))
+        for each in attempts
+        if each.task is None and not each.revoked
+    ]
+    for attempt in (*admitted.plain, *admitted.asynchronous):
+        guard = _Guard()
+        watch = reporting.monitor.watcher() if reporting.monitor else None
+        run = partial(_run, attempt, guard, attempt in admitted.asynchronous, watch)
+        # The caller's event loop can't serve the job, and Django's ORM wouldn't run inside it.
+        attempt.context.app.framework.block_on(run) if asyncio._get_running_loop() else run()
+        settle(members := batches.unpack([attempt]))
+        for position, member in enumerate(members):
+            if isinstance(error := guard.errors[0], PartialFailure) and attempt.members:
+                error = error.errors.get(position)
+            if member.outcome and (failure := _failure(member.outcome, error)):
+                failures.append((member, failure))
+    return failures
 
 
 class _Guard:

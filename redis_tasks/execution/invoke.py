@@ -11,6 +11,7 @@ from types import CoroutineType
 from typing import Any, NoReturn
 
 from redis_tasks.errors import InvalidArguments
+from redis_tasks.execution import batches
 from redis_tasks.execution.attempt import RETURNED, Attempt, current_attempt
 from redis_tasks.tasks.results import read_failure
 from redis_tasks.tasks.signature import Arguments
@@ -33,6 +34,8 @@ def invoke(attempt: Attempt) -> None:
     assert task is not None
     current_attempt.set(attempt)
     args, kwargs = _decode_arguments(attempt, task)
+    if attempt.members and not args[0]:
+        return
     try:
         result = task.spec.function(*args, **kwargs)
     finally:
@@ -55,6 +58,8 @@ async def ainvoke(attempt: Attempt) -> None:
     assert task is not None
     current_attempt.set(attempt)
     args, kwargs = _decode_arguments(attempt, task)
+    if attempt.members and not args[0]:
+        return
     if task.spec.is_coroutine_function:
         try:
             result = await task.spec.function(*args, **kwargs)
@@ -78,6 +83,8 @@ def drop_library_frames(error: BaseException) -> None:
 
 
 def _decode_arguments(attempt: Attempt, task: ResolvedTask) -> Arguments:
+    if attempt.members:
+        return (_decode_items(attempt, task),), {}
     job, body = attempt.job, attempt.body
     try:
         if job.control and job.control.is_failure_callback:
@@ -86,6 +93,18 @@ def _decode_arguments(attempt: Attempt, task: ResolvedTask) -> Arguments:
         return task.signature.decode(job.args, may_have_tags)
     except InvalidArguments as error:
         raise IncompatibleJob(str(error)) from None
+
+
+def _decode_items(batch: Attempt, task: ResolvedTask) -> list[Any]:
+    """Return a batch's items. A job whose item doesn't fit is left out, with its error."""
+    items = []
+    for member in batches.begin(batch):
+        try:
+            args, kwargs = _decode_arguments(member, task)
+            items.append(args[0] if args else next(iter(kwargs.values())))
+        except IncompatibleJob as error:
+            member.result = IncompatibleJob(str(error))  # this copy refers to no frame
+    return items
 
 
 def _call_decorator(spec: TaskSpec, args: Any, kwargs: Any) -> Any:

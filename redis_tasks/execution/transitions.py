@@ -122,7 +122,8 @@ def _return_to_front(attempt: Attempt, history: AttemptHistory) -> Settlement:
     job_id, body = _rewrite(attempt, history)
     quarantined = quarantine.group_size(history) is not None
     route = _route(attempt, job_id, history, front=True, quarantined=quarantined)
-    if route.limiter and not attempt.may_have_started:  # the job keeps the permit that it has
+    # A job that hasn't started keeps the permit that it has. A batch has to be gathered again.
+    if route.limiter and not (attempt.may_have_started or route.limiter.batch):
         return Settlement(SettleOps(place=replace(route, ahead=True, limiter=None)), body)
     return Settlement(SettleOps(place=route, permit=_permit(attempt)), body)
 

@@ -68,6 +68,8 @@ class Limiter(Struct, omit_defaults=True, frozen=True):
     ordered: bool = False  # a job keeps its permit until it has ended, and isn't dead
     fair: bool = False  # the waitlist takes turns with the other fair ones
     parts: tuple["Limiter", ...] = ()
+    batch: Positive | None = None  # the jobs leave together, once there are this many
+    linger: Count = 0  # or else once the first has waited for this many ms
 
     def __post_init__(self) -> None:
         if self.rate and not self.window:

@@ -7,7 +7,19 @@ from collections.abc import Callable, Coroutine, Mapping
 from datetime import timedelta
 from pathlib import Path
 from types import FunctionType
-from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    Unpack,
+    get_origin,
+    overload,
+)
 
 from redis_tasks.app.application import current_app
 from redis_tasks.config.options import (
@@ -31,6 +43,7 @@ from redis_tasks.utils import validators
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 Returned = TypeVar("Returned")
 
 _SIMPLE = frozenset((str, int, float, bool, timedelta, type(None)))
@@ -122,6 +135,17 @@ def _variant(original: Task[..., Any, Any], /, **options: Any) -> Any:
 _remembered_variant = functools.lru_cache(256, typed=True)(_variant)
 
 
+if TYPE_CHECKING:
+
+    class BatchTask(Task[[T], Returned, None]):
+        """A task with `batch`, for type checkers: a job has an item, and a plain call a list."""
+
+        def __call__(self, items: list[T], /) -> Returned: ...  # type: ignore[override]
+
+    class _BatchDecorator(Protocol):
+        def __call__(self, function: Callable[[list[T]], R], /) -> BatchTask[T, R]: ...
+
+
 class _Decorator(Protocol):
     @overload
     def __call__(
@@ -137,6 +161,12 @@ def task(
 ) -> Task[P, Coroutine[Any, Any, R], R]: ...
 @overload
 def task(function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R, R]: ...
+@overload
+def task(
+    function: Callable[[list[T]], R], /, *, batch: int, **options: Unpack[TaskOptions]
+) -> "BatchTask[T, R]": ...
+@overload
+def task(*, batch: int, **options: Unpack[TaskOptions]) -> "_BatchDecorator": ...
 @overload
 def task(**options: Unpack[TaskOptions]) -> _Decorator: ...
 def task(function: Any = None, /, **options: Any) -> Any:
@@ -186,6 +216,8 @@ def _check(spec: TaskSpec) -> Options:
             combine(spec.name, given | dict(spec.declared)).check_complete()
         if options.key:
             check_key(options.key, spec.function)
+        if options.batch:
+            _check_takes_a_list(signature_of(spec.function))
         for limit in options.limits:
             check_shared(spec, limit)
         if options.cron or options.every:
@@ -195,6 +227,17 @@ def _check(spec: TaskSpec) -> Options:
             str(error) if isinstance(error, ConfigurationError) else f"{spec.name}: {error}"
         ) from None
     return options
+
+
+def _check_takes_a_list(signature: inspect.Signature) -> None:
+    kinds = [parameter.kind for parameter in signature.parameters.values()]
+    if len(kinds) != 1 or kinds[0] > inspect.Parameter.POSITIONAL_OR_KEYWORD:
+        raise ValueError("a task with batch must have one parameter, which gets the list of items")
+    [parameter] = signature.parameters.values()
+    written = get_origin(parameter.annotation) or parameter.annotation
+    is_class = isinstance(written, type) and written not in (parameter.empty, Any, Annotated)
+    if is_class and not issubclass(list, written):
+        raise ValueError(f"{parameter.name} gets a list of items: annotate it as list[...]")
 
 
 def _check_needs_no_arguments(signature: inspect.Signature) -> None:

@@ -20,6 +20,7 @@ from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.spec import ResolvedTask, TaskSpec
 from redis_tasks.utils import validators
 
+_BATCH_WAIT = 1.0
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -43,11 +44,16 @@ class Limits:
             unique = digest(self._name, self._canonical(args))
         if unique and tenant:  # the jobs of two tenants share a limiter, but are never merged
             unique = digest(self._name, f"{unique}:{tenant}".encode())
+        if options.batch and tenant:  # a batch runs in one tenant
+            key = digest(self._name, f"{key}:{tenant}".encode())
         limiter = self._limiter_for(key, args) if options.is_limited else None
         return {"limiter": limiter, "unique": unique if options.merges else None}
 
     def _limiter_for(self, key: str | None, args: bytes) -> Limiter:
         options, name = self._options, f"{self._name}:{key}" if key else self._name
+        if options.batch:
+            wait = _BATCH_WAIT if options.batch_wait is None else options.batch_wait
+            return Limiter(name, batch=options.batch, linger=round(wait * 1000))
         if not (options.limits or options.ordered):
             return replace(self._own, name=name, fair=options.fair)
         parts = [

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import Parameter
-from typing import Any, Optional, get_args, get_origin
+from typing import Annotated, Any, Optional, get_args, get_origin
 
 import msgspec
 from msgspec.structs import asdict, astuple
@@ -39,10 +39,13 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 class Signature:
     """Encodes and decodes the arguments of one task.
 
-    Arguments are stored by parameter name, with `*args` as a list and `**kwargs` as a dict.
+    Arguments are stored by parameter name, with `*args` as a list and `**kwargs` as a dict. With
+    `of_item`, the function takes a batch, and a call gives one of its items and has no result.
     """
 
-    def __init__(self, name: str, function: Callable[..., Any], validate: bool) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], validate: bool, of_item: bool = False
+    ) -> None:
         self._name = name
         self._signature = signature_of(function)
         self.parameters = self._signature.parameters
@@ -54,6 +57,9 @@ class Signature:
 
         self.result = codec_for(hint(self._signature.return_annotation))
         self._hints = {p.name: _widen(p, hint(p.annotation)) for p in self.parameters.values()}
+        if of_item:
+            self.result = codec_for(Any)
+            self._hints = {name: _item_of(each) for name, each in self._hints.items()}
         self._codecs = {name: codec_for(hint) for name, hint in self._hints.items()}
         self._positional_only = [p for p in self.parameters.values() if p.kind is p.POSITIONAL_ONLY]
         self._by_keyword = any(p.kind is p.KEYWORD_ONLY for p in self.parameters.values())
@@ -233,6 +239,13 @@ def _invalid(task: str, name: str, error: Exception) -> InvalidArguments:
 
 def _no_huge_int(values: tuple[Any, ...]) -> bool:
     return not any(type(value) is int and value.bit_length() > 64 for value in values)
+
+
+def _item_of(hint: Any) -> Any:
+    """Return the type of the items of a list, or Any if the annotation doesn't give one."""
+    if get_origin(hint) is Annotated:
+        return _item_of(get_args(hint)[0])
+    return next(iter(get_args(hint)), Any)
 
 
 def _widen(parameter: Parameter, hint: Any) -> Any:

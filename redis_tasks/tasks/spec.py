@@ -40,7 +40,9 @@ class TaskSpec:
             options = combine(self.name, {**settings.task_defaults, **self.declared})
             self.check_one_name(options)  # TASK_DEFAULTS may have added limits
             if (validate := options.validate) not in self._signatures:
-                self._signatures[validate] = Signature(self.name, self.function, validate)
+                self._signatures[validate] = Signature(
+                    self.name, self.function, validate, bool(options.batch)
+                )
             resolved = ResolvedTask(self.name, self, settings, options, self._signatures[validate])
             self._resolved = resolved
         return resolved

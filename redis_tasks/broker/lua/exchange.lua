@@ -53,7 +53,7 @@ local function claim_from_waitlist(route, body)
   claimed[count] = body
 end
 
--- Claims the jobs of priority 0. Those of fair tasks get half of the places, or what is left over.
+-- Claims the jobs of priority 0. Fair tasks and batches get half of the places, or what is left over.
 local function claim_usual()
   if call('EXISTS', turns_at(FAIR)) == 0 then
     return claim_from(inbox) and claim_from(ready)

@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 
 from redis_tasks.app.application import App
 from redis_tasks.broker.consumer import Exchange
-from redis_tasks.execution import admission, quarantine
+from redis_tasks.execution import admission, batches, quarantine
 from redis_tasks.execution.attempt import FINISHED, Attempt, AttemptContext, Revocation
 from redis_tasks.execution.executor import Executor
 from redis_tasks.execution.reporting import log_job
@@ -68,6 +68,7 @@ class Fetcher:
         self._capacity = Capacity(*self.pools, options.max_jobs, config.group_size)
         self._order = QueueOrder[Subscription](options.strict)
         self._by_context: dict[AttemptContext, Subscription] = {}
+        self._has_batches = False  # some job has been run in a batch
         self._unacknowledged = 0  # jobs that have run, and whose settlement Redis hasn't confirmed
         self._events: deque[Event] = deque()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
@@ -194,9 +195,11 @@ class Fetcher:
             if pool.prefetch_is_stale(now) or (self.stopping and not pool.todo.empty()):
                 pool.take_back()
             ran, unstarted = pool.collect()
-            log_successes(ran)
             capacity.submitted -= len(unstarted)
             capacity.finished += len(ran)
+            if self._has_batches:
+                ran, unstarted = batches.unpack(ran), batches.unpack(unstarted)
+            log_successes(ran)
             self._settle(ran + unstarted)
             if ran:
                 self._retire_if_due(capacity.finished)
@@ -253,6 +256,7 @@ class Fetcher:
             suitable = self._select_from_quarantine(attempts)
             admitted = admission.admit(self._announce_starts(subscription, suitable), start_by)
             subscription.note_admitted(admitted)
+            self._has_batches |= any(each.options.batch for each in admitted.limited)
             shares = zip(self.pools, (admitted.plain, admitted.asynchronous), strict=True)
             for pool, share in sorted(shares, key=lambda pair: len(pair[1])):  # the larger one last
                 if share:
@@ -260,7 +264,7 @@ class Fetcher:
                     subscription.pool = pool
                     submitted.append(share)
         except Exception:
-            in_pools = set(chain.from_iterable(submitted))
+            in_pools = set(batches.unpack(chain.from_iterable(submitted)))
             requeue([each for each in attempts if not (each.settlement or each in in_pools)])
             raise
         finally:

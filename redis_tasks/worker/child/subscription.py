@@ -114,7 +114,7 @@ class Subscription:
         if not admitted.limited:
             self._only_limited_since = NEVER
             return
-        only_limited = len(admitted.limited) == len(admitted.plain) + len(admitted.asynchronous)
+        only_limited = len(admitted.limited) >= len(admitted.plain) + len(admitted.asynchronous)
         since = min(self._only_limited_since, self._clock())
         self._only_limited_since = since if only_limited else NEVER
         self._rate_limited += [

@@ -1,6 +1,6 @@
 """Decides the outcomes of the jobs that a dead process has left in its processing list."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from redis_tasks.errors import JobTimeout, Requeue
 from redis_tasks.execution import classify
@@ -10,7 +10,7 @@ from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.quarantine import Crash
 from redis_tasks.execution.transitions import settle_as, settle_as_unreadable
 from redis_tasks.utils.clock import now_ms
-from redis_tasks.worker.common.slot_table import SlotState
+from redis_tasks.worker.common.slot_table import SlotRecord, SlotState
 from redis_tasks.worker.common.start_log import digest
 from redis_tasks.worker.supervisor.children import ChildExit
 
@@ -30,18 +30,34 @@ def settle_orphans(
     else:  # nobody knows which jobs were running, so they are all suspected
         crash = Crash(child_exit.crash.cause if child_exit else "went silent", len(attempts))
     saved = read_progress([attempt.job.id for attempt in attempts]) if attempts else []
+    records = dict(_records(attempts, child_exit.running)) if child_exit else {}
     for attempt, progress in zip(attempts, saved, strict=True):
         try:
             attempt.may_rerun = not attempt.forbids_rerun
-            outcome = child_exit and _unless_crashed(attempt, child_exit)
+            outcome = child_exit and _unless_crashed(attempt, records.get(attempt), child_exit)
             settle_as(attempt, outcome or classify.after_crash(attempt, crash, progress))
         except Exception as error:
             settle_as_unreadable(attempt, error)
 
 
-def _unless_crashed(attempt: Attempt, child_exit: ChildExit) -> Outcome | None:
+def _records(
+    attempts: list[Attempt], running: Sequence[SlotRecord]
+) -> Iterator[tuple[Attempt, SlotRecord]]:
+    """Yield each job that was running, with its record. A batch's names only its first job."""
+    record, limiter, left = None, None, 0
+    for attempt in attempts:
+        if own := next((each for each in running if each.is_for(attempt.job.id)), None):
+            record, limiter = own, attempt.control.limiter
+            left = (limiter and limiter.batch) or 1
+        if record and left and attempt.control.limiter == limiter:
+            left -= 1
+            yield attempt, record
+
+
+def _unless_crashed(
+    attempt: Attempt, record: SlotRecord | None, child_exit: ChildExit
+) -> Outcome | None:
     """Return the outcome that the slot table shows, or None if the exit counts as a crash."""
-    record = next((each for each in child_exit.running if each.is_for(attempt.job.id)), None)
     if record is None and not attempt.may_rerun:
         if -digest(attempt.job.id) in child_exit.starts:
             return Outcome(Kind.SUCCEEDED)

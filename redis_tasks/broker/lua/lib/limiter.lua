@@ -1,6 +1,7 @@
 -- Decides when jobs leave a waitlist, whose policy is their limiter.
 -- A waitlist that is held up by something that it shares with others takes turns with them: at one
--- of its limiter's parts, or at FAIR, which is served only as workers claim.
+-- of its limiter's parts, or at FAIR, which is served only as workers claim. Batches that are ready
+-- take turns at FAIR too, so that each goes whole to one worker.
 -- needs: waitlist, permits
 
 local FAIR = ''
@@ -18,10 +19,22 @@ local function join_turns(name, waitlist, condition)
   call('ZADD', turns_at(name), condition, now + turns_joined, waitlist)
 end
 
+-- Returns the size of the next batch. If that isn't ready yet, returns 0 and when it will be.
+local function room_for_batch(limiter)
+  local waitlist = waitlist_key(limiter.name)
+  local size = call('ZCARD', waitlist)
+  if size == 0 or size >= limiter.batch then
+    return math.min(size, limiter.batch)
+  end
+  local first = cjson.decode(call('HGET', routes, call('ZRANGE', waitlist, 0, 0)[1]))
+  local due = (first.joined or 0) + (limiter.linger or 0) * 1000
+  return due <= now and size or 0, due
+end
+
 -- Returns how many of a limiter's jobs may leave, when that changes, and which limiter decides it.
 -- Unless it is the waitlist's turn, a part that others wait for has no room.
 local function room_for(limiter, first_id, is_its_turn)
-  local room, changes_at = free_permits(limiter)
+  local room, changes_at = (limiter.batch and room_for_batch or free_permits)(limiter)
   if first_id and call('ZSCORE', limiter_key('held', limiter), first_id) then
     room = 1 -- the job has kept its ordered key
   end
@@ -99,7 +112,8 @@ local function serve_waitlist(name, share, release)
   end
 
   local room, changes_at, tightest = look()
-  local count = limiter.fair and math.min(room, share or 0) or room
+  local on_demand = limiter.fair or limiter.batch -- its jobs leave only as a worker claims them
+  local count = math.min(room, share and (limiter.fair and share or room) or (on_demand and 0 or room))
   local released = release_waiting(name, count, release or admit_from_waitlist)
   if released > 0 then
     room, changes_at, tightest = look()
@@ -109,7 +123,7 @@ local function serve_waitlist(name, share, release)
   end
   if close_if_empty(name) then
     call('SREM', stalled, name)
-  elseif room > 0 and limiter.fair then
+  elseif room > 0 and on_demand then
     join_turns(FAIR, name, 'NX')
     wake()
     return released, FAIR
@@ -158,16 +172,22 @@ end
 local function enter_limiter(route, body)
   local limiter = route.gate
   local is_first = not has_waiting_jobs(limiter.name)
-  if is_first and not limiter.fair and room_for(limiter) > 0 then
+  local may_pass = is_first and not (limiter.fair or limiter.batch) and room_for(limiter) > 0
+  if may_pass or (limiter.batch and route.suspect) then
     admit(route, body)
     return false
   end
   if limiter.ordered then -- only the job that has the key may go ahead
     route.front = call('ZSCORE', limiter_key('held', limiter), route.id) and true or nil
   end
+  if limiter.batch then
+    route.joined = route.front and 0 or digits(now) -- a job that was handed back has waited already
+  end
   join_waitlist(limiter.name, limiter, route, body)
   if limiter.fair and not (is_first or limiter.ordered) then
     return true -- the waitlist has its turn already
+  elseif limiter.batch and not (is_first or route.front or call('ZCARD', waitlist_key(limiter.name)) == limiter.batch) then
+    return true -- the job neither begins a batch nor fills one
   end
   serve_waitlist(limiter.name)
   return call('HEXISTS', parked, route.id) == 1
