@@ -70,6 +70,11 @@ def feature(name: str, title: str, *peers: Contender) -> Row:
     return Row(name.replace("_", "-"), title, case, peers, aim=3 if peers else None)
 
 
+def demanding(row: Row) -> Row:
+    """Require five times the best peer's rate, or 30,000 jobs a second if none has the feature."""
+    return replace(row, must=5 if row.peers else 30_000, aim=None)
+
+
 DRAIN = drain("drain")
 SEND = Case("send", measures.send)
 FRONT_ENDS = {"plain": PLAIN, "django": DJANGO, "flask": FLASK}
@@ -226,6 +231,8 @@ CONDITIONS = [
     ),
 ]
 
+UPDATING = {"body": "update", "threads": 8, "postgres": True}
+
 FEATURES = [
     feature("results", "stored results", HUEY),
     feature("unique", "unique jobs, all different", BULLMQ),
@@ -238,6 +245,33 @@ FEATURES = [
     feature("delayed", "delayed jobs", DRAMATIQ),
     feature("cancel", "send two jobs and cancel one, a call at a time", HUEY),
     feature("checkpoint", "jobs that save a checkpoint"),
+    demanding(feature("idempotency", "idempotency keys, all different", BULLMQ)),
+    demanding(
+        replace(
+            feature("shared_limit", "a shared limit that is never reached", DRAMATIQ),
+            peer_case=feature("concurrency", "").case,
+        )
+    ),
+    demanding(feature("fair", "1,000 fair keys")),
+    demanding(feature("ordered", "1,000 ordered keys")),
+    demanding(feature("batch", "batches of 500")),
+    Row(
+        "batch-orm",
+        "drain jobs that each update a row on PostgreSQL, ours in batches of 500",
+        drain("batch-orm", jobs=50_000, peer_jobs=200, feature="batch", **UPDATING),
+        DJANGO_PEERS,
+        must=50,
+        ours=DJANGO,
+    ),
+    demanding(feature("sleep", "jobs that sleep for 0 s, and so start twice")),
+    demanding(feature("allow_failures", "groups of 99 that allow failures", BULLMQ)),
+    demanding(
+        Row(
+            "schedules",
+            "10,000 added schedules that are due together",
+            drain("schedules", jobs=10_000, feature="schedules", once=True),
+        )
+    ),
 ]
 
 SECTIONS = {"targets": TARGETS, "conditions": CONDITIONS, "features": FEATURES}

@@ -21,6 +21,10 @@ def options(number):
     elif case.feature == "debounce":
         chosen["delay"] = wait = int(work.DELAY * 1000)
         chosen["deduplication"] = {"id": str(number), "ttl": wait, "extend": True, "replace": True}
+    elif case.feature == "idempotency":
+        chosen["jobId"] = f"key-{number}"
+    elif case.feature == "allow_failures":
+        chosen["ignoreDependencyOnFailure"] = number % work.GROUP_SIZE < work.GROUP_SIZE - 1
     elif case.feature == "priority":
         chosen["priority"] = work.priority_of(number)
     elif case.feature == "delayed":
@@ -49,6 +53,9 @@ def send_group(calls):
     flows = FlowProducer(CONNECTION)
     for *members, last in work.batches(calls, work.GROUP_SIZE):
         loop.run_until_complete(flows.add({**entry(last), "children": list(map(entry, members))}))
+
+
+send_allow_failures = send_group
 
 
 async def process(job, token):

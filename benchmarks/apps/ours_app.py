@@ -1,3 +1,4 @@
+import redis
 import work
 from work import case
 
@@ -10,6 +11,9 @@ OPTIONS = {
     "rate_limit": {"rate_limit": f"{work.UNREACHED_LIMIT}/s"},
     "debounce": {"debounce": work.DELAY},
     "concurrency": {"concurrency": work.UNREACHED_CONCURRENCY},
+    "shared_limit": {"limits": [redis_tasks.Limit("api", concurrency=work.UNREACHED_CONCURRENCY)]},
+    "fair": {"fair": True, "key": "{text}"},
+    "ordered": {"ordered": True, "key": "{text}"},
 }
 
 if case.feature == "async":
@@ -18,6 +22,19 @@ if case.feature == "async":
     async def job(number: int, text: str) -> int:
         work.run(number)
         return number
+
+elif case.feature == "batch":
+
+    @task(batch=500, batch_wait=0.05)
+    def job(numbers: list[int]) -> None:
+        work.run_batch(numbers)
+
+elif case.feature == "sleep":
+
+    @task
+    def job(number: int, text: str) -> None:
+        redis_tasks.current_job().sleep("nap", 0)
+        work.run(number)
 
 elif case.feature == "checkpoint":
 
@@ -45,6 +62,8 @@ def unwanted() -> None:
 
 
 def send_each(calls):
+    if case.feature == "batch":
+        return send_batch(calls)
     for number, text in calls:
         job.delay(number, text)
 
@@ -90,7 +109,36 @@ def send_chain(calls):
         redis_tasks.chain(*(job.prepare(*step) for step in steps)).delay()
 
 
-def send_group(calls):
+def send_group(calls, allow_failures=False):
     for *members, last in work.batches(calls, work.GROUP_SIZE):
         prepared = [job.prepare(*member) for member in members]
-        redis_tasks.group(prepared, then=job.prepare(*last)).delay()
+        redis_tasks.group(prepared, job.prepare(*last), allow_failures=allow_failures).delay()
+
+
+def send_allow_failures(calls):
+    send_group(calls, allow_failures=True)
+
+
+def send_idempotency(calls):
+    enqueue_many(job.using(idempotency_key=n).prepare(n, text) for n, text in calls)
+
+
+def send_fair(calls):
+    enqueue_many(job.prepare(number, work.key_of(number)) for number, _ in calls)
+
+
+send_ordered = send_fair
+
+
+def send_batch(calls):
+    enqueue_many(job.prepare(number) for number, _ in calls)
+
+
+def send_schedules(calls):
+    """Add a daily schedule for each call, and make them all due."""
+    for number, text in calls:
+        arguments = {"number": number, "text": text}
+        redis_tasks.admin.add_schedule(str(number), job, "@daily", args=arguments)
+    with redis.Redis.from_url(case.url) as client:
+        for key in client.keys("*:tick:*"):
+            client.decrby(key, 86_400 * 10**6)

@@ -66,6 +66,8 @@ def migrate():
 
     call_command("migrate", verbosity=0)
     User.objects.get_or_create(username="reader")
+    missing = range(User.objects.count(), work.USERS)
+    User.objects.bulk_create((User(username=f"user{number}") for number in missing), 5_000)
 
 
 def first_send():

@@ -17,6 +17,8 @@ QUEUES = [f"q{number}" for number in range(20)]
 CHAIN_LENGTH = 10
 GROUP_SIZE = 100
 DELAY = 0.2
+KEYS = 1_000
+USERS = 50_000
 UNREACHED_LIMIT = 1_000_000
 UNREACHED_CONCURRENCY = 1_000
 
@@ -43,11 +45,26 @@ def query(number):
     noop(number)
 
 
+def update(*numbers):
+    from django.contrib.auth.models import User
+
+    User.objects.filter(pk__in=[1 + number % USERS for number in numbers]).update(is_staff=True)
+    for number in numbers:
+        noop(number)
+
+
+def run_batch(numbers):
+    if run is update:
+        return update(*numbers)
+    for number in numbers:
+        run(number)
+
+
 def pickup(sent_at):
     os.write(_marks, b"%d\n" % (time.monotonic_ns() - sent_at))
 
 
-run = {"noop": noop, "nap": nap, "query": query, "pickup": pickup}[case.body]
+run = {"noop": noop, "nap": nap, "query": query, "update": update, "pickup": pickup}[case.body]
 
 
 def is_slow(number):
@@ -56,6 +73,10 @@ def is_slow(number):
 
 def queue_of(number):
     return QUEUES[number % len(QUEUES)]
+
+
+def key_of(number):
+    return f"k{number % KEYS:04}"
 
 
 def priority_of(number):

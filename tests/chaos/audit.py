@@ -109,11 +109,12 @@ class Audit:
             if _job(key).partition(".")[0] in refused:
                 yield f"{key} ran, though its sender was told that it hadn't been sent"
             # If a failover forgets that a job has failed, the job fails and is reported again.
-            # A debounced call that both primaries take may merge on one, and not on the other.
+            # A call that both primaries take may merge on one, and not on the other.
             forgotten = [
                 start
                 for start in starts
-                if start.data.keys() & {"of", "document"} and in_failover(self._spells, start.time)
+                if start.data.keys() & {"of", "document", "idempotent"}
+                and in_failover(self._spells, start.time)
             ]
             if len({s.data["id"] for s in starts} - {s.data["id"] for s in forgotten}) > 1:
                 yield f"{key} became more than one job"

@@ -10,7 +10,7 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from redis_tasks import BrokerUnavailable, JobFailed, admin, enqueue_many, get_job
+from redis_tasks import BrokerUnavailable, JobFailed, admin, enqueue_many, get_job, group
 from tests.chaos import tasks
 from tests.chaos.flows import Flow
 from tests.chaos.terms import DEBOUNCE, QUEUES, TIMEOUT
@@ -120,6 +120,38 @@ def metered(key, rng):
     return _limited(tasks.metered, key, 30, rng.randrange(2), rng)
 
 
+def fair(key, rng):
+    return _limited(tasks.taking_turns, key, 10, rng.randrange(5), rng)
+
+
+def idempotent(key, rng):
+    """The sender repeats its call after each error, and once more."""
+    for _ in range(2):
+        _insist(tasks.idempotent.using(idempotency_key=key).prepare(key).delay)
+    return [key], 1
+
+
+def notified(key, rng):
+    """The notification comes before the job has started, while it sleeps, or while it waits."""
+    job = _anywhere(tasks.approved, rng).delay(key, rng.choice([None, 3600]))
+    time.sleep(rng.choice([0, 0.03, 0.1]))
+    _insist(lambda: job.notify("approval", f"{key}/approved"))
+    return [f"{key}/approved"], 1
+
+
+def batched(key, rng):
+    return _many(tasks.batched, key, rng.randint(1, 50))
+
+
+def tolerant(key, rng):
+    failing = {each: rng.random() < 0.3 for each in _keys(key, 8)}
+    calls = [_anywhere(tasks.member, rng).prepare(*each) for each in failing.items()]
+    expected = ["Planned" if fails else each for each, fails in failing.items()]
+    then = _anywhere(tasks.summary, rng).prepare(f"{key}.then", list(failing), expected)
+    group(calls, then, allow_failures=True).delay()
+    return [*failing, f"{key}.then"], len(calls) + 1
+
+
 def chained(key, rng):
     return _send(Flow(key, rng), Flow.chain, depth=1, most=6)
 
@@ -167,6 +199,7 @@ def _among_healthy_jobs(key, rng, guilty, *arguments):
 _WEIGHTS = {bulk: 8, single: 20, asynchronous: 2, delayed: 2, prioritized: 2}
 _WEIGHTS |= dict.fromkeys([retried, resumable, tracked, failing, cancelled, unique, large], 1)
 _WEIGHTS |= {crowded: 2, metered: 1, chained: 1, grouped: 1, nested: 2, large_results: 0.2}
+_WEIGHTS |= dict.fromkeys([fair, idempotent, notified, batched, tolerant], 1)
 _WEIGHTS |= dict.fromkeys([hanging, holding_the_gil, blocking_the_loop], 0.1)
 _KINDS = {kind.__name__: kind for kind in _WEIGHTS}
 _EDITORS = 3

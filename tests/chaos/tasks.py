@@ -5,7 +5,7 @@ import ctypes
 import itertools
 import time
 
-from redis_tasks import current_job, task
+from redis_tasks import Limit, current_job, task
 from tests.chaos.terms import CONCURRENCY, DEBOUNCE, RATE, TICK, TIMEOUT, WINDOW, describe
 from tests.support import ledger
 
@@ -168,6 +168,46 @@ def link(key: str, size: int, after: list[str], expected: str | list[str] | None
     previous = describe(current_job().previous)
     _do(key, after=after, expected=expected, previous=previous, entered=entered)
     return key.ljust(size)
+
+
+@task
+def idempotent(key: str):
+    _do(key, idempotent=True)
+
+
+@task
+def approved(key: str, timeout: float | None):
+    """Its work is owed under the name of its notification's value."""
+    job = current_job()
+    job.sleep("first", 0.05)
+    _do(job.wait_for("approval", timeout))
+
+
+@task(batch=20, batch_wait=0.2, retries=2, backoff=0.1)
+def batched(keys: list[str]):
+    for key in keys:
+        with ledger.run(key, id=key):
+            pass
+
+
+@task(fair=True, key="{tenant}", limits=[Limit("partner", concurrency=CONCURRENCY)], retries=1)
+def taking_turns(key: str, fails: bool, tenant: int):
+    _attempt(key, 0.01, fails, crowd="partner")
+
+
+@task(throws=Planned)
+def member(key: str, fails: bool) -> str:
+    _do(key)
+    if fails:
+        raise Planned
+    return key
+
+
+@task
+def summary(key: str, after: list[str], expected: list[str]):
+    entered = time.time()
+    previous = [getattr(each, "type", each) for each in current_job().previous]
+    _do(key, after=after, expected=expected, previous=previous, entered=entered)
 
 
 @task(every=TICK)

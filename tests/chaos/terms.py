@@ -15,6 +15,7 @@ ORDINARY = (
     *("bulk", "single", "large", "asynchronous", "delayed", "prioritized", "retried", "resumable"),
     *("tracked", "failing", "cancelled", "unique", "debounced", "crowded", "metered"),
     *("chained", "grouped", "nested", "large_results"),
+    *("fair", "idempotent", "notified", "batched", "tolerant"),
 )
 DISRUPTIVE = ("holding_the_gil", "blocking_the_loop")
 GUILTY = ("hanging", *DISRUPTIVE)

@@ -60,6 +60,7 @@ def test_the_django_shop(processes, redis_server, tmp_path):
     _, report = shop.call("POST", "/reports/")
     assert shop.call("GET", report["url"]) == (200, {"runs": 0, "sales": None})
     assert recipients(tmp_path) == []
+    assert shop.call("POST", "/orders/1/delivered/") == shop.call("POST", "/orders/1/delivered/")
 
     assert shop.start("runworker", "--burst").wait() == 0
     assert recipients(tmp_path) == ["ada@example.com", "bo@example.com"]
@@ -86,6 +87,10 @@ def test_the_flask_newsletter(processes, redis_server, tmp_path):
     assert recipients(tmp_path) == emails
     domains = {"example.com": 2, "example.org": 1}
     assert newsletter.call("GET", report["url"]) == (200, {"domains": domains})
+
+    assert newsletter.call("POST", "/bounces/", email=emails[0])[0] == 202
+    assert newsletter.start("worker", "--burst").wait() == 0
+    assert newsletter.call("POST", "/subscribers/", email=emails[0])[0] == 201
 
 
 @pytest.mark.parametrize("server", ["redis-server", "fakeredis"])

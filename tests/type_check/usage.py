@@ -54,6 +54,17 @@ async def results() -> None:
         assert_type(task_queue.jobs[0].args, dict[str, Any])
 
 
+@task(batch=100, batch_wait=2)
+def index(product_ids: list[int]) -> None: ...
+
+
+def batches() -> None:
+    assert_type(index.using(idempotency_key=7).delay(7), Job[None])
+    index([7])
+    index.delay([7])  # wrong
+    index(7)  # wrong
+
+
 async def mistakes() -> None:
     bare.delay("1")  # wrong
     bare.delay()  # wrong

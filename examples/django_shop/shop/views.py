@@ -12,7 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from django.views.decorators.http import require_GET, require_POST
 
 from shop.models import Customer, Order, Report
-from shop.tasks import build_report, send_welcome
+from shop.tasks import ask_for_review, build_report, send_welcome
 
 
 class OrderForm(forms.ModelForm):
@@ -36,6 +36,15 @@ def place_order(request):
         form.instance.customer = customer
         order = form.save()
     return JsonResponse({"order": order.pk}, status=201)
+
+
+@csrf_exempt
+@require_POST
+def delivered(request, order_id):
+    """The carrier's webhook, which may come twice. A real one would check its signature."""
+    order = get_object_or_404(Order, pk=order_id)
+    job = ask_for_review.using(idempotency_key=order.pk).delay(order.pk)
+    return JsonResponse({"job": job.id}, status=202)
 
 
 @csrf_exempt

@@ -21,6 +21,13 @@ def send_welcome(subscriber_id: int) -> None:
     path.write_bytes(bytes(message))
 
 
+@task(batch=500, batch_wait=1, retries=2)
+def remove_bounced(emails: list[str]) -> None:
+    """After a mailing, bounces come by the thousand. One query serves up to 500 of them."""
+    db.session.execute(db.delete(Subscriber).where(Subscriber.email.in_(emails)))
+    db.session.commit()
+
+
 @task(timeout=60)
 def build_report(report_id: int) -> None:
     emails = db.session.scalars(db.select(Subscriber.email))

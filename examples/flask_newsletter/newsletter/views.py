@@ -5,7 +5,7 @@ from flask import Blueprint, current_app, request, url_for
 from sqlalchemy.exc import IntegrityError
 
 from newsletter.models import Report, Subscriber, db
-from newsletter.tasks import build_report, send_welcome
+from newsletter.tasks import build_report, remove_bounced, send_welcome
 
 api = Blueprint("api", __name__)
 
@@ -33,6 +33,12 @@ def subscribe():
     send_welcome.delay(subscriber.id)  # waits for the commit, and is dropped on a rollback
     db.session.commit()
     return {"subscriber": subscriber.id}, 201
+
+
+@api.post("/bounces/")
+def bounced():
+    """The mail provider's webhook. A real one would check its signature."""
+    return {"job": remove_bounced.delay(request.form["email"]).id}, 202
 
 
 @api.post("/reports/")
