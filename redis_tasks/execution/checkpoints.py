@@ -35,6 +35,10 @@ class CheckpointStore:
     def load(self, field: str) -> bytes | None:
         return self._retry(lambda: self._store.load(self._hash, field))
 
+    def has_waited(self, field: str) -> bool:
+        """Return whether a wait is over. A job with no history can't have been suspended."""
+        return bool(self._attempt.job.history and self.load(field))
+
     def receive(self, name: str) -> bytes | None:
         return self._retry(lambda: self._store.receive(self._attempt.job.id, name))
 

@@ -113,7 +113,7 @@ class RunningJob:
     def sleep(self, name: str, duration: Duration) -> None:
         """Give the thread up. After `duration` the job starts again, and this call returns."""
         field, seconds = f"sleep:{checked_name('sleep', name)}", _seconds("sleep", duration)
-        if self._live and not CheckpointStore(self._attempt).load(field):
+        if self._live and not CheckpointStore(self._attempt).has_waited(field):
             raise Suspend(Wait(field, seconds, None))
 
     async def asleep(self, name: str, duration: Duration) -> None:

@@ -41,4 +41,7 @@ def split_by_queue(jobs: Sequence[OutgoingJob]) -> Iterator[Batch]:
         blocked[queue] += runnable.pop(queue)  # one call then sends all of a small workflow
     for group in (*blocked.values(), *runnable.values()):
         sizes = [len(job.body) for job in group]
-        yield from chunked(zip(group, sizes, strict=True), MAX_BATCH_JOBS, MAX_BATCH_BYTES)
+        # A job that needs several permits takes Redis several times as long.
+        is_slow = any(job.route.limiter.parts for job in group if job.route and job.route.limiter)
+        most = MAX_BATCH_JOBS // 2 if is_slow else MAX_BATCH_JOBS
+        yield from chunked(zip(group, sizes, strict=True), most, MAX_BATCH_BYTES)

@@ -21,7 +21,7 @@ def test_each_kind_of_job_goes_on_where_it_was(project, redis_server):
     assert app.run("plain.using(idempotency_key='k').delay('again').id") == ids["keyed"]
     for name in ("waits None", "waits 86400"):
         app.run(f"redis_tasks.get_job({ids[name]!r}).notify('go', 'woken')")
-    assert app.run("admin.retry(task='ordered')") == 1
+    assert app.run("admin.retry(all=True, task='ordered')") == 1
     app.burst()
     done = app.ledger.keys("done")
     twice = ["shared", "fair", "woken"] * 2

@@ -104,9 +104,9 @@ local function serve_waitlist(name, share, release)
   end
   local limiter, first_id = cjson.decode(encoded), nil
   local function look()
-    if limiter.ordered then -- its jobs may differ in their parts
-      first_id = call('ZRANGE', waitlist_key(name), 0, 0)[1]
-      limiter = first_id and cjson.decode(call('HGET', routes, first_id)).gate or limiter
+    first_id = limiter.ordered and call('ZRANGE', waitlist_key(name), 0, 0)[1]
+    if first_id and limiter.parts then -- the jobs of an ordered key may differ in their parts
+      limiter = cjson.decode(call('HGET', routes, first_id)).gate
     end
     return room_for(limiter, first_id, share)
   end
@@ -184,8 +184,8 @@ local function enter_limiter(route, body)
     route.joined = route.front and 0 or digits(now) -- a job that was handed back has waited already
   end
   join_waitlist(limiter.name, limiter, route, body)
-  if limiter.fair and not (is_first or limiter.ordered) then
-    return true -- the waitlist has its turn already
+  if (limiter.fair or limiter.ordered) and not (is_first or route.front) then
+    return true -- a job at the back changes nothing
   elseif limiter.batch and not (is_first or route.front or call('ZCARD', waitlist_key(limiter.name)) == limiter.batch) then
     return true -- the job neither begins a batch nor fills one
   end
