@@ -32,7 +32,7 @@ class Counts(NamedTuple):
     running: int
     dead: int
     paused: bool
-    heads: list[bytes]  # the first job of each list
+    heads: list[bytes]  # the first job of each list, and the next fair one
     first_due: int | None
     workers: list[bytes]
 
@@ -104,7 +104,7 @@ class QueueInspector:
 
     def counts(self) -> Counts:
         counts = Counts(*self._run("admin/count"))
-        commands = (("LINDEX", *position) for position in counts.heads)
+        commands = map(tuple, counts.heads)
         heads = (self._attempt(ProducerClient.call, self._keys.base, each) for each in commands)
         return counts._replace(heads=list(filter(None, heads)))
 

@@ -81,7 +81,7 @@ def test_keys_take_turns(shop, is_async, redis_server):
     app = shop(tasks(act="fair=True, key='{key}'"), is_async=is_async)
     app.run("enqueue_many(act.prepare('a', n, 0.01) for n in range(30))")
     app.run("enqueue_many(act.prepare(key, n, 0.01) for key in 'bc' for n in range(2))")
-    assert app.counts()["ready"] == 34
+    assert app.counts()["ready"] == 34 and app.counts()["latency"] > 0
     app.burst("-t", "1", "--coroutines", "1")
     assert app.ledger.keys("start")[:7] == ["a0", "b0", "c0", "a1", "b1", "c1", "a2"]
     assert app.ledger.count("end") == 34

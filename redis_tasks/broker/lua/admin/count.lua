@@ -1,6 +1,6 @@
 -- Counts a queue's jobs. Changes nothing.
 -- KEYS: base, ready.
--- Reply: {now, ready, scheduled, running, dead, 1 if paused, where each list's first job is,
+-- Reply: {now, ready, scheduled, running, dead, 1 if paused, commands to read the next jobs,
 -- when the first scheduled job is due or nil, descriptions of the live processes}.
 -- needs: waiting
 
@@ -13,6 +13,9 @@ for i = 1, #leased, 2 do
   end
 end
 local count, heads = waiting()
+local next_in_turn = call('ZRANGE', base .. 'gate:turns:', 0, 0)[1] -- it waits only for a worker
+local first_id = next_in_turn and call('ZRANGE', base .. 'gate:line:' .. next_in_turn, 0, 0)[1]
+heads[#heads + 1] = first_id and { 'HGET', base .. 'parked', first_id } or nil
 local later = call('ZCARD', base .. 'scheduled') + call('ZCARD', base .. 'blocked')
 return {
   now, count, later, running, call('ZCARD', base .. 'dead'), call('EXISTS', base .. 'paused'),
