@@ -11,6 +11,7 @@ from redis_tasks.config.options import Duration, Named, read_schedule_entry
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import encode
 from redis_tasks.tasks import scheduler
+from redis_tasks.tasks.decorator import Task
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.schedules import AddedSchedule, Schedule, added_schedule, all_schedules
 from redis_tasks.utils import validators
@@ -67,6 +68,10 @@ def add_schedule(
     timing = {"cron": cron, "every": every, "timezone": timezone}
     try:
         given = {"task": getattr(task, "name", task), "args": {} if args is None else args}
+        if bool(cron) == bool(every):
+            raise ValueError('expected either "cron" or "every"')
+        if isinstance(task, Task) and task.has_options:
+            raise ValueError("a schedule can't keep the options of using(). Give them to @task")
         entry = read_schedule_entry(given | timing)
         if entry["task"] not in registry:
             hint = validators.suggestion(entry["task"], registry)

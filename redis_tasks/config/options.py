@@ -129,7 +129,9 @@ def _session(value: Any) -> Any:
 def _idempotency_key(value: Any) -> str | None:
     if value is None:  # `optional` would also take a blank key, or "none", to mean no key
         return None
-    return label(str(value) if type(value) is int or isinstance(value, UUID) else value)
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        raise ValueError(f"expected text, an integer or a UUID, got {shown(value)}")
+    return label(str(value))
 
 
 def _rate(value: Any) -> tuple[int, float]:

@@ -107,6 +107,7 @@ class Attempt(Delivery, gc=False):
     outcome_hooks: tuple[OutcomeHook, ...] = ()
     outcome: Outcome | None = None  # for a job that never starts, the fetcher sets it
     on_settled: Callable[[], None] | None = None  # it is called once the job is settled or lost
+    is_waiting: bool = False  # it is in `sleep` or `wait_for`, or one has told it to stop
     on_loop: bool = False  # the job's code runs on the event loop
     left_loop: bool = False  # the job left an event loop running in its thread
     forked: bool = False  # this process is a fork that the job has made

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from redis_tasks.errors import (
     Cancelled,
+    Interrupt,
     InvalidArguments,
     JobTimeout,
     Postpone,
@@ -32,6 +33,9 @@ _ERRORS_KEPT = 10
 def after_return(attempt: Attempt) -> Outcome:
     """Return the outcome of an attempt whose task has returned."""
     job, control = attempt.job, attempt.control
+    if attempt.is_waiting:
+        reason = "the task went on after sleep() or wait_for() had told it to stop"
+        return dead("ConfigurationError", f"{reason}. Let their exception pass")
     if not (control.ttl or control.successors):
         return Outcome(Kind.SUCCEEDED)
     limit = attempt.context.app.settings.max_payload
@@ -47,6 +51,8 @@ def after_return(attempt: Attempt) -> Outcome:
 def after_error(attempt: Attempt, error: BaseException) -> Outcome:
     """Return the outcome of an attempt that has raised this error, or was interrupted with it."""
     match error:
+        case BaseExceptionGroup() if not error.split(Interrupt)[1]:  # as from a TaskGroup
+            return after_error(attempt, error.exceptions[0])
         case Cancelled():
             return Outcome(Kind.CANCELLED)
         case IncompatibleJob():

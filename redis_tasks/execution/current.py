@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
 
 from redis_tasks.config.options import Duration
-from redis_tasks.errors import BrokerUnavailable, Interrupt, InvalidArguments, Requeue, Suspend
+from redis_tasks.errors import BrokerUnavailable, Interrupt, InvalidArguments, Requeue
+from redis_tasks.execution import waits
 from redis_tasks.execution.attempt import Attempt, current_attempt
 from redis_tasks.execution.checkpoints import CheckpointStore
-from redis_tasks.execution.outcome import Wait
 from redis_tasks.protocol.message import encode
 from redis_tasks.tasks import results
 from redis_tasks.tasks.decorator import Task
-from redis_tasks.tasks.notifications import checked_name, read_notification
+from redis_tasks.tasks.notifications import checked_name
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
 
@@ -112,27 +112,22 @@ class RunningJob:
 
     def sleep(self, name: str, duration: Duration) -> None:
         """Give the thread up. After `duration` the job starts again, and this call returns."""
-        field, seconds = f"sleep:{checked_name('sleep', name)}", _seconds("sleep", duration)
-        if self._live and not CheckpointStore(self._attempt).has_waited(field):
-            raise Suspend(Wait(field, seconds, None))
+        with waits.one_at_a_time(self._attempt):
+            waits.sleep(self._attempt, self._live, name, duration)
 
     async def asleep(self, name: str, duration: Duration) -> None:
-        await self._offload(partial(self.sleep, name, duration))
+        with waits.one_at_a_time(self._attempt):
+            await self._offload(partial(waits.sleep, self._attempt, self._live, name, duration))
 
     def wait_for(self, name: str, timeout: Duration | None = None) -> Any:
         """Give the thread up until `Job.notify`, and return its value, or raise TimeoutError."""
-        name = checked_name("wait_for", name)
-        seconds = None if timeout is None else _seconds("wait_for", timeout)
-        if not self._live:
-            raise TimeoutError(f"nothing can notify {name!r} in a plain call of the task")
-        if (note := CheckpointStore(self._attempt).receive(name)) is None:
-            raise Suspend(Wait(f"wait:{name}", seconds, name))
-        if not note:
-            raise TimeoutError(f"the job wasn't notified of {name!r} in time")
-        return read_notification(note)
+        with waits.one_at_a_time(self._attempt):
+            return waits.wait_for(self._attempt, self._live, name, timeout)
 
     async def await_for(self, name: str, timeout: Duration | None = None) -> Any:
-        return await self._offload(partial(self.wait_for, name, timeout))
+        with waits.one_at_a_time(self._attempt):
+            wait = partial(waits.wait_for, self._attempt, self._live, name, timeout)
+            return await self._offload(wait)
 
     def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
         """Set what `job.progress()` returns. If Redis is away, the report is dropped."""
@@ -184,13 +179,6 @@ class RunningJob:
             if self._live
             else call()
         )
-
-
-def _seconds(caller: str, duration: Duration) -> float:
-    try:
-        return validators.wait(duration)
-    except ValueError as error:
-        raise InvalidArguments(f"{caller}(): {error}.") from None
 
 
 def current_job() -> RunningJob:

@@ -55,7 +55,8 @@ def run_inline(*attempts: Attempt) -> list[tuple[Attempt, BaseException]]:
         for position, member in enumerate(members):
             if isinstance(error := guard.errors[0], PartialFailure) and attempt.members:
                 error = error.errors.get(position)
-            if member.outcome and (failure := _failure(member.outcome, error)):
+            is_allowed = bool(member.control.fallbacks)  # the workflow deals with its failure
+            if member.outcome and not is_allowed and (failure := _failure(member.outcome, error)):
                 failures.append((member, failure))
     return failures
 

@@ -77,6 +77,11 @@ class Task(Generic[P, Returned, R]):
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
 
+    @property
+    def has_options(self) -> bool:
+        """Whether this is a copy from `using()`."""
+        return bool(self._using)
+
     def delay(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Check the arguments and send the job."""
         plan = self.plan()

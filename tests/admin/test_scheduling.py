@@ -98,6 +98,10 @@ def test_a_schedule_keeps_its_place_in_time_unless_it_is_retimed_or_resumed(repo
         (lambda: admin.pause_schedule("nighty"), "Did you mean"),
         (lambda: admin.add_schedule("", "nightly", every=5), "a schedule's name"),
         (lambda: admin.add_schedule("a", "nighty", every=5), "no task is named 'nighty'"),
+        (
+            lambda: admin.add_schedule("a", task(lambda: 0, name="n").using(priority=1), every=5),
+            "of using",
+        ),
         (lambda: admin.add_schedule("a", "nightly"), 'either "cron" or "every"'),
         (lambda: admin.add_schedule("a", "nightly", "@daily", 5), 'either "cron" or "every"'),
         (lambda: admin.add_schedule("a", "nightly", "61 * * * *"), "cron: expected a line"),

@@ -125,6 +125,27 @@ def test_a_waiting_job_gives_its_permit_up_and_holds_its_workflow(office, redis_
     assert_nothing_left(redis_server)
 
 
+def test_waits_work_in_a_task_group_and_fail_where_they_cannot(shop):
+    source = """
+        @task(result_ttl=60)
+        async def wait(how: str):
+            job = current_job()
+            if how == "in a group":
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(job.asleep("nap", 0))
+            elif how == "swallowed":
+                await asyncio.gather(job.await_for("a"), return_exceptions=True)
+            else:
+                await asyncio.gather(job.await_for("a"), job.await_for("b"))
+    """
+    app = shop(source, is_async=True)
+    app.worker()
+    assert app.run("wait.delay('in a group').result(30)") is None
+    for how, message in [("swallowed", "went on after"), ("two", "only one thing at a time")]:
+        with pytest.raises(SnippetError, match=message):
+            app.run(f"wait.delay({how!r}).result(30)")
+
+
 def test_a_notification_follows_the_transaction(office):
     app = office("django")
     app.migrate()

@@ -350,5 +350,5 @@ def test_a_failure_inside_a_member_stands_for_the_results_that_it_holds_up(shop,
 
 def test_allow_failures_works_under_eager(shop):
     app = shop(TOLERANT, EAGER=True)
-    result = app.run("tolerant(m('a'), chain(m('b', 'expected'), m('c'))).delay().result()")
-    assert result == ["a", ["KeyError", "b"]]
+    result = app.run("tolerant(m('a'), chain(m('b', 'dead'), m('c'))).delay().result()")
+    assert result == ["a", ["ValueError", "b"]]
