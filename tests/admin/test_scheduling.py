@@ -53,7 +53,9 @@ def test_workers_follow_each_edit(shop, redis_server):
     app.ledger.wait_for("declared", count=before + 2)
     wait_until(lambda: has_stopped(app, "report"))
     assert [worker.stop() for worker in workers] == [0, 0]
+    app.run("admin.pause_schedule('shop.tasks.declared')")  # or it may tick as the burst ends
     app.burst()
+    app.run("admin.resume_schedule('shop.tasks.declared')")
     assert_nothing_left(redis_server)
 
 
