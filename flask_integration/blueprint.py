@@ -1,10 +1,15 @@
 """Mounts the dashboard as a Flask blueprint, behind the app's own check and a CSRF token."""
 
 import secrets
-from collections.abc import Callable
+from collections import UserString
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, cast
 
 from flask import Blueprint, Response, abort, current_app, request, url_for
 from werkzeug import Response as AnyResponse
+from werkzeug.exceptions import HTTPException
+from werkzeug.local import LocalProxy
 
 from redis_tasks.errors import ConfigurationError
 
@@ -14,12 +19,20 @@ Check = Callable[[], object]
 _CSRF_COOKIE = "redis_tasks_csrf"
 _CSRF_FIELD = "csrf_token"
 
+_BODIES: tuple[type, ...] = (str, bytes, bytearray, dict)
+# These are true to Python, but each is a response, an error or an answer that is still to come.
+_NEVER_YES: tuple[type, ...] = (
+    *_BODIES,
+    *(UserString, Mapping, list, tuple, Iterator, AsyncIterator, Awaitable, BaseException),
+)
+
 
 def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Blueprint:
     """Return the dashboard's blueprint. It admits a request if `authorize()` is true.
 
-    `authorize` may return a response instead, such as a redirect to a login page. If
-    `authorize_changes` is given and returns false, the dashboard is read-only.
+    Anything that a view could return is a refusal: a response is sent as it is, and a string,
+    bytes or a dict with status 403. An anonymous user is refused too. If `authorize_changes` is
+    given and refuses, the dashboard is read-only.
     """
     if not callable(authorize) or not (authorize_changes is None or callable(authorize_changes)):
         raise ConfigurationError(
@@ -37,21 +50,54 @@ def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Bl
     @blueprint.route("/", methods=["GET", "POST"])
     @blueprint.route("/<path:page>/", methods=["GET", "POST"])
     def index(page: str = "") -> Response:
-        answer = current_app.ensure_sync(authorize)()
-        if _is_response(answer):
-            return current_app.make_response(answer)
-        if not answer:
-            abort(403)
-        if authorize_changes:
-            answer = current_app.ensure_sync(authorize_changes)()
-        return _serve(page, can_change=bool(answer) and not _is_response(answer))
+        answer = _ask(authorize)
+        if not _means_yes(answer):
+            return _refusal(answer)
+        can_change = authorize_changes is None or _means_yes(_ask(authorize_changes))
+        return _serve(page, can_change)
 
     return blueprint
 
 
-def _is_response(answer: object) -> bool:
-    """Return whether a check returned a response, which is truthy but means a refusal."""
-    return isinstance(answer, AnyResponse | tuple)
+def _ask(check: Check) -> object:
+    """Return the check's answer, or the object behind it if the answer is a proxy."""
+    answer = current_app.ensure_sync(check)()
+    while isinstance(answer, LocalProxy) and answer:  # an unbound proxy is false
+        answer = answer._get_current_object()
+    if isinstance(answer, Coroutine):
+        answer.close()
+        current_app.logger.warning(
+            "dashboard(): %r returned a coroutine, which counts as a refusal. "
+            "Define the check with `async def`, and await the coroutine in it.",
+            check,
+        )
+    return answer
+
+
+def _means_yes(answer: object) -> bool:
+    # Flask runs any callable as a WSGI app. Responses and exception classes are callable too.
+    if not answer or isinstance(answer, _NEVER_YES) or callable(answer):
+        return False
+    if hasattr(type(answer), "__html__"):  # a lazily translated string is not a `str`
+        return False
+    # Flask-Login's anonymous user is true. Some user classes make this attribute a method.
+    authenticated = getattr(answer, "is_authenticated", True)
+    return _means_yes(authenticated()) if callable(authenticated) else bool(authenticated)
+
+
+def _refusal(answer: Any) -> Response:
+    """Return or raise the response to a request that `authorize` has refused."""
+    if not answer:
+        abort(403)
+    if isinstance(answer, AnyResponse | tuple):
+        return current_app.make_response(answer)
+    kind = answer if isinstance(answer, type) else type(answer)
+    if issubclass(kind, HTTPException) and answer.code:
+        raise answer
+    if isinstance(answer, _BODIES):
+        with suppress(TypeError):  # a dict may hold something that JSON can't
+            return current_app.make_response((cast(Any, answer), 403))
+    abort(403)
 
 
 def _serve(page: str, can_change: bool) -> Response:

@@ -2,13 +2,18 @@
 
 import io
 import re
+from contextvars import ContextVar
+from types import SimpleNamespace
 
 import pytest
 from django.contrib.admin import AdminSite
 from django.core.management import call_command
 from django.urls import path as route
 from flask import redirect
+from flask_babel import LazyString
 from flask_wtf import CSRFProtect
+from werkzeug.exceptions import HTTPException, Unauthorized
+from werkzeug.local import LocalProxy
 
 import flask_integration
 from django_integration.admin import QueueAdmin
@@ -76,13 +81,85 @@ def test_flask_needs_a_function_to_authorize():
             flask_integration.dashboard(authorize=wrong)
 
 
-@pytest.mark.parametrize(
-    ("answer", "status"), [(False, 403), (None, 403), (redirect("/login"), 302), (("no", 401), 401)]
-)
-def test_flask_refuses_in_the_way_that_authorize_does(flask_visitor, answer, status):
-    visitor = flask_visitor(lambda: answer)
+def proxy(value):
+    return LocalProxy(lambda: value)
+
+
+async def agree():
+    return True
+
+
+async def stream():
+    yield "Please log in"
+
+
+USER = SimpleNamespace(is_authenticated=True)
+ANONYMOUS = SimpleNamespace(is_authenticated=False)
+REFUSALS = {
+    "False": (lambda: False, 403),
+    "None": (lambda: None, 403),
+    "string": (lambda: "Please log in", 403),
+    "lazy string": (lambda: LazyString(str, "Please log in"), 403),
+    "bytes": (lambda: b"Please log in", 403),
+    "bytearray": (lambda: bytearray(b"Please log in"), 403),
+    "dict": (lambda: {"error": "Please log in"}, 403),
+    "dict that is not JSON": (lambda: {"error": object()}, 403),
+    "list": (lambda: ["Please log in"], 403),
+    "generator": (lambda: (line for line in ["Please log in"]), 403),
+    "async generator": (lambda: stream(), 403),
+    "coroutine": (lambda: agree(), 403),
+    "tuple": (lambda: ("no", 401), 401),
+    "empty tuple": (lambda: (), 403),
+    "response": (lambda: redirect("/login"), 302),
+    "WSGI app": (lambda: lambda environ, start_response: [], 403),
+    "HTTP error": (lambda: Unauthorized(), 401),
+    "HTTP error class": (lambda: Unauthorized, 401),
+    "HTTP error without a code": (lambda: HTTPException(), 403),
+    "other error": (lambda: PermissionError("no"), 403),
+    "anonymous user": (lambda: ANONYMOUS, 403),
+    "anonymous user with a method": (lambda: SimpleNamespace(is_authenticated=lambda: False), 403),
+    "proxy to an anonymous user": (lambda: proxy(ANONYMOUS), 403),
+    "proxy to a proxy to a string": (lambda: proxy(proxy("Please log in")), 403),
+    "proxy to a response": (lambda: proxy(redirect("/login")), 302),
+    "proxy to None": (lambda: proxy(None), 403),
+    "unbound proxy": (lambda: LocalProxy(ContextVar("user")), 403),
+}
+
+
+@pytest.mark.parametrize(("check", "status"), REFUSALS.values(), ids=REFUSALS)
+def test_flask_refuses_in_the_way_that_authorize_does(flask_visitor, check, status):
+    visitor = flask_visitor(check)
     assert {visitor.open(path).status for path in PATHS} == {status}
     assert visitor.post("/tasks/pause/", {"queue": "default"}).status == status
+
+
+@pytest.mark.parametrize("refusal", REFUSALS)
+def test_any_refusal_of_changes_makes_flask_read_only(flask_visitor, refusal):
+    visitor = flask_visitor(authorize_changes=REFUSALS[refusal][0])
+    page = visitor.open()
+    assert (page.status, page.forms) == (200, {})
+    [token] = cookies_of(visitor.client)
+    page = visitor.post("/tasks/pause/", {"csrf_token": token, "queue": "default"})
+    assert (page.status, "not change them" in page.text, is_paused()) == (403, True, False)
+
+
+@pytest.mark.parametrize("body", ["Log in", b"Log in", {"error": "Log in"}, proxy("Log in")])
+def test_flask_sends_the_words_of_a_refusal(flask_visitor, body):
+    response = flask_visitor(lambda: body).client.get("/tasks/")
+    assert response.status_code == 403
+    assert response.json == body if isinstance(body, dict) else response.text == "Log in"
+
+
+@pytest.mark.parametrize("answer", [True, 1, object(), USER, proxy(USER), proxy(True), {"admin"}])
+def test_flask_admits_on_a_true_value_or_a_user(flask_visitor, answer):
+    visitor = flask_visitor(lambda: answer, authorize_changes=lambda: answer)
+    visitor.press(visitor.open(), "Pause default")
+    assert is_paused()
+
+
+def test_flask_says_why_it_refused_a_coroutine(flask_visitor, caplog):
+    flask_visitor(lambda: agree()).open()
+    assert "returned a coroutine" in caplog.text
 
 
 def test_flask_awaits_an_async_authorize(flask_visitor):
@@ -90,6 +167,7 @@ def test_flask_awaits_an_async_authorize(flask_visitor):
         return False
 
     assert flask_visitor(nobody).open().status == 403
+    assert flask_visitor(agree).open().status == 200
 
 
 def test_a_viewer_is_offered_no_change_and_can_make_none(visitor_of):
