@@ -7,8 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from redis_tasks.dashboard import formats
-from redis_tasks.dashboard.masking import Mask
 from redis_tasks.dashboard.web import Request, Response
+from redis_tasks.utils.masking import Mask
 
 # The dashboard serves these files itself, so it needs no `collectstatic`. Pages link to them by
 # version. The path isn't static/, because a Flask app has its own route for that.

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from redis_tasks import admin, send
-from redis_tasks.dashboard.masking import MASK
+from redis_tasks.utils.masking import MASK
 from tests.support.waiting import wait_until
 
 SECTIONS = ["Overview", "Failures", "Jobs", "Tasks", "Workers", "Schedules"]

@@ -1,32 +1,15 @@
 """Turns a job's values and errors into short text, and masks whatever looks like a secret."""
 
 import pprint
-import re
 from collections import deque
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
+
+from redis_tasks.utils.secret_patterns import Span, find_secrets, is_count_name, is_secret_name
 
 MASK = "••••••"
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_SECRET_NAME = re.compile(
-    r"passw|passphrase|passcode|secret|token(?!s|iz)|credential|authorization|cookie|signature"
-    r"|(api|access|private)key|. keys?$|card num|credit card|session ?id"
-    r"|\b(auth|pass|pwd?|pin|otp|jwt|cvv|cvc|ssn|dsn)\b"
-)
-_SECRET_TEXT = re.compile(
-    r"(?P<url>://[^\s:/@]{0,100}:)[^\s/]{1,300}(?=@)"
-    r"|(?P<scheme>\b(?:Bearer|Basic) )[\w.~+/=-]{12,}"
-    r"|\b(?:eyJ|[sr]k_(?:live|test)_|sk-|gh[opsu]_|github_pat_|xox[abps]-|AKIA)[\w.-]{12,}"
-    r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY[\s\S]*"
-)
-# This matches an assignment in a query string or JSON, but not `token=token` in source code.
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?P<name>[\w-]{1,60})(?:["']?(?:=|: ?)["']|=(?!(?P=name)\b))"""
-)
-_VALUE = re.compile(r"""(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s&"',;)]+""")
 _SHORTEST_SECRET = 4  # shorter secrets would match all over a traceback
 _MAX_VALUES = 500
 _MARGIN = 400
@@ -42,19 +25,21 @@ class Mask:
     """Masks secrets. It is built from a job's arguments, so it spots an error that quotes one."""
 
     def __init__(self, *values: Any) -> None:
-        self._secrets = sorted(set(_secrets_in(values)), key=len, reverse=True)
+        self._secrets = set(_secrets_in(values))
 
     def text(self, text: str, limit: int = 10_000) -> str:
         """Return the text with its secrets masked, cut to `limit` characters."""
-        # Mask a margin beyond the limit too, so that a secret that straddles the limit is found.
-        shown = text[: limit + _MARGIN]
-        for secret in self._secrets:
-            shown = shown.replace(secret, MASK)
-        shown = _SECRET_TEXT.sub(lambda m: (m["url"] or m["scheme"] or "") + MASK, shown)
-        shown = _without_assigned_secrets(shown)
-        if len(text) > limit + _MARGIN:
-            return f"{shown[:-_MARGIN][:limit]}…"
-        return _shortened(shown, limit)
+        # Search a margin beyond the limit too, so that a secret that straddles the limit is found.
+        searched = text[: limit + _MARGIN]
+        end = len(text) if len(text) == len(searched) else limit
+        parts, done = [], 0
+        for start, stop in sorted(chain(self._repeated_in(searched), find_secrets(searched))):
+            if done <= start < end:
+                parts += [text[done:start], MASK]
+            if start < end:
+                done = max(done, stop)
+        shown = "".join(parts) + text[done:end]
+        return _shortened(shown, limit) if end == len(text) else f"{shown[:limit]}…"
 
     def line(self, arguments: Mapping[str, Any], limit: int = 120) -> str:
         """Return the arguments on one line, as they would be written in a call."""
@@ -71,6 +56,13 @@ class Mask:
         if isinstance(shown, dict | list):
             return _shortened(pprint.pformat(shown, compact=True, sort_dicts=False), 20_000)
         return repr(shown)
+
+    def _repeated_in(self, text: str) -> Iterator[Span]:
+        for secret in self._secrets:
+            head, end = secret[:_MARGIN], 0  # the text may be cut off within a long secret
+            while (start := text.find(head, end)) >= 0:
+                end = start + len(secret)
+                yield start, end
 
     def _pruned(self, value: Any, quota: Iterator[int], limit: int, name: Any = "") -> Any:
         """Return a copy that is safe to show. Each member that is kept uses an item of `quota`."""
@@ -101,19 +93,24 @@ def _members(value: Any) -> Iterator[tuple[Any, Any]] | None:
     # A pair may be a header's name and value.
     if isinstance(value, list | tuple) and len(value) == 2:
         return iter([("", value[0]), (value[0], value[1])])
-    if isinstance(value, list | tuple | set | frozenset):
+    # In a command's arguments, an option names the item after it.
+    if isinstance(value, list | tuple):
+        return zip(chain([""], map(_option_name, value)), value, strict=False)
+    if isinstance(value, set | frozenset):
         return (("", member) for member in value)
     return None
 
 
+def _option_name(item: Any) -> str:
+    return item if isinstance(item, str) and item.startswith("--") and "=" not in item else ""
+
+
 def _is_secret(name: Any, value: Any) -> bool:
-    revealing = value is not None and not isinstance(value, bool)
-    return revealing and isinstance(name, str) and _is_secret_name(name[:100])
-
-
-@lru_cache(maxsize=1024)
-def _is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(" ".join(_WORD.findall(name)).lower()))
+    if isinstance(name, bytes):
+        name = name[:100].decode(errors="replace")
+    if value is None or isinstance(value, bool) or not isinstance(name, str):
+        return False
+    return is_secret_name(name[:100]) and not (isinstance(value, int) and is_count_name(name))
 
 
 def _secrets_in(values: Any) -> Iterator[str]:
@@ -130,16 +127,6 @@ def _secrets_in(values: Any) -> Iterator[str]:
             value = str(int(value))
         if secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
             yield from (value, repr(value)[1:-1])
-
-
-def _without_assigned_secrets(text: str) -> str:
-    parts, done = [], 0
-    for assignment in _ASSIGNMENT.finditer(text):
-        secret = assignment.start() >= done and _is_secret_name(assignment["name"])
-        if secret and (value := _VALUE.match(text, assignment.end())):
-            parts += [text[done : value.start()], MASK]
-            done = value.end()
-    return "".join(parts) + text[done:]
 
 
 def _shortened(text: str, limit: int) -> str:
