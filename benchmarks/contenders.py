@@ -66,7 +66,8 @@ PLAIN = Contender(
     threads=8,
     jobs=300_000,
     sends=45_000,
-    packages=("--editable", f"{HERE.parent}[celery,django,flask]", *DJANGO_PACKAGES),
+    # kombu's Redis transport imports `packaging`, which an app gets from `celery[redis]`.
+    packages=("--editable", f"{HERE.parent}[celery,django,flask]", "packaging", *DJANGO_PACKAGES),
 )
 DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
 FLASK = replace(

@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 
 class DjangoFramework(Framework):
+    command_names = "python manage.py runworker", "python manage.py tasks"
+
     def config(self) -> Any:
         return getattr(django_settings, "REDIS_TASKS", {})
 

@@ -33,6 +33,8 @@ A = TypeVar("A")
 
 
 class FlaskFramework(Framework):
+    command_names = "flask worker", "flask tasks"
+
     instances = 0  # most processes have one app, and skip the work of telling apps apart
 
     def __init__(self, app: Flask) -> None:

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, NoReturn
 from redis_tasks.app.application import App, current_app, set_transport_factory
 from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.connection.fake import FakeServer, FakeTopology
-from redis_tasks.broker.consumer import Consumer
-from redis_tasks.broker.inspector import QueueInspector, StoredJob
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.job_sets import StoredJob
 from redis_tasks.execution.admission import apply_start_reply, start_notices
 from redis_tasks.execution.attempt import Attempt, AttemptContext, current_attempt
+from redis_tasks.execution.history import consumer_for
 from redis_tasks.execution.inline import MAX_WAITS, decode_inline, endless, run_inline
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.protocol.commands import OutgoingJob
@@ -80,7 +81,7 @@ class TaskQueue:
     def _skip_next_wait(self) -> bool:
         """End the wait that would end first. Return False if no job is waiting."""
         queues = self._fake.inspectors()
-        if sum(queue.reset_rate_limits() for queue in queues if not queue.counts().paused):
+        if sum(queue.reset_rate_limits() for queue in queues if not queue.is_paused()):
             return True
         heads = [(head, q) for q in queues for head in islice(q.read(q.scheduled(), size=1), 1)]
         if heads := [(head, queue) for head, queue in heads if head.cursor.score]:
@@ -170,7 +171,7 @@ def _run_next(app: App, queue: str, skips_waits: bool) -> list[Attempt]:
     """Claim, run and settle the queue's next job or batch, if it has one. Raise its failure."""
     broker, context = app.broker, AttemptContext(app, queue, random_token())
     with closing(broker.client()) as client:
-        consumer = Consumer(client, broker.keys(queue), context.consumer, _LEASE, Attempt)
+        consumer = consumer_for(context, client, _LEASE)
         if not (reply := consumer.exchange(1)).claimed:
             return []
         now = reply.now // 1000

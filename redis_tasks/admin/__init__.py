@@ -4,12 +4,33 @@ Times are aware and in UTC, and durations are in seconds. Any function may raise
 `BrokerUnavailable`, or `ConfigurationError` for a bad argument.
 """
 
-from redis_tasks.admin.control import cancel, pause, resume
-from redis_tasks.admin.dead_jobs import FailureGroup, count_dead, delete, failures, retry
-from redis_tasks.admin.health import Finding, doctor
-from redis_tasks.admin.listing import LOOK_AHEAD, STATES, JobInfo, Page, job, jobs, page
-from redis_tasks.admin.overview import queue_named, queues, status
+from redis_tasks.admin.arguments import read_arguments
+from redis_tasks.admin.control import cancel, once, pause, purge, resume
+from redis_tasks.admin.dead_jobs import (
+    DeadSurvey,
+    FailureGroup,
+    count_dead,
+    delete,
+    failures,
+    retry,
+    survey_dead,
+)
+from redis_tasks.admin.details import job
+from redis_tasks.admin.health import Finding, doctor, outboxes
+from redis_tasks.admin.job_info import Event, JobInfo, Waiting
+from redis_tasks.admin.listing import (
+    LOOK_AHEAD,
+    STATES,
+    Page,
+    history_setting,
+    history_start,
+    jobs,
+    page,
+)
+from redis_tasks.admin.lookup import Workflow, workflow
+from redis_tasks.admin.overview import command_names, metrics, queue_named, queues, status
 from redis_tasks.admin.scheduling import (
+    LastRun,
     ScheduleInfo,
     add_schedule,
     pause_schedule,
@@ -18,34 +39,47 @@ from redis_tasks.admin.scheduling import (
     run_schedule,
     schedules,
 )
-from redis_tasks.admin.stats import SPANS, Point, TaskStats, history, task_stats
+from redis_tasks.admin.stats import SPANS, Point, TaskStats, history, task_history, task_stats
 from redis_tasks.tasks.decorator import send
 
 __all__ = [
     "LOOK_AHEAD",
     "SPANS",
     "STATES",
+    "DeadSurvey",
+    "Event",
     "FailureGroup",
     "Finding",
     "JobInfo",
+    "LastRun",
     "Page",
     "Point",
     "ScheduleInfo",
     "TaskStats",
+    "Waiting",
+    "Workflow",
     "add_schedule",
     "cancel",
+    "command_names",
     "count_dead",
     "delete",
     "doctor",
     "failures",
     "history",
+    "history_setting",
+    "history_start",
     "job",
     "jobs",
+    "metrics",
+    "once",
+    "outboxes",
     "page",
     "pause",
     "pause_schedule",
+    "purge",
     "queue_named",
     "queues",
+    "read_arguments",
     "remove_schedule",
     "resume",
     "resume_schedule",
@@ -54,5 +88,8 @@ __all__ = [
     "schedules",
     "send",
     "status",
+    "survey_dead",
+    "task_history",
     "task_stats",
+    "workflow",
 ]

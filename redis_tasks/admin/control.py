@@ -1,19 +1,81 @@
 """Changes what will run: cancels jobs, and pauses queues."""
 
-from redis_tasks.admin.listing import job, locate
+import time
+from collections.abc import Callable
+from contextlib import closing
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+from redis_tasks.admin import lookup
+from redis_tasks.admin.filters import JobFilter, current_name
 from redis_tasks.admin.overview import inspector_for
-from redis_tasks.errors import NotTracked
+from redis_tasks.app.application import current_app
+from redis_tasks.broker.counts import summarize
+from redis_tasks.broker.inspector import PAGE, QueueInspector
+from redis_tasks.broker.job_sets import PAGE_BYTES
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.execution.admission import decode_and_resolve
+from redis_tasks.execution.attempt import AttemptContext
+from redis_tasks.execution.history import consumer_for
+from redis_tasks.execution.outcome import Kind, Outcome
+from redis_tasks.execution.transitions import settle
+from redis_tasks.protocol.commands import MAX_BATCH_JOBS, Source
+from redis_tasks.protocol.message import queue_of, random_token
 from redis_tasks.tasks.handle import get_job
+from redis_tasks.tasks.registry import registry
+from redis_tasks.utils.chunks import chunked
+
+_UNDER_WAY, _FAILED = b"", b"failed"  # these are notes of `once`
+_WAIT_FOR_FIRST = 20.0
 
 
-def cancel(id: str) -> bool:
-    """Cancel a job in any state. Return False if the job is known to have ended."""
-    try:
-        return get_job(locate(id, None)[0]).cancel()
-    except NotTracked:
-        if found := job(id):  # a sender in another language chose this id
-            return inspector_for(found.queue).cancel(found.id)
-        raise
+def cancel(id: str, *, queue: str | None = None, near: str = "") -> bool:
+    """Cancel a job. Return False unless it was waiting or running."""
+    broker = current_app().broker
+    if (job_id := lookup.own_id(id)) and (
+        record := broker.store(queue_of(job_id)).get_status(job_id)
+    ):
+        id = record.id  # the call may have been merged into another job
+    if not (stored := lookup.find(id, queue, near)):
+        get_job(job_id or id).cancel()  # the job may still be on its way, in an outbox
+        return False
+    if stored.state not in ("ready", "scheduled", "running"):
+        return False
+    if broker.inspector(stored.queue).withdraw(stored):
+        return True
+    now = lookup.find(stored.id, stored.queue)  # it may have ended first
+    return now is None or now.state == "cancelled"
+
+
+def purge(
+    queue: str, task: str | None = None, progress: Callable[[int], object] | None = None
+) -> int:
+    """Cancel the queue's jobs that wait, or those of one task, and return how many there were.
+
+    `progress` is called with the count so far. It may raise, and a later purge does the rest.
+    """
+    inspector, wanted, total = inspector_for(queue), JobFilter.of({"task": task}), 0
+
+    def note(count: int) -> None:
+        nonlocal total
+        total += count
+        if progress:
+            progress(total)
+
+    parked = (
+        (each.id, each.size) for each in inspector.read(inspector.parked()) if wanted.matches(each)
+    )
+    for ids in chunked(parked, PAGE, PAGE_BYTES):
+        note(inspector.purge_parked(ids))
+    name = current_name(wanted.task)
+    names = [name, *(each for each in registry if current_name(each) == name)] if name else []
+    for job_set in inspector.lists():
+        inspector.purge_list(job_set, names, note)
+    if not summarize([inspector])[0].workers:
+        _end_cancelled_jobs(inspector, lambda: note(0))
+    return total
 
 
 def pause(queue: str) -> None:
@@ -24,3 +86,42 @@ def pause(queue: str) -> None:
 def resume(queue: str) -> None:
     """Let workers start the queue's jobs again."""
     inspector_for(queue).set_paused(False)
+
+
+def once(token: str, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    """Call `action` once for this token, in any process. A repeat gets the first call's result."""
+    name, broker = sha256(token.encode(errors="replace")).hexdigest()[:32], current_app().broker
+    deadline = time.monotonic() + _WAIT_FOR_FIRST
+    while (note := broker.swap_note(name, _UNDER_WAY, only_if_new=True)) == _UNDER_WAY:
+        if time.monotonic() > deadline:
+            raise ConfigurationError("this action was begun already, and hasn't ended yet")
+        time.sleep(0.02)
+    if note and note != _FAILED:
+        return msgspec.json.decode(note, type=dict[str, Any])
+    note = _FAILED
+    try:
+        note = msgspec.json.encode(result := action())
+        return result
+    finally:
+        broker.swap_note(name, note, only_if_new=False)
+
+
+def _end_cancelled_jobs(inspector: QueueInspector, after_page: Callable[[], None]) -> None:
+    """End cancelled jobs as a worker would, so that a queue with none frees its memory."""
+    app = current_app()
+    context = AttemptContext(app, inspector.queue, random_token())
+    with closing(app.broker.client()) as client:
+        consumer = consumer_for(context, client, app.settings.lease)
+        try:
+            while (reply := consumer.exchange(MAX_BATCH_JOBS, Source.CANCELLED)).claimed:
+                for attempt in (
+                    jobs := decode_and_resolve(reply.claimed, context, reply.now // 1000)
+                ):
+                    attempt.outcome = Outcome(Kind.CANCELLED)
+                settle(jobs)
+                after_page()
+        finally:
+            while consumer.held and all(each.settlement for each in consumer.held):
+                consumer.exchange(0)
+            if not consumer.held:
+                consumer.sweep(lambda attempts: None, even_if_leased=True)

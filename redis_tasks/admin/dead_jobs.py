@@ -1,36 +1,46 @@
 """Groups, counts, retries and deletes dead jobs."""
 
+import dataclasses
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby, islice, takewhile
 from typing import Any, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
-from redis_tasks.admin.filters import Filters, JobFilter, by_time, moment, score_of
-from redis_tasks.admin.listing import JobInfo, locate
+from redis_tasks.admin import lookup
+from redis_tasks.admin.filters import Filters, JobFilter, errors_of, moment, score_of
+from redis_tasks.admin.job_info import JobInfo
 from redis_tasks.admin.overview import inspectors, queue_named
+from redis_tasks.admin.sources import by_time, dead_job_sets, walk
 from redis_tasks.app.application import current_app
-from redis_tasks.broker.inspector import (
-    PAGE,
-    PAGE_BYTES,
-    Cursor,
-    FailureSummary,
-    QueueInspector,
-    StoredJob,
-    read_job,
-)
+from redis_tasks.broker import history
+from redis_tasks.broker.inspector import PAGE, FailureSummary, QueueInspector
+from redis_tasks.broker.job_sets import PAGE_BYTES, Cursor, StoredJob, read_job
+from redis_tasks.broker.queue_client import holding
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.protocol.batching import split_by_queue
+from redis_tasks.execution.history import EVENTS_KEPT
 from redis_tasks.protocol.commands import OutgoingJob, Route
-from redis_tasks.protocol.message import NO_CONTROL, AttemptHistory, Error, amend
+from redis_tasks.protocol.history import Ending
+from redis_tasks.protocol.message import (
+    NO_CONTROL,
+    NO_HISTORY,
+    AttemptHistory,
+    Error,
+    Event,
+    amend,
+    queue_of,
+)
 from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils.chunks import chunked
 from redis_tasks.utils.clock import now_ms
 
 _MAX_GROUPS = 500  # per queue
+_GROUPS_SAMPLED, _JOBS_SAMPLED = 100, 50
 
 OnProgress = Callable[[int], object]
 Named = str | Job[Any] | JobInfo
@@ -51,28 +61,64 @@ class FailureGroup:
     message: str
     job_id: str
     args: dict[str, Any]  # empty if the arguments are large
+    messages: list[tuple[str, int]] = field(default_factory=list)  # the commonest comes first
+    sampled: int = 0  # `messages` counts this many of the newest jobs
 
 
-def failures(*, queue: str | None = None, task: str | None = None) -> list[FailureGroup]:
-    """Return the dead jobs grouped by task and type of error, largest group first."""
+@dataclass(frozen=True, slots=True)
+class DeadSurvey:
+    """How many dead jobs match, how many of them later steps wait for, and when the last died."""
+
+    count: int
+    steps: int
+    newest: datetime | None
+
+
+def failures(
+    *, queue: str | None = None, task: str | None = None, messages: bool = False
+) -> list[FailureGroup]:
+    """Return the dead jobs grouped by task and type of error, largest group first.
+
+    With `messages`, each of the largest groups also counts the messages of its newest jobs.
+    """
     wanted = JobFilter.of({"task": task})
     groups = [
         _group(inspector.queue, summary)
-        for inspector in inspectors(queue)
+        for inspector in holding(inspectors(queue), "dead")
         for summary in inspector.failure_summaries(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
     ]
-    return sorted(groups, key=lambda group: (group.count, group.latest), reverse=True)
+    groups.sort(key=lambda group: (group.count, group.latest), reverse=True)
+    if messages:
+        groups[:_GROUPS_SAMPLED] = map(_with_messages, groups[:_GROUPS_SAMPLED])
+    return groups
 
 
 def count_dead(**filters: Unpack[Filters]) -> int:
-    """Return how many dead jobs match. Only the `error` filter is slow: it reads every job."""
+    """Return how many dead jobs match. The filters `error` and `search` must read every job."""
     wanted, broker = JobFilter.of(filters), current_app().broker
-    if wanted.error:
-        return sum(map(wanted.matches, wanted.walk("dead")))
+    if wanted.error or wanted.search:
+        return survey_dead(**filters).count
     return sum(
         broker.inspector(job_set.queue).count_until(job_set, wanted.until)
-        for job_set in wanted.dead_job_sets()
+        for job_set in dead_job_sets(wanted)
     )
+
+
+def survey_dead(**filters: Unpack[Filters]) -> DeadSurvey:
+    """Return what a question about deleting the dead jobs that match must say."""
+    wanted = JobFilter.of(filters)
+    newest = next(filter(wanted.matches, walk("dead", wanted)), None)
+    if not newest:
+        return DeadSurvey(0, 0, None)
+    wanted = dataclasses.replace(wanted, until=newest.cursor.score)
+    time, is_exact = moment(newest.cursor.score), bool(wanted.error or wanted.search)
+    if not is_exact and not holding(inspectors(wanted.queue), "dead:farewells"):
+        return DeadSurvey(count_dead(**filters | {"before": time}), 0, time)
+    words = wanted.words if is_exact else [b"successors"]
+    found = filter(wanted.matches, by_time(dead_job_sets(wanted), None, words))
+    are_steps = Counter(bool((each.job.control or NO_CONTROL).successors) for each in found)
+    count = are_steps.total() if is_exact else count_dead(**filters | {"before": time})
+    return DeadSurvey(count, are_steps[True], time)
 
 
 def retry(
@@ -107,13 +153,21 @@ def _group(queue: str, summary: FailureSummary) -> FailureGroup:
     return FailureGroup(queue, task, error_type, summary.jobs, latest, message, job_id, args)
 
 
-def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[OutgoingJob]:
+def _with_messages(group: FailureGroup) -> FailureGroup:
+    inspector = current_app().broker.inspector(group.queue)
+    job_set = inspector.dead(msgspec.json.encode([group.task, group.type]).decode())
+    errors = inspector.newest_errors(job_set, _JOBS_SAMPLED)
+    counted = Counter(msgspec.json.decode(error, type=Error).message for error in errors)
+    return dataclasses.replace(group, messages=counted.most_common(), sampled=len(errors))
+
+
+def _chosen(given: tuple[Any, ...], all: bool, wanted: JobFilter) -> Iterator[StoredJob]:
     """Yield the dead jobs to change: the given ones, or all that match the filter."""
     if bool(given) == all:
         raise ConfigurationError("name the jobs, or ask for all, but not both")
     jobs = [job for one in given for job in (one if _holds_several(one) else [one])]
     found = _oldest_first(wanted) if all else _named(jobs, wanted)
-    yield from (OutgoingJob(s.queue, s.id, s.body) for s in found if wanted.matches(s))
+    yield from filter(wanted.matches, found)
 
 
 def _named(jobs: list[Any], wanted: JobFilter) -> Iterator[StoredJob]:
@@ -144,44 +198,58 @@ def _holds_several(given: Any) -> bool:
 
 def _oldest_first(wanted: JobFilter) -> Iterator[StoredJob]:
     """Yield dead jobs, oldest first. Stop at the current newest: a retried job may die again."""
-    if newest := next(wanted.walk("dead"), None):
-        walk = by_time(wanted.dead_job_sets(), None)
-        yield from takewhile(lambda stored: stored.cursor.score <= newest.cursor.score, walk)
+    if newest := next(walk("dead", dataclasses.replace(wanted, search="", error="")), None):
+        found = by_time(dead_job_sets(wanted), None, wanted.words)
+        yield from takewhile(lambda stored: stored.cursor.score <= newest.cursor.score, found)
 
 
 def _with_id(given: str, wanted: JobFilter) -> Iterator[StoredJob]:
-    job_id, candidates = locate(given, wanted.queue)
-    return filter(None, (inspector.find(inspector.dead(), job_id) for inspector in candidates))
+    if job_id := lookup.own_id(given):
+        [inspector] = inspectors(wanted.queue or queue_of(job_id))
+        found = inspector.find(inspector.dead(), job_id)
+    else:
+        found = lookup.find(given, wanted.queue)
+    return iter([found] if found and found.state == "dead" else [])
 
 
 def _apply(
-    change: Callable[[QueueInspector, list[OutgoingJob]], int],
-    dead: Iterator[OutgoingJob],
+    change: Callable[[QueueInspector, list[StoredJob]], int],
+    dead: Iterator[StoredJob],
     progress: OnProgress | None,
 ) -> int:
     """Apply `change` to the jobs in batches, and return how many jobs it changed."""
     changed = 0
     for page in chunked(((job, len(job.body)) for job in dead), PAGE, PAGE_BYTES):
-        for batch in split_by_queue(page):
-            changed += change(current_app().broker.inspector(batch[0].queue), batch)
+        by_queue = defaultdict(list)
+        for job in page:
+            by_queue[job.queue].append(job)
+        for queue, batch in by_queue.items():
+            changed += change(current_app().broker.inspector(queue), batch)
         if progress:
             progress(changed)
     return changed
 
 
-def _retry_dead(inspector: QueueInspector, jobs: list[OutgoingJob]) -> int:
+def _retry_dead(inspector: QueueInspector, jobs: list[StoredJob]) -> int:
     return inspector.retry_dead(list(map(_as_first_attempt, jobs)))
 
 
-def _as_first_attempt(dead: OutgoingJob) -> OutgoingJob:
-    """Return the dead job with its history and expiry cleared, ready to be sent again."""
-    message, body = read_job(dead.body), dead.body
-    # `started` tells the worker that the job may have a cursor and steps to resume from.
+def _as_first_attempt(dead: StoredJob) -> OutgoingJob:
+    """Return the dead job with its attempts and expiry cleared, ready to be sent again."""
+    message, body = dead.job, dead.body
     if message.id:
-        body = amend(body, history=AttemptHistory(started=True), expires=None, at=now_ms())
+        events = (*(message.history or NO_HISTORY).events, Event("retried", now_ms()))
+        # `started` tells the worker that the job may have a cursor and steps to resume from.
+        fresh = AttemptHistory(started=True, events=events[-EVENTS_KEPT:])
+        body = amend(body, history=fresh, expires=None, at=now_ms())
     route = Route.for_job(message.control or NO_CONTROL, dead.id)
     return OutgoingJob(dead.queue, dead.id, body, route)
 
 
-def _delete(inspector: QueueInspector, jobs: list[OutgoingJob]) -> int:
-    return inspector.delete_dead([job.id for job in jobs])
+def _delete(inspector: QueueInspector, jobs: list[StoredJob]) -> int:
+    keep_for, records = current_app().settings.history, []
+    for dead in jobs:
+        bodies = [dead.body] if dead.job.id else []  # the others aren't jobs, and may not be JSON
+        ending = Ending("deleted", replace(errors_of(dead)[-1], traceback=""))
+        records.append((dead.id, history.to_arguments(keep_for, "", bodies, [0], {0: ending})))
+    return inspector.delete_dead(records)

@@ -1,23 +1,25 @@
-"""Filters jobs, and iterates over them across any number of queues."""
+"""Decides which jobs match an operator's filters."""
 
-from collections.abc import Iterable, Iterator
+import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from heapq import merge
 from typing import TypedDict
 
 import msgspec
 
-from redis_tasks.admin.overview import inspectors
-from redis_tasks.app.application import current_app
-from redis_tasks.broker.inspector import FIRST_PAGE, Cursor, JobSet, QueueInspector, StoredJob
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.job_sets import StoredJob, Words
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import NO_HISTORY, Error
 from redis_tasks.tasks.registry import registry
+from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MAX_TIME = 10**17  # microseconds; a sender in another language may write anything
+_MAX_TEXT = 1000
 _MICROSECOND = timedelta(microseconds=1)
 _decode_error = msgspec.json.Decoder(Error).decode
 
@@ -29,6 +31,7 @@ class Filters(TypedDict, total=False):
     task: str | None
     error: str | None  # a part of "Type: message", in any letter case
     error_type: str | None
+    search: str | None  # a part of the id, the task, the arguments or an error, in any letter case
     before: datetime | None  # only jobs that had died by then
 
 
@@ -40,6 +43,7 @@ class JobFilter:
     task: str
     error: str
     error_type: str
+    search: str
     until: int | None
 
     @classmethod
@@ -54,14 +58,21 @@ class JobFilter:
             _clean_filter(filters.get("task"), "task"),
             _clean_filter(filters.get("error"), "error").lower(),
             _clean_filter(filters.get("error_type"), "error_type"),
+            _clean_filter(filters.get("search"), "search").lower(),
             score_of(before) if before else None,
         )
 
+    @property
+    def words(self) -> Words:
+        """Words that are in the stored form of every match."""
+        return words_in(f"{self.search} {self.error}")
+
     def matches(self, stored: StoredJob) -> bool:
-        """Return whether the job matches the filter. A cancelled job never does."""
-        if stored.cancelled or not self._matches_task(stored.job.task):
+        if not stored.state or not self._matches_task(stored.job.task):
             return False
         if self.until is not None and stored.cursor.score > self.until:
+            return False
+        if self.search and not any(self.search in text.lower() for text in _texts_of(stored)):
             return False
         if not (self.error or self.error_type):
             return True
@@ -79,64 +90,23 @@ class JobFilter:
             if self._matches_task(task) and self.error_type in ("", error_type)
         ]
 
-    def dead_job_sets(self) -> list[JobSet]:
-        """Return the smallest indexed sets of dead jobs that hold every match."""
-        if self.task or self.error_type:
-            return [i.dead(kind) for i in inspectors(self.queue) for kind in self.kinds(i)]
-        return [inspector.dead() for inspector in inspectors(self.queue)]
-
-    def walk(self, state: str, after: Cursor | None = None) -> Iterator[StoredJob]:
-        """Yield the jobs in `state` that may match. The caller checks each one with `takes`.
-
-        Jobs that don't match are yielded too, so that the caller can limit how many are read.
-        """
-        if state == "dead":
-            job_sets = self.dead_job_sets()
-            if self.until is not None and after is None:
-                after = Cursor(JobSet("", 0, ""), self.until)
-            yield from by_time(job_sets, after, down=True)
-            return
-        queues = inspectors(self.queue)
-        if state == "scheduled":
-            if after is None or after.job_set.timed:
-                yield from by_time([inspector.scheduled() for inspector in queues], after)
-                after = None
-            yield from in_turn((inspector.blocked() for inspector in queues), after)
-        else:
-            job_sets_of = QueueInspector.ready if state == "ready" else QueueInspector.running
-            yield from in_turn((job_set for i in queues for job_set in job_sets_of(i)), after)
-
     def _matches_task(self, name: str) -> bool:
         return not self.task or current_name(self.task) == current_name(name)
 
 
-def by_time(
-    job_sets: list[JobSet], after: Cursor | None, down: bool = False
-) -> Iterator[StoredJob]:
-    """Yield the jobs of several sorted sets in time order. Ties come in job set order."""
-    step, size = -1 if down else 1, max(2, FIRST_PAGE // max(len(job_sets), 1))
-
-    def read(job_set: JobSet) -> Iterator[StoredJob]:
-        start = after
-        if after and job_set != after.job_set:
-            start = Cursor(job_set, after.score + step * (job_set < after.job_set))
-        return current_app().broker.inspector(job_set.queue).read(job_set, start, down, size)
-
-    return iter(merge(*map(read, sorted(job_sets)), key=lambda stored: step * stored.cursor.score))
-
-
-def in_turn(job_sets: Iterable[JobSet], after: Cursor | None = None) -> Iterator[StoredJob]:
-    """Yield the jobs of one job set after another, resuming after the cursor."""
-    for job_set in job_sets:
-        if after is None or job_set >= after.job_set:
-            start = after if after and job_set == after.job_set else None
-            yield from current_app().broker.inspector(job_set.queue).read(job_set, start)
+def words_in(text: str) -> Words:
+    """Return the parts of the text that JSON never escapes, longest first."""
+    words = set(re.findall(rb"[a-z0-9_]+", text.lower().encode(errors="replace"))) - {b"none"}
+    return sorted(words, key=len, reverse=True)[:8]
 
 
 def errors_of(stored: StoredJob) -> tuple[Error, ...]:
-    """Return the job's errors, oldest first, including the one that made it dead."""
+    """Return the job's errors, oldest first, including the one that ended it."""
     earlier = (stored.job.history or NO_HISTORY).errors
-    return (*earlier, _decode_error(stored.error)) if stored.error else earlier
+    last = (
+        _decode_error(stored.error) if stored.error else stored.ended and stored.ended.ending.error
+    )
+    return (*earlier, last) if last else earlier
 
 
 def headline(error: Error) -> str:
@@ -158,8 +128,26 @@ def score_of(time: datetime) -> int:
     return (time - _EPOCH) // _MICROSECOND
 
 
+def _texts_of(stored: StoredJob) -> Iterator[str]:
+    """Yield what a search looks in, with the arguments in each form that an operator may copy."""
+    job = stored.job
+    yield from (stored.id, job.celery_id, job.task, bytes(job.args).decode(errors="replace"))
+    for error in errors_of(stored):
+        yield from (headline(error), error.traceback)
+    try:
+        args = show(job.args)
+        yield ", ".join(f"{name}={value!r}" for name, value in args.items())
+        yield (spaced := json.dumps(args, ensure_ascii=False, default=str, skipkeys=True))
+        yield re.sub(r'\\(["\\])', r"\1", spaced)
+    except ValueError:  # an integer has too many digits to be printed
+        return
+
+
 def _clean_filter(text: str | None, name: str) -> str:
+    clean = "" if text is None else str(text).strip()
     # Reject blank text. If it counted as no filter, `delete` would match every job.
-    if text and not text.strip():
+    if text and not clean:
         raise ConfigurationError(f"{name}: expected some text, got {validators.shown(text)}")
-    return (text or "").strip()
+    if len(clean) > _MAX_TEXT:
+        raise ConfigurationError(f"{name}: expected at most {_MAX_TEXT:,} characters")
+    return clean

@@ -39,17 +39,26 @@ class Finding:
 def doctor() -> list[Finding]:
     """Check the queues, their servers, the workers and the outboxes. No finding is repeated."""
     app = current_app()
-    outboxes = [finding for each in app.outbox_databases() for finding in _outbox(each, app)]
+    of_outboxes = outboxes()
     try:
         report = status()
         found = [finding for queue in inspectors(None) for finding in _server(queue, app.settings)]
     except BrokerUnavailable as error:
-        if not outboxes:
+        if not of_outboxes:
             raise
-        return [Finding("server", "error", str(error), "Start Redis, or correct URL."), *outboxes]
+        return [
+            Finding("server", "error", str(error), "Start Redis, or correct URL."),
+            *of_outboxes,
+        ]
     found += list(_queues(report["queues"])) or [Finding("queues", "ok", "No jobs are stranded.")]
     found += _grace(report["workers"])
-    return list(dict.fromkeys(found + outboxes))
+    return list(dict.fromkeys(found + of_outboxes))
+
+
+def outboxes() -> list[Finding]:
+    """Check only the outboxes. This works while Redis is away."""
+    app = current_app()
+    return [finding for each in app.outbox_databases() for finding in _outbox(each, app)]
 
 
 def _server(inspector: QueueInspector, settings: Settings) -> list[Finding]:

@@ -1,16 +1,17 @@
 """Summarises the queues and their workers."""
 
+from contextlib import suppress
 from typing import Any
 
-import msgspec
-
+from redis_tasks.admin.limits import words_for
+from redis_tasks.admin.workers import departed, live
 from redis_tasks.app.application import current_app
-from redis_tasks.broker.inspector import Counts, QueueInspector, summarize
-from redis_tasks.errors import BrokerUnavailable, ConfigurationError
+from redis_tasks.broker.counts import Summary, hold_on, summarize
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.errors import ConfigurationError
+from redis_tasks.outbox.relay import measure
 from redis_tasks.tasks.registry import all_tasks
 from redis_tasks.utils import validators
-
-_ZERO_COUNTS = Counts(0, 0, 0, 0, 0, False, [], None, [])
 
 
 def queues() -> list[str]:
@@ -20,21 +21,18 @@ def queues() -> list[str]:
 
 
 def status() -> dict[str, Any]:
-    """Return each queue's counts and latency, and the live workers.
+    """Return each queue's counts and latency, the live workers, and those that have left.
 
     A queue that can't be read has zeros and an "error". The other queues are still reported.
     """
-    report: dict[str, Any] = {}
-    workers: dict[str, dict[str, Any]] = {}
-    for inspector in inspectors(None):
-        try:
-            counts, errors = inspector.counts(), {}
-        except BrokerUnavailable as error:
-            counts, errors = _ZERO_COUNTS, {"error": str(error)}
-        report[inspector.queue] = summarize(counts) | errors
-        for description in counts.workers:
-            _merge_process(workers, msgspec.json.decode(description), inspector.queue)
-    return {"queues": report, "workers": list(workers.values())}
+    queues = inspectors(None)
+    summaries = dict(zip(queues, summarize(queues), strict=True))
+    counts = {each.queue: summary.counts for each, summary in summaries.items()}
+    return {
+        "queues": {each.queue: _figures(each, summary) for each, summary in summaries.items()},
+        "workers": live(counts),
+        "departed": departed(counts),
+    }
 
 
 def inspectors(queue: str | None) -> list[QueueInspector]:
@@ -56,13 +54,39 @@ def queue_named(typed: str) -> str:
     return matches[0] if len(matches) == 1 else name
 
 
-def _merge_process(workers: dict[str, dict[str, Any]], process: dict[str, Any], queue: str) -> None:
-    """Add a child process, as one queue describes it, to its worker's entry in `workers`."""
-    child, running = process.pop("child"), process.pop("running")
-    lists: dict[str, list[Any]] = {"queues": [], "processes": [], "running": []}
-    worker = workers.setdefault(process["id"], process | lists)
-    if queue not in worker["queues"]:
-        worker["queues"].append(queue)
-    if child not in worker["processes"]:
-        worker["processes"].append(child)
-        worker["running"] += running
+def command_names() -> tuple[str, str]:
+    """Return what a user types to start a worker, and what comes before any other subcommand."""
+    return current_app().framework.command_names
+
+
+def metrics() -> str:
+    """Return the metrics of every queue and outbox, in Prometheus's text format."""
+    from prometheus_client import generate_latest  # these are slow to import
+
+    from redis_tasks.metrics import Snapshot, of_outboxes, of_queues
+
+    app = current_app()
+    backlogs = dict.fromkeys(each.name for each in app.outbox_databases())
+    for database in app.outbox_databases():
+        with suppress(*database.errors):
+            backlogs[database.name] = measure(database, app.broker)
+    return generate_latest(
+        Snapshot([*of_queues(inspectors(None)), *of_outboxes(backlogs)])
+    ).decode()
+
+
+def _figures(inspector: QueueInspector, summary: Summary) -> dict[str, Any]:
+    counts, limiter = summary.counts, None
+    if summary.longest_limited:
+        _, limiter = hold_on(inspector, summary.longest_limited) or (None, None)
+    return {
+        "ready": counts.ready,
+        "scheduled": counts.scheduled,
+        "running": counts.running,
+        "dead": counts.dead,
+        "latency": max(summary.latency, summary.limited_latency),
+        "paused": bool(counts.paused),
+        "workers": summary.workers,
+        "limited": counts.limited if limiter else 0,
+        "limit": words_for(limiter) if limiter else "",
+    } | ({"error": str(summary.error)} if summary.error else {})

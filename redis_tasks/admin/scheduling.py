@@ -6,15 +6,30 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import msgspec
+
+from redis_tasks.admin.filters import moment
 from redis_tasks.app.application import current_app
+from redis_tasks.broker.queue_client import gather
 from redis_tasks.config.options import Duration, Named, read_schedule_entry
 from redis_tasks.errors import ConfigurationError
+from redis_tasks.protocol import history
 from redis_tasks.protocol.message import encode
 from redis_tasks.tasks import scheduler
 from redis_tasks.tasks.decorator import Task
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.schedules import AddedSchedule, Schedule, added_schedule, all_schedules
 from redis_tasks.utils import validators
+
+
+@dataclass(frozen=True, slots=True)
+class LastRun:
+    """How the latest of a schedule's jobs has ended."""
+
+    job_id: str
+    time: datetime
+    state: str
+    error: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,30 +43,36 @@ class ScheduleInfo:
     next_tick: datetime  # in the past, if the workers have stopped or the schedule is paused
     paused: bool = False
     added: bool = False  # it comes from `add_schedule`, and not from the code
+    last_run: LastRun | None = None
 
 
-def schedules() -> list[ScheduleInfo]:
-    """Return the app's schedules, sorted by name."""
+def schedules(search: str | None = None, limit: int | None = None) -> list[ScheduleInfo]:
+    """Return the app's schedules, sorted by name. `search` is a part of the name, in any case."""
     declared, edits = _declared(), current_app().broker.schedules.load()
-    found = {name: added_schedule(name, stored) for name, stored in edits.added.items()} | declared
-    ticks = scheduler.next_ticks(found.values())
+    part = (search or "").strip().lower()
+    names = sorted(name for name in {*declared, *edits.added} if part in name.lower())[:limit]
+    found = [declared.get(name) or added_schedule(name, edits.added[name]) for name in names]
+    ticks, inspector = scheduler.next_ticks(found), current_app().broker.inspector
+    queues = [inspector(each.queue) for each in found]
+    runs = gather([(q, (b"GET", q.keys(f"ran:{n}"))) for q, n in zip(queues, names, strict=True)])
     return [
         ScheduleInfo(
-            name,
+            it.name,
             it.task,
             it.queue,
             it.spec,
-            ticks[name],
-            name in edits.paused,
-            name not in declared,
+            ticks[it.name],
+            it.name in edits.paused,
+            it.name not in declared,
+            _last_run(run) if run else None,
         )
-        for name, it in sorted(found.items())
+        for it, run in zip(found, runs, strict=True)
     ]
 
 
 def run_schedule(name: str) -> str:
     """Send the schedule's job now, and return its id. The next tick doesn't move."""
-    return _find(name).call.delay().id
+    return _find(name).send_now()
 
 
 def add_schedule(
@@ -94,6 +115,7 @@ def remove_schedule(name: str) -> bool:
     if stored:
         schedule = added_schedule(name, stored)
         broker.store(schedule.queue).forget_tick(schedule.key)
+        broker.store(schedule.queue).forget_last_run(name)
     return bool(stored)
 
 
@@ -108,6 +130,11 @@ def resume_schedule(name: str) -> None:
     if store.get(schedule.name)[1]:
         scheduler.restart(schedule)
         store.set_paused(schedule.name, False)
+
+
+def _last_run(stored: bytes) -> LastRun:
+    run = msgspec.json.decode(stored, type=history.LastRun)
+    return LastRun(run.job_id, moment(run.at * 1000), run.state, run.error)
 
 
 def _clean(name: str) -> str:

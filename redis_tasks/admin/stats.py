@@ -1,7 +1,7 @@
 """Reads the workers' statistics: throughput over time, and each task's timings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import accumulate
 
@@ -37,6 +37,8 @@ class TaskStats:
     run_max: float | None
     wait_p50: float | None
     wait_p95: float | None
+    time: datetime | None = None  # in `task_history`, they cover the `seconds` after this time
+    seconds: int | None = None
 
 
 def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
@@ -47,8 +49,7 @@ def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
     window, queues = _span(span), inspectors(queue)
     end = (queues[0].server_time() // window.point + 1) * window.point
     starts = range(end - window.length, end, window.point)
-    counted = [stats.read_points(inspector, window, starts) for inspector in queues]
-    sums = list(map(sum, zip(*counted, strict=True)))
+    sums = stats.read_points(queues, window, starts)
     return [
         Point(datetime.fromtimestamp(start, UTC), window.point, succeeded, failed)
         for start, succeeded, failed in zip(starts, sums[::2], sums[1::2], strict=True)
@@ -58,13 +59,24 @@ def history(span: str = "hour", *, queue: str | None = None) -> list[Point]:
 def task_stats(span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
     """Return the statistics of each task in each queue, with the most attempts first."""
     window, queues = _span(span), inspectors(queue)
-    now = queues[0].server_time()
-    rows = [
-        _summarize(task, inspector.queue, measures)
-        for inspector in queues
-        for task, measures in stats.read_tasks(inspector, window, now).items()
-    ]
+    found = stats.read_tasks(queues, window, stats.periods(window, queues[0].server_time()))
+    rows = [_summarize(task, name, measures) for (name, task), measures in found.items()]
     return sorted(rows, key=lambda row: (-row.succeeded - row.failed, row.task, row.queue))
+
+
+def task_history(task: str, span: str = "hour", *, queue: str | None = None) -> list[TaskStats]:
+    """Return one task's statistics for each period of the span, oldest first, without gaps."""
+    window, queues = _span(span), inspectors(queue)
+    starts = stats.periods(window, queues[0].server_time())
+    found = stats.read_task(queues, window, starts, task.strip())
+    return [
+        replace(
+            _summarize(task.strip(), queues[0].queue if queue else "", measures),
+            time=datetime.fromtimestamp(start, UTC),
+            seconds=window.period,
+        )
+        for start, measures in zip(starts, found, strict=True)
+    ]
 
 
 def _span(name: str) -> Span:

@@ -20,6 +20,8 @@ T = TypeVar("T")
 class Framework:
     """Knows how one app is configured and loaded. This base class is for an app with none."""
 
+    command_names = "redis-tasks worker", "redis-tasks"  # messages tell users to type these
+
     def __init__(self, config: Any = None) -> None:
         self._config = config or {}
 

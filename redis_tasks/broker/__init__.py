@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 
-from redis_tasks.broker import queues
+from redis_tasks.broker import history, queues
 from redis_tasks.broker.celery_store import CeleryStore
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.pool import ClientPool
+from redis_tasks.broker.connection.scripts import script
 from redis_tasks.broker.connection.topology import Topology, topology_for
 from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_store import RedisJobStore
@@ -14,7 +15,7 @@ from redis_tasks.broker.producer import Producer
 from redis_tasks.broker.schedule_store import ScheduleStore
 from redis_tasks.config.settings import Settings
 from redis_tasks.protocol.commands import OutgoingJob
-from redis_tasks.protocol.keys import Keys, queue_keys
+from redis_tasks.protocol.keys import Keys, note_key, queue_keys
 from redis_tasks.protocol.message import queue_of
 
 
@@ -73,6 +74,15 @@ class RedisBroker:
 
     def forget_unused_queues(self, spare: Collection[str]) -> None:
         self._pool.attempt(queues.forget_unused, self.settings.prefix, spare)
+
+    def limit_history(self, served: Collection[str]) -> None:
+        self._pool.attempt(history.limit, self.settings, served)
+
+    def swap_note(self, name: str, text: bytes, only_if_new: bool) -> bytes | None:
+        """Write a note that lasts for ten minutes, and return the one that was there."""
+        key, once = note_key(self.settings.prefix, name), script("admin/once")
+        before: bytes | None = self._pool.attempt(Client.run, once, [key], text, int(only_if_new))
+        return before
 
     def close(self) -> None:
         """Close the pool's idle connections, and tell background work to end."""

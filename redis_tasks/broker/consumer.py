@@ -7,7 +7,7 @@ list, and `_resync` adopts it. The version is also what makes it safe to settle 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -29,6 +29,7 @@ from redis_tasks.protocol.keys import Keys
 from redis_tasks.utils.clock import microseconds
 
 _UNKNOWN_VERSION = -1
+NOTHING_ENDED = (0, 0)  # the arguments for lib/history.lua
 
 
 class Delivery(Struct, eq=False):
@@ -62,11 +63,21 @@ class Exchange(NamedTuple, Generic[D]):
 
 
 class Consumer(Generic[D]):
-    """Claims and settles the jobs of one queue. `delivery` makes the object for a claimed job."""
+    """Claims and settles the jobs of one queue.
+
+    `delivery` makes the object for a claimed job, and `record` the history of jobs that leave.
+    """
 
     def __init__(
-        self, client: Client, keys: Keys, name: str, lease: float, delivery: Callable[[bytes], D]
+        self,
+        client: Client,
+        keys: Keys,
+        name: str,
+        lease: float,
+        delivery: Callable[[bytes], D],
+        record: Callable[[list[D]], Sequence[int | bytes]] = lambda leaving: NOTHING_ENDED,
     ) -> None:
+        self._record = record
         self.held: list[D] = []  # in the order of the processing list
         self.cancellations = CancellationCache()
         self._client, self._keys, self._name, self._delivery = client, keys, name, delivery
@@ -106,16 +117,19 @@ class Consumer(Generic[D]):
         )
 
     @translates_errors
-    def sweep(self, settle: Callable[[list[D]], None], even_if_leased: bool) -> list[D]:
+    def sweep(
+        self, settle: Callable[[list[D]], None], even_if_leased: bool, ending: bytes = b""
+    ) -> list[D]:
         """Empty the list of a dead process, and return the jobs that were moved.
 
-        `settle` must give a settlement to each job that is found there.
+        `settle` must give a settlement to each job that is found there. With an `ending`, the
+        process stays listed for an hour.
         """
         self._version = _UNKNOWN_VERSION
         moved: list[D] = []
         while True:
             leaving, staying, settlements = self._pending_settlements()
-            head = (self._name, self._version, int(even_if_leased))
+            head = (self._name, self._version, int(even_if_leased), ending)
             reply = self._client.run(script("sweep"), self._keys, *head, *settlements)
             if reply is None:
                 return moved  # the process has renewed its lease after all
@@ -131,7 +145,7 @@ class Consumer(Generic[D]):
     def _pending_settlements(self) -> tuple[list[D], list[D], list[Any]]:
         """Return the jobs that leave now, those that stay, and the arguments for lib/settle.lua."""
         if not (held := self.held):
-            return [], [], [0, 0, 0]
+            return [], [], [*NOTHING_ENDED, 0, 0, 0]
         # Acknowledged jobs at either end of the list are trimmed off together.
         start, end = 0, len(held)
         while start < end and held[start].settlement is ACK:
@@ -159,7 +173,8 @@ class Consumer(Generic[D]):
                 gone.add(position)
         leaving = held[:start] + held[end:] + [middle[position] for position in gone]
         staying = [delivery for position, delivery in enumerate(middle) if position not in gone]
-        return leaving, staying, [start, len(held) - end, len(acked), *acked, *others]
+        ended = self._record(leaving) if leaving else NOTHING_ENDED
+        return leaving, staying, [*ended, start, len(held) - end, len(acked), *acked, *others]
 
     def _resync(self, bodies: list[bytes], now: int) -> Exchange[D]:
         """Make `held` match the list that Redis has, and report the differences."""

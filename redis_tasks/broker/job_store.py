@@ -67,6 +67,9 @@ class RedisJobStore:
     def forget_tick(self, name: str) -> None:
         self._call("DEL", self._keys(f"tick:{name}"))
 
+    def forget_last_run(self, schedule: str) -> None:
+        self._call("DEL", self._keys(f"ran:{schedule}"))
+
     @contextmanager
     def watch(self, job_id: str, ended: Callable[[], object]) -> Iterator[None]:
         """Call `ended` when the job may have ended. All callers share one blocked connection."""

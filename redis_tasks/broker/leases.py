@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.json import decode
+
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.broker.errors import translates_errors
@@ -59,3 +61,10 @@ def next_quarantined(client: Client, keys: Keys) -> bytes | None:
     """Return the first job in quarantine, and leave it there."""
     body: bytes | None = client.call(keys.base, (b"LINDEX", keys("suspect"), -1))
     return body
+
+
+@translates_errors
+def worker_of(client: Client, keys: Keys, consumer: str) -> str:
+    """Return the host and pid of the consumer's worker, or "" if it never described itself."""
+    described = decode(client.call(keys.base, (b"HGET", keys("workers"), consumer)) or b"{}")
+    return f"{described['host']}:{described['pid']}" if "host" in described else ""

@@ -7,9 +7,9 @@ from itertools import chain
 
 from msgspec import Struct
 from msgspec.json import decode, encode
-from redis.exceptions import ResponseError
+from redis.exceptions import OutOfMemoryError, ResponseError
 
-from redis_tasks.broker import queues
+from redis_tasks.broker import history, queues
 from redis_tasks.broker.connection.client import NotSent
 from redis_tasks.broker.connection.pool import ClientPool, ProducerClient, Unconfirmed
 from redis_tasks.broker.connection.replicas import Replicas
@@ -98,17 +98,22 @@ class Producer:
         """Make one try at sending a batch for one queue."""
         first = batch[0]
         known, now = self._registered.get(first.queue), time.monotonic()
-        if known is None or known.until < now:
-            known = self._register(client, first.queue)
-        keys: Sequence[bytes] = known.keys
-        if now > known.sent_at + _TIGHT_LOOP or now > known.checked_at + _CHECK_EVERY:
-            keys, known.checked_at = (*keys, *self._registry_keys), now
-        known.sent_at = now
-        if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:  # the usual case
-            listed = client.run(self._plain, keys, client.producer, client.sequence, first.body)
-            merged = NO_MERGES
-        else:
-            listed, merged = self._push_any(client, keys, batch)
+        try:
+            if known is None or known.until < now:
+                known = self._register(client, first.queue)
+            keys: Sequence[bytes] = known.keys
+            if now > known.sent_at + _TIGHT_LOOP or now > known.checked_at + _CHECK_EVERY:
+                keys, known.checked_at = (*keys, *self._registry_keys), now
+            known.sent_at = now
+            if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:  # as is usual
+                listed = client.run(self._plain, keys, client.producer, client.sequence, first.body)
+                merged = NO_MERGES
+            else:
+                listed, merged = self._push_any(client, keys, batch)
+        except OutOfMemoryError:
+            if not history.shed(client, self._prefix, first.queue):
+                raise
+            return self._push(client, batch)
         try:
             if self._replicas:
                 self._replicas.confirm(client, keys[0])

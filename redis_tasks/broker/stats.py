@@ -8,12 +8,14 @@ Time is cut into periods, each with one hash, `stats:<seconds>:<number of the pe
 A measure is an outcome, BUSY, or a bucket of a histogram, such as `run-12`.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, repeat
 from math import floor, log2
+from operator import add
 from typing import NamedTuple
 
-from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.queue_client import QueueClient, gather, holding
 from redis_tasks.protocol.commands import StatsDelta
 
 OUTCOMES = SUCCEEDED, FAILED = "succeeded", "failed"
@@ -62,23 +64,56 @@ def to_deltas(by_task: Mapping[str, dict[str, int]], now: int) -> Iterator[Stats
         yield from (StatsDelta(key, ttl, measures, task) for task, measures in by_task.items())
 
 
-def read_points(inspector: QueueInspector, span: Span, starts: range) -> list[int]:
-    """Return the count of each outcome for each point that begins at one of these times."""
+def read_points(queues: Sequence[QueueClient], span: Span, starts: range) -> list[int]:
+    """Return the count of each outcome, over all the queues, for each point that begins so."""
     wanted: dict[str, list[str]] = defaultdict(list)
     for start in starts:
         wanted[span.key(start)] += [f"{outcome}@{start // span.point}" for outcome in OUTCOMES]
-    return inspector.numbers(wanted)
+    active, sums = holding(queues, *wanted), list[int]()
+    for key, fields in wanted.items():
+        packed = [field.encode() for field in fields]
+        rows = gather([(each, (b"HMGET", each.keys(key), *packed)) for each in active])
+        columns = zip(*rows, strict=True) if rows else [()] * len(fields)
+        sums += (sum(map(int, filter(None, column))) for column in columns)
+    return sums
 
 
-def read_tasks(inspector: QueueInspector, span: Span, now: int) -> dict[str, dict[str, int]]:
-    """Return each task's measures, summed over the periods that overlap the span."""
-    sums: dict[bytes, int] = {}
-    for time in range(now - span.length, now + 1, span.period):
-        for field, amount in inspector.hash(span.key(time)).items():
-            sums[field] = sums.get(field, 0) + int(amount)
-    by_task: dict[str, dict[str, int]] = defaultdict(dict)
-    for field, total in sums.items():
-        measure, _, task = field.decode(errors="replace").partition(" ")
-        if task:
-            by_task[task][measure] = total
+def periods(span: Span, now: int) -> range:
+    """Return the start of each period that overlaps the span."""
+    return range((now - span.length) // span.period * span.period, now + 1, span.period)
+
+
+def read_tasks(
+    queues: Sequence[QueueClient], span: Span, starts: range
+) -> dict[tuple[str, str], dict[str, int]]:
+    """Return the measures of each queue's tasks, summed over the periods that begin so."""
+    keys = list(map(span.key, starts))
+    requests = [(q, (b"HGETALL", q.keys(key))) for q in holding(queues, *keys) for key in keys]
+    by_queue: dict[str, dict[bytes, int]] = defaultdict(dict)
+    for (queue, _), flat in zip(requests, gather(requests), strict=True):
+        sums, fields = by_queue[queue.queue], flat[::2]
+        earlier = map(sums.get, fields, repeat(0))
+        sums.update(zip(fields, map(add, earlier, map(int, flat[1::2])), strict=True))
+    by_task: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
+    for name, sums in by_queue.items():
+        for field, total in sums.items():
+            measure, _, task = field.decode(errors="replace").partition(" ")
+            if task:
+                by_task[name, task][measure] = total
     return by_task
+
+
+def read_task(
+    queues: Sequence[QueueClient], span: Span, starts: range, task: str
+) -> list[Counter[str]]:
+    """Return one task's measures in each period, summed over the queues."""
+    keys, busy = list(map(span.key, starts)), f"{BUSY} {task}"
+    hashes = [(queue, key) for queue in holding(queues, *keys) for key in keys]
+    has_task = gather([(queue, (b"HEXISTS", queue.keys(key), busy)) for queue, key in hashes])
+    requests = [(q, (b"HGETALL", q.keys(key))) for q, key in compress(hashes, has_task)]
+    by_key, suffix = {key: Counter[str]() for key in keys}, f" {task}".encode()
+    for (_, key), flat in zip(compress(hashes, has_task), gather(requests), strict=True):
+        for field, amount in zip(flat[::2], flat[1::2], strict=True):
+            if field.endswith(suffix) and b" " not in (measure := field.removesuffix(suffix)):
+                by_key[key][measure.decode()] += int(amount)
+    return list(by_key.values())

@@ -14,7 +14,8 @@ from kombu.serialization import prepare_accept_content
 from kombu.utils.functional import maybe_list
 
 from redis_tasks.app.application import current_app
-from redis_tasks.broker.inspector import QueueInspector, StoredJob
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.job_sets import StoredJob
 from redis_tasks.celery import message as messages
 from redis_tasks.celery.destination import keeps_own_broker, our_app
 from redis_tasks.celery.revocations import names_of, stamp_names
@@ -74,7 +75,7 @@ class ControlMixin:
         count = 0
         for inspector in _inspectors():
             stored = (job for job_set in inspector.ready() for job in inspector.read(job_set))
-            ids = [each.id for each in stored if each.job.celery_id and not each.cancelled]
+            ids = [each.id for each in stored if each.job.celery_id and each.state == "ready"]
             count += sum(map(inspector.cancel, ids))
         return count
 

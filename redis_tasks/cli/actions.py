@@ -1,15 +1,13 @@
 """The subcommands that change something. Each returns its exit code."""
 
-import json
 import sys
 from collections.abc import Callable, Collection
-from decimal import Decimal
 from typing import Any
 
 from redis_tasks import admin
 from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue
 from redis_tasks.cli.output import print_json, print_problem
-from redis_tasks.errors import ConfigurationError, InvalidArguments, NotTracked
+from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.tasks.decorator import send
 from redis_tasks.tasks.registry import registry
@@ -130,28 +128,4 @@ def _cancel(job_id: str) -> str:
 
 
 def _read_arguments(given: str) -> dict[str, Any]:
-    example = """such as '{"user_id": 42}'"""
-    try:
-        text = sys.stdin.buffer.read() if given.strip() == "-" else given.encode()
-        args = json.loads(text, object_pairs_hook=_without_repeats, parse_float=_exact_float)
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        raise InvalidArguments(f"the arguments must be JSON, {example}: {error}") from None
-    if not isinstance(args, dict):
-        raise InvalidArguments(f"the arguments must be a JSON object, by name, {example}")
-    return args
-
-
-def _exact_float(digits: str) -> float:
-    """Parse a JSON number, and reject it if a float would round it."""
-    if Decimal(repr(number := float(digits))) != Decimal(digits):
-        raise InvalidArguments(f"{digits:.60} would become {number}. For a Decimal, quote it.")
-    return number
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise ValueError(f"{name!r} is given twice")
-        fields[name] = value
-    return fields
+    return admin.read_arguments(sys.stdin.buffer.read() if given.strip() == "-" else given)

@@ -28,6 +28,7 @@ class Settings:
     lease: float = 10.0
     max_payload: int = 8 * 1024 * 1024
     dead_ttl: float | None = None
+    history: float | None = 86_400.0
     allow_eviction: bool = False
     task_defaults: dict[str, Any] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
@@ -60,6 +61,7 @@ _VALIDATORS: dict[str, validators.Validator[Any]] = {
     "wait_replicas": validators.integer(),
     "max_payload": validators.integer(256, 512 * 1024 * 1024),
     "dead_ttl": validators.optional(validators.seconds()),
+    "history": validators.optional(validators.seconds()),
     "allow_eviction": validators.switch,
     "task_defaults": lambda given: validators.read_all(given, DEFAULT_VALIDATORS),
     "imports": validators.several(validators.text),

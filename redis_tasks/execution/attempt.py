@@ -1,6 +1,8 @@
 """`Attempt`: all that a process knows about a job that it has claimed."""
 
 import asyncio
+import os
+import socket
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
@@ -51,6 +53,10 @@ class Revocation(Flag):
     LEASE_LOST = auto()  # the job was swept, and another worker may have it now
 
 
+def worker_name(pid: int) -> str:
+    return f"{socket.gethostname()}:{pid}"
+
+
 class AttemptContext:
     """What the attempts of one consumer on one queue have in common."""
 
@@ -58,6 +64,7 @@ class AttemptContext:
         self, app: App, queue: str, consumer: str, run_coroutine: CoroutineRunner | None = None
     ) -> None:
         self.app, self.queue, self.consumer = app, queue, consumer
+        self.worker = worker_name(os.getpid())  # the history names it
         self.stopping = False  # the process starts no more jobs, and wants the running ones back
         # This runs a coroutine that a plain task has returned, and waits for its result.
         self.run_coroutine = run_coroutine or self._run_in_new_loop

@@ -89,7 +89,8 @@ def after_crash(attempt: Attempt, crash: quarantine.Crash, progress: str) -> Out
         )
     reason = f"will run again: its process {crash.cause}"
     # The job may be half done, so it counts as started and can no longer expire.
-    return Outcome(Kind.REQUEUED, history=replace(history, started=True), reason=reason)
+    history = replace(history, started=True)
+    return Outcome(Kind.REQUEUED, history=history, reason=reason, crashed=True)
 
 
 def interrupted(cause: str) -> Outcome:

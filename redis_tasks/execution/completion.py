@@ -7,8 +7,11 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from redis_tasks.execution.attempt import Attempt
+from redis_tasks.execution.history import SUPERSEDED, fate
 from redis_tasks.execution.outcome import Kind, Outcome
+from redis_tasks.execution.reporting import summary
 from redis_tasks.protocol.commands import Completion, FollowUp, Route
+from redis_tasks.protocol.history import LastRun
 from redis_tasks.protocol.message import (
     CELERY_REPORT,
     NEWEST_VERSION,
@@ -25,16 +28,25 @@ from redis_tasks.tasks import results
 from redis_tasks.utils.clock import now_ms
 
 _CANCELLED = Error("Cancelled", "the job was cancelled")
-_SUPERSEDED = Error("Superseded", "a later call of the debounced task has taken the job's place")
 _MAX_COPIED = 256 * 1024  # past this many bytes of copies, a queue's steps share one result
 
 
 def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
     """Return what Redis must do because the job is over, or None if there is nothing."""
+    completion = _ended(attempt, outcome)
+    if schedule := attempt.control.schedule:
+        error = summary(outcome.error) if outcome.error else ""
+        last_run = encode(LastRun(attempt.job.id, now_ms(), fate(outcome), error))
+        completion = completion or Completion(attempt.job.id)
+        completion.last_run = schedule, last_run.decode()
+    return completion
+
+
+def _ended(attempt: Attempt, outcome: Outcome) -> Completion | None:
     if outcome.kind is Kind.SUCCEEDED:
         return _succeeded(attempt, outcome.result)
     if outcome.kind is Kind.SUPERSEDED:  # the job was merged into a later call, so it didn't fail
-        completion = _completion(attempt, "cancelled", _encoded(_SUPERSEDED), ())
+        completion = _completion(attempt, "cancelled", _encoded(SUPERSEDED), ())
         completion.superseded = True
         return completion
     error = outcome.error or _CANCELLED

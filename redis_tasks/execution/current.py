@@ -130,17 +130,21 @@ class RunningJob:
             return await self._offload(wait)
 
     def report(self, done: float = 0, total: float | None = None, message: str = "") -> None:
-        """Set what `job.progress()` returns. If Redis is away, the report is dropped."""
+        """Set the job's progress, as the dashboard shows it. If Redis is away, it is dropped."""
         if not isinstance(done, int | float) or not isinstance(total, int | float | None):
             given = f"{validators.shown(done)} and {validators.shown(total)}"
             raise InvalidArguments(f"report(): expected numbers, got {given}.")
         attempt = self._attempt
-        if self._live and attempt.control.ttl and not attempt.is_lost:
+        if self._live and not (attempt.is_lost or attempt.members):
             written = encode([done, total, str(message)[:1000].encode(errors="replace").decode()])
+            if attempt.state is None:
+                attempt.state = {}  # the job's end then removes its state from Redis
+            attempt.state["progress"] = written
+            name = f"job:{self.id}" if attempt.control.ttl else f"state:{self.id}"
             with suppress(BrokerUnavailable):
                 store = attempt.context.app.transport.store(attempt.queue)
                 claim = attempt.context.consumer, attempt.claimed_at
-                store.save(*claim, f"job:{self.id}", "progress", written)
+                store.save(*claim, name, "progress", written)
 
     async def areport(self, done: float = 0, total: float | None = None, message: str = "") -> None:
         await self._offload(partial(self.report, done, total, message))

@@ -44,6 +44,7 @@ class Outcome(Struct, frozen=True, gc=False):
     result: str | None = None  # for SUCCEEDED: the encoded result, if anyone will read it
     limiter: Limiter | None = None  # for LIMITED
     wait: Wait | None = None  # for SUSPENDED
+    crashed: bool = False  # for REQUEUED: the job's process has died
 
     @property
     def is_failure(self) -> bool:

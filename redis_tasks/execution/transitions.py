@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from redis_tasks.execution import classify, completion, quarantine
 from redis_tasks.execution.attempt import UNDECODED, Attempt
+from redis_tasks.execution.history import fate, with_event
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome, Wait
 from redis_tasks.execution.reporting import describe, log_outcome, summary
 from redis_tasks.protocol.commands import (
@@ -66,19 +67,31 @@ def settle_as_unreadable(attempt: Attempt, error: Exception) -> None:
 
 def to_settlement(attempt: Attempt, outcome: Outcome) -> Settlement:
     """Return what Redis must do with the job. This changes nothing."""
+    settlement = _settlement(attempt, outcome)
+    if attempt.context.stopping and attempt.may_have_started and outcome.kind is not Kind.SUCCEEDED:
+        left = attempt.job.id[:200], attempt.task_name[:200], fate(outcome)
+        return replace(settlement, ops=replace(settlement.ops, left=left))
+    return settlement
+
+
+def _settlement(attempt: Attempt, outcome: Outcome) -> Settlement:
+    if not outcome.is_final:
+        history = with_event(attempt, outcome, outcome.history)
     match outcome.kind:
         case Kind.SUCCEEDED | Kind.EXPECTED_FAILURE | Kind.CANCELLED | Kind.SUPERSEDED:
             return _remove(attempt, completion.for_outcome(attempt, outcome))
         case Kind.DEAD:
             assert outcome.error
-            return _keep_as_dead(attempt, outcome.error, completion.for_outcome(attempt, outcome))
+            history = with_event(attempt, outcome, attempt.history)
+            done = completion.for_outcome(attempt, outcome)
+            return _keep_as_dead(attempt, outcome.error, history, done)
         case Kind.RETRY | Kind.SNOOZED | Kind.DEFERRED:
-            return _schedule(attempt, outcome.delay, outcome.history)
+            return _schedule(attempt, outcome.delay, history)
         case Kind.SUSPENDED:
             assert outcome.wait
-            return _suspend(attempt, outcome.wait, outcome.history)
+            return _suspend(attempt, outcome.wait, history)
         case Kind.REQUEUED:
-            return _return_to_front(attempt, outcome.history)
+            return _return_to_front(attempt, history)
         case Kind.LIMITED:
             control = replace(attempt.control, limiter=outcome.limiter)
             route = Route.for_job(control, attempt.job.id, unique=control.unique)
@@ -93,11 +106,13 @@ def _remove(attempt: Attempt, done: Completion | None) -> Settlement:
     return Settlement(SettleOps(completion=done, permit=permit)) if done or permit else ACK
 
 
-def _keep_as_dead(attempt: Attempt, error: Error, done: Completion | None) -> Settlement:
+def _keep_as_dead(
+    attempt: Attempt, error: Error, history: AttemptHistory, done: Completion | None
+) -> Settlement:
     if attempt.job is UNDECODED:
         job_id, body = new_id(attempt.queue), b""
     else:
-        job_id, body = _rewrite(attempt, attempt.history)
+        job_id, body = _rewrite(attempt, history)
     name = attempt.task.name if attempt.task else attempt.job.task[:200]
     kind = encode([name, error.type]).decode()
     letter = DeadLetter(job_id, kind, encode(error).decode(), completion.on_discard(attempt))

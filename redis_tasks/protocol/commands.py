@@ -153,6 +153,7 @@ class Completion(Struct, omit_defaults=True):
     elsewhere: list[str] = []  # follow-ups for other queues, as JSON for `outgoing`
     shared: list[str] = []  # like `elsewhere`, for those that carry a shared result
     superseded: bool = False  # a later call of the debounced task has started
+    last_run: tuple[str, str] | None = None  # the job's schedule, and a `LastRun` as JSON
 
 
 class Permit(Struct, omit_defaults=True):
@@ -178,6 +179,7 @@ class SettleOps(Struct, omit_defaults=True):
     dead_letter: DeadLetter | None = None
     completion: Completion | None = None
     permit: Permit | None = None  # the permit to release
+    left: tuple[str, str, str] | None = None  # id, task and fate, if the job's process is ending
 
 
 class Settlement(Struct):
@@ -199,6 +201,7 @@ class Source(IntEnum):
     READY = 0
     QUARANTINE = 1
     UNLIMITED_FIRST = 2  # like READY, but jobs that have waited for a permit don't go ahead
+    CANCELLED = 3  # only the jobs that a worker would merely end
 
 
 class StartNotice(Struct, omit_defaults=True):

@@ -45,3 +45,8 @@ def schedules_key(prefix: str) -> bytes:
 
 def celery_key(prefix: str, name: str) -> bytes:
     return f"{{{prefix}}}:celery:{name}".encode()
+
+
+def note_key(prefix: str, name: str) -> bytes:
+    """Return the key that holds the result of an operator's action."""
+    return f"{{{prefix}}}:action:{name}".encode()

@@ -40,6 +40,17 @@ class Overrides(Struct, omit_defaults=True, frozen=True):
     rerun: bool = True  # the worker that sweeps the job may not know its task
 
 
+class Event(Struct, omit_defaults=True, frozen=True):
+    """How one run of a job ended, or what an operator did to the job. It is only for people."""
+
+    kind: str
+    at: Time
+    attempt: Count = 1
+    worker: str = ""
+    seconds: float | None = None
+    detail: str = ""
+
+
 class AttemptHistory(Struct, omit_defaults=True, frozen=True):
     """What has happened to a job that a worker has held before."""
 
@@ -53,6 +64,7 @@ class AttemptHistory(Struct, omit_defaults=True, frozen=True):
     group_size: Count | None = None  # how many jobs may share its process (execution/quarantine.py)
     faults: Count = 0  # crashes from within the process, forgiven because the job made progress
     progress: str = ""  # a digest of what the job had saved by the last crash
+    events: tuple[Event, ...] = ()
 
 
 class Limiter(Struct, omit_defaults=True, frozen=True):
@@ -98,6 +110,15 @@ class FailureCallback(Struct, frozen=True):
     id: QueuedId
 
 
+class WorkflowInfo(Struct, frozen=True, array_like=True):
+    """Tells `admin` where to look for a workflow's steps, each of which has a copy."""
+
+    id: str
+    size: Count
+    sent_at: Time
+    queues: tuple[str, ...]
+
+
 class JobControl(Struct, omit_defaults=True, frozen=True):
     """What any worker must do for the job, whether or not it knows the task."""
 
@@ -112,6 +133,8 @@ class JobControl(Struct, omit_defaults=True, frozen=True):
     # These steps get a `Failure` if the job fails, since their group has `allow_failures`.
     fallbacks: tuple[Successor, ...] = ()
     is_failure_callback: bool = field(default=False, name="is_alarm")
+    workflow: WorkflowInfo | None = None
+    schedule: str = ""  # the name of the schedule that sent the job
 
 
 class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):

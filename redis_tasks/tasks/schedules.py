@@ -18,7 +18,7 @@ from redis_tasks.tasks.enqueue import Call, SendPlan, prepare_by_name
 from redis_tasks.tasks.registry import all_tasks, registry
 from redis_tasks.tasks.spec import TaskSpec
 from redis_tasks.utils import validators
-from redis_tasks.utils.clock import microseconds
+from redis_tasks.utils.clock import microseconds, now_ms
 
 _MAX_ADDED_ARGS = 16 * 1024
 _TIMING = ("cron", "every", "timezone")
@@ -58,14 +58,22 @@ class Schedule:
         """The name under which Redis keeps the last tick."""
         return f"{self.name}:{self.spec}"
 
+    def send_now(self) -> str:
+        """Send one more job, and return its id."""
+        plan, job_id = self.call.plan, new_id(self.queue)
+        carried = plan.context(self.call.carried)
+        job = plan.build_routed(self.call.args, now_ms(), job_id, carried, schedule=self.name)
+        return plan.app.send((job,), plan.options).get(job_id, job_id)
+
     def tick(self, last: int, now: int) -> Tick:
         """Return the command that sends one job for all the ticks that are due."""
         plan = self.call.plan
 
         def build(args: bytes) -> OutgoingJob:
             # The job is unique, so later ticks merge into it while it waits.
-            job_id, unique = new_id(self.queue), f"schedule:{self.name}"
-            return plan.build_routed(args, now // 1000, job_id, self.call.carried, unique=unique)
+            job_id, carried = new_id(self.queue), self.call.carried
+            control: dict[str, Any] = {"unique": f"schedule:{self.name}", "schedule": self.name}
+            return plan.build_routed(args, now // 1000, job_id, carried, **control)
 
         if plan.app.hooks.before_send:  # the app's code gets the framework's scope, as a job does
             job = Context().run(plan.app.framework.worker_scope().run, build, self.call.args)

@@ -13,6 +13,7 @@ from redis_tasks.protocol.message import (
     NEWEST_VERSION,
     FailureCallback,
     Successor,
+    WorkflowInfo,
     new_id,
 )
 from redis_tasks.tasks.enqueue import Call
@@ -97,6 +98,8 @@ class Workflow:
             )
         now, last = now_ms(), steps[-1]
         version = NEWEST_VERSION if any(step.fallbacks for step in steps) else FORMAT_VERSION
+        queues = tuple({plan.options.queue for plan in plans})
+        info = WorkflowInfo(last.id, len(steps), now, queues) if len(steps) > 1 else None
         jobs = [
             step.call.plan.build_routed(
                 step.call.args,
@@ -110,6 +113,7 @@ class Workflow:
                 inputs=step.before.results,
                 gathers=step.before.gathers,
                 failure_callbacks=step.failure_callbacks,
+                workflow=info,
             )
             for step in steps
         ]

@@ -1,7 +1,8 @@
 """Sends commands to Redis. A client never resends: only its caller knows if that is safe."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import hiredis
@@ -118,6 +119,34 @@ class Client:
             elif before:
                 self.close()  # replies may be left unread
             raise
+
+    def call_many(self, requests: Sequence[tuple[bytes, Command]]) -> list[Any]:
+        """Run (key, command) pairs in one round trip to each server. A reply may be an error."""
+        replies: list[Any] = [None] * len(requests)
+        positions: defaultdict[Connection, list[int]] = defaultdict(list)
+        try:
+            for position, (key, _) in enumerate(requests):
+                positions[self._connect(key)].append(position)
+            for connection, own in positions.items():
+                packed = b"".join([hiredis.pack_command(requests[at][1]) for at in own])
+                connection.send_packed_command((packed,), False)
+            for connection, own in positions.items():
+                for position in own:
+                    try:
+                        replies[position] = connection.read_response()
+                    except ResponseError as error:
+                        replies[position] = error
+        except BaseException:
+            self._stale_keys.update(key for key, _ in requests[:1])
+            self.close()
+            raise
+        return replies
+
+    def neighbours(self, key: bytes, others: Iterable[bytes]) -> list[bytes]:
+        """Return those of the other keys that are on this key's server."""
+        connection = self._connect(key)
+        locate = self._topology.locate
+        return [other for other in others if self._by_address.get(locate(other)) is connection]
 
     def address(self, key: bytes) -> Address:
         """Return the address of the server that ran the last command for `key`."""

@@ -9,7 +9,7 @@
 -- needs: settle, piggyback, lease
 
 local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
-local QUARANTINE, UNLIMITED_FIRST = '1', '2'
+local QUARANTINE, UNLIMITED_FIRST, ONLY_CANCELLED = '1', '2', '3'
 local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
 
@@ -111,7 +111,8 @@ local paused, exhausted = call('EXISTS', base .. 'paused'), false
 if want > 0 and source == QUARANTINE then
   exhausted = paused == 1 or claim_from(base .. 'suspect')
 elseif want > 0 then
-  exhausted = claim_by_priority(paused == 1 and CANCELLED_PRIORITY or -CANCELLED_PRIORITY)
+  local only_cancelled = paused == 1 or source == ONLY_CANCELLED
+  exhausted = claim_by_priority(only_cancelled and CANCELLED_PRIORITY or -CANCELLED_PRIORITY)
 end
 if not exhausted or paused == 1 or source == QUARANTINE then -- otherwise the inbox is empty already
   empty_inbox(consumer)

@@ -5,7 +5,7 @@
 local digests = {}
 for i, id in ipairs(ARGV) do
   local state = base .. 'state:' .. id
-  local fields = call('HLEN', state)
+  local fields = call('HLEN', state) - call('HEXISTS', state, 'progress') -- a report saves no work
   digests[i] = fields > 0 and redis.sha1hex(fields .. ' ' .. (call('HGET', state, 'cursor') or '')) or ''
 end
 return digests

@@ -17,7 +17,7 @@ from queue import Empty, SimpleQueue
 from redis_tasks.app.application import App
 from redis_tasks.broker.consumer import Exchange
 from redis_tasks.execution import admission, batches, quarantine
-from redis_tasks.execution.attempt import FINISHED, Attempt, AttemptContext, Revocation
+from redis_tasks.execution.attempt import FINISHED, Attempt, AttemptContext, Revocation, worker_name
 from redis_tasks.execution.executor import Executor
 from redis_tasks.execution.reporting import log_job
 from redis_tasks.execution.transitions import requeue, settle
@@ -178,6 +178,7 @@ class Fetcher:
     def _subscribe(self, queue: str) -> None:
         config = self._config
         context = AttemptContext(self._app, queue, config.consumer, self.coroutines.run_for_thread)
+        context.worker = worker_name(config.supervisor_pid)
         watcher = self._make_watcher(context, self._post)
         from_quarantine = config.group_size is not None
         subscription = Subscription(

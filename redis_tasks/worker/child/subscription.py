@@ -4,9 +4,10 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from redis_tasks.broker.connection.client import Client
-from redis_tasks.broker.consumer import Consumer, Exchange
+from redis_tasks.broker.consumer import Exchange
 from redis_tasks.execution.admission import Admitted, revoke_cancelled
 from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.history import consumer_for
 from redis_tasks.protocol.commands import Permit, Piggyback, Source
 from redis_tasks.utils.clock import NEVER
 from redis_tasks.utils.log import ErrorThrottle
@@ -41,8 +42,7 @@ class Subscription:
     ) -> None:
         broker = context.app.broker
         self.context, self.queue, self.watcher = context, context.queue, watcher
-        keys, lease = broker.keys(self.queue), broker.settings.lease
-        self.consumer = Consumer(client, keys, context.consumer, lease, Attempt)
+        self.consumer = consumer_for(context, client, broker.settings.lease)
         self.state = State.READY
         self.needs_flush = False  # Redis must be told something now, even with no room to claim
         self.exchange_at = NEVER  # when an exchange is needed in any case

@@ -53,6 +53,7 @@ class ChildExit(NamedTuple):
     running: list[SlotRecord]
     unacknowledged: int  # how many jobs had finished without Redis hearing of it
     starts: frozenset[int] = frozenset()  # the entries of its `StartLog`
+    with_worker: bool = False  # the whole worker is stopping
 
 
 class ChildProcess:

@@ -8,12 +8,12 @@ from functools import partial
 from redis_tasks.app.application import App
 from redis_tasks.broker import leases
 from redis_tasks.broker.connection.client import Client
-from redis_tasks.broker.consumer import Consumer
 from redis_tasks.broker.errors import CommandRefused
-from redis_tasks.broker.inspector import read_job
+from redis_tasks.broker.job_sets import read_job
 from redis_tasks.execution import quarantine
 from redis_tasks.execution.attempt import Attempt, AttemptContext
-from redis_tasks.protocol.message import NO_HISTORY
+from redis_tasks.execution.history import consumer_for
+from redis_tasks.protocol.message import NO_HISTORY, encode
 from redis_tasks.utils.service import Service
 from redis_tasks.worker.common.services import forwarder
 from redis_tasks.worker.supervisor.children import ChildExit
@@ -82,8 +82,23 @@ class Heartbeat:
 
     def _sweep(self, name: str, child_exit: ChildExit | None) -> list[Attempt]:
         """Take back the jobs of one of our children, or of any process whose lease has run out."""
-        consumer = Consumer(self.client, self._keys, name, self._settings.lease, Attempt)
-        read_progress = partial(leases.saved_progress, self.client, self._keys)
         context = AttemptContext(self._app, self._queue, name)
+        context.stopping = True
+        if not child_exit:
+            context.worker = leases.worker_of(self.client, self._keys, name)
+        read_progress = partial(leases.saved_progress, self.client, self._keys)
         settle = partial(settle_orphans, context, child_exit, read_progress)
-        return consumer.sweep(settle, even_if_leased=child_exit is not None)
+        consumer = consumer_for(context, self.client, self._settings.lease)
+        return consumer.sweep(settle, child_exit is not None, _ending(child_exit))
+
+
+def _ending(child_exit: ChildExit | None) -> bytes:
+    """Return how a process ended, for the list of departed workers. A mere restart isn't listed."""
+    if not child_exit:
+        return encode({"fate": "lost", "cause": "went silent"})
+    if child_exit.with_worker and child_exit.planned:
+        return encode({"fate": "stopped", "cause": "", "seen": time.time()})
+    if child_exit.planned and not child_exit.running:
+        return b""
+    cause = "was killed, since a job was stuck" if child_exit.planned else child_exit.crash.cause
+    return encode({"fate": "crashed", "cause": cause, "seen": time.time()})

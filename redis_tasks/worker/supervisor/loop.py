@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from redis_tasks.worker.supervisor.http import HttpServer
 
 _TICK = 0.25
+_LIMIT_HISTORY_EVERY = 30.0
 _STABLE_AFTER = 5.0  # if a child dies sooner than this, the next one is started after a backoff
 _DEPARTURE_TIMEOUT = 0.3  # how long to try telling Redis about children that held no jobs
 
@@ -60,6 +61,7 @@ class Supervisor:
         self._burst_consumers: set[str] = set()
         self._heartbeats: dict[str, Heartbeat] = {}
         self._discovery = Discovery(app.broker, self._queues, signals.wake)
+        self._history = Service("limiting the history", self._limit_history)
         self._stuck_jobs = StuckJobMonitor(options, app.settings.lease)
         self._announced = False  # the first children have all loaded the app
         self._burst_is_over = False
@@ -73,6 +75,7 @@ class Supervisor:
         """Run the worker until it has stopped, and return the exit code."""
         if self._wait_for_redis():
             follow_failovers(self._app.broker)
+            self._history.start()
             gc.freeze()  # this also makes the exit quick
             while (wake_at := self.step(time.monotonic())) is not None:
                 sockets = [child.channel.socket for child in self._children if child.channel]
@@ -200,6 +203,7 @@ class Supervisor:
         """Tell the children about new queues, and give every queue a heartbeat."""
         if new := sorted(self._discovery.queues.difference(self._queues)):
             self._queues = [*self._queues, *new]
+            self._history.wake()
             for child in self._children:
                 child.send(ipc.Serve(new))
         for number in range(len(self._heartbeats), len(self._queues)):
@@ -210,6 +214,10 @@ class Supervisor:
             heartbeat = Heartbeat(self._app, client, queue, self._describe, self._signals.wake)
             heartbeat.service.start(beside=partner.service if partner else None)
             self._heartbeats[queue] = heartbeat
+
+    def _limit_history(self) -> float:
+        self._app.broker.limit_history(self._queues)
+        return _LIMIT_HISTORY_EVERY
 
     def _describe(self) -> dict[str, bytes]:
         """Return what `status` shows about each child. The heartbeats call this."""
@@ -230,6 +238,7 @@ class Supervisor:
                     "pid": os.getpid(),
                     "child": child.pid,
                     "since": self._since / 1000,
+                    "seen": time.time(),
                     "threads": self._options.threads,
                     "grace": self._options.grace,
                     "stopping": self._stop_deadline != NEVER,
@@ -297,12 +306,13 @@ class Supervisor:
 
     def _handle_exit(self, child: ChildProcess, child_exit: ChildExit, now: float) -> None:
         self._children = [other for other in self._children if other is not child]
+        is_stopping = self._stop_deadline != NEVER or self._signals.stop
         for heartbeat in self._heartbeats.values():
             if child.group_size is not None:
                 heartbeat.quarantined = 0  # the count is out of date until the next renewal
-            heartbeat.exits.append(child_exit)
+            heartbeat.exits.append(child_exit._replace(with_worker=is_stopping))
             heartbeat.service.wake()
-        if self._stop_deadline != NEVER or self._signals.stop:
+        if is_stopping:
             if count := child_exit.unacknowledged:
                 log.error("%s finished jobs weren't acknowledged, and will run again", count)
                 self.exit_code = 1

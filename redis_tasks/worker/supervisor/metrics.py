@@ -4,16 +4,13 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from redis_tasks.broker import RedisBroker
-from redis_tasks.broker.inspector import summarize
 from redis_tasks.broker.stats import BUSY, OUTCOMES, RUN, WAIT, bucket, histogram, middle
-from redis_tasks.errors import BrokerUnavailable
+from redis_tasks.metrics import Snapshot, of_outboxes, of_queues
 from redis_tasks.outbox.relay import Backlog, measure
 from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.utils.clock import NEVER
@@ -24,21 +21,6 @@ from redis_tasks.worker.supervisor.children import ChildProcess
 # The bounds run from 1 ms to an hour. Each is also an edge of a bucket in broker/stats.py.
 _BOUNDS = [4.0**power for power in range(-5, 7)]
 _OUTBOX_PATIENCE = 2.0
-_STATES = ("ready", "scheduled", "running", "dead")
-_PER_QUEUE = {
-    "latency": ("latency_seconds", "How long the next job has been waiting."),
-    "workers": ("workers", "Live workers."),
-    "paused": ("paused", "1 if the queue is paused."),
-}
-
-
-class Snapshot(NamedTuple):
-    """Metrics in the shape of a collector, which prometheus_client's encoders accept."""
-
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families
 
 
 class _OutboxGauge:
@@ -83,7 +65,8 @@ class Metrics:
             ),
             GaugeMetricFamily("redis_tasks_worker_running", "Jobs that it is running.", running),
         ]
-        return Snapshot([*own, *self._jobs(), *self._queues(queues), *self._backlogs()])
+        inspectors = list(map(self._broker.inspector, queues))
+        return Snapshot([*own, *self._jobs(), *of_queues(inspectors), *self._backlogs()])
 
     def _jobs(self) -> Iterator[Metric]:
         with self._lock:
@@ -102,42 +85,14 @@ class Metrics:
             wait.add_metric(labels, _cumulative(measures, WAIT), waited)
         yield from (attempts, run, wait)
 
-    def _queues(self, queues: list[str]) -> Iterator[Metric]:
-        jobs = GaugeMetricFamily(
-            "redis_tasks_queue_jobs", "Jobs by state.", labels=["queue", "state"]
-        )
-        others = {
-            field: GaugeMetricFamily(f"redis_tasks_queue_{name}", about, labels=["queue"])
-            for field, (name, about) in _PER_QUEUE.items()
-        }
-        for queue in queues:
-            # Report no value for an unreadable queue. A zero would make an autoscaler remove
-            # workers.
-            with suppress(BrokerUnavailable):
-                counts = summarize(self._broker.inspector(queue).counts())
-                for state in _STATES:
-                    jobs.add_metric([queue, state], counts[state])
-                for field, family in others.items():
-                    family.add_metric([queue], float(counts[field]))
-        yield from (jobs, *others.values())
-
     def _backlogs(self) -> Iterator[Metric]:
         """Measure the outboxes. For one that takes long, report the previous measure."""
-        rows = GaugeMetricFamily(
-            "redis_tasks_outbox_jobs", "Jobs that wait in the outbox.", labels=["database"]
-        )
-        oldest = GaugeMetricFamily(
-            "redis_tasks_outbox_oldest_seconds", "Age of the oldest.", labels=["database"]
-        )
         deadline = time.monotonic() + _OUTBOX_PATIENCE
         for gauge in self._outboxes:
             gauge.service.wake()
         for gauge in self._outboxes:
             gauge.service.wait_until_idle(max(deadline - time.monotonic(), 0))
-            if backlog := gauge.backlog:
-                rows.add_metric([gauge.name], backlog.rows)
-                oldest.add_metric([gauge.name], backlog.oldest)
-        yield from (rows, oldest) if self._outboxes else ()
+        return of_outboxes({gauge.name: gauge.backlog for gauge in self._outboxes})
 
 
 def _cumulative(measures: Mapping[str, int], kind: str) -> list[tuple[str, float]]:

@@ -31,6 +31,9 @@ local function complete(completion, is_dead)
   if completion.status then
     end_tracking(completion)
   end
+  if completion.last_run then
+    call('SET', base .. 'ran:' .. completion.last_run[1], completion.last_run[2], 'EX', '34560000')
+  end
   free_unique(id, completion.unique)
   call('ZREM', cancelled, id)
   if not is_dead then -- a dead job keeps its state, since it may be retried

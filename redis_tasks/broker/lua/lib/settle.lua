@@ -1,10 +1,11 @@
 -- Takes jobs out of a processing list. ARGV 1-2: the consumer, and the version of its list that
 -- the caller knows. The settlements come last in ARGV:
+--   the history's new entries (lib/history.lua);
 --   the number of acknowledged jobs at the head, at the tail, and in between;
 --   the positions of those in between;
 --   (position, SettleOps as JSON, new body or '') for each job that needs more than removing.
 -- Positions count from the first job that is left after the head has been trimmed.
--- needs: complete, dead
+-- needs: complete, dead, history
 
 local consumer = ARGV[1]
 local processing, versions = base .. 'processing:' .. consumer, base .. 'versions'
@@ -19,7 +20,20 @@ local function resync()
   end
 end
 
+-- Notes what became of a job whose process is ending. sweep.lua reads the notes.
+local left_by = base .. 'left:' .. consumer
+local function note_left(id, task, fate)
+  call('HINCRBY', left_by, '#' .. fate, 1)
+  if call('HLEN', left_by) < 25 then
+    call('HSET', left_by, cjson.encode({ id = id, task = task }), fate)
+  end
+  call('EXPIRE', left_by, 86400)
+end
+
 local function apply(ops, body)
+  if ops.left then
+    note_left(unpack(ops.left))
+  end
   if ops.permit then
     release_permit(ops.permit)
   end
@@ -43,6 +57,7 @@ local function settle(at)
   version = math.max(now, version + 1) -- with the clock, a new primary can't reuse a version
   call('HSET', versions, consumer, version)
 
+  at = add_to_history(at)
   local head, tail, holes = tonumber(ARGV[at]), tonumber(ARGV[at + 1]), tonumber(ARGV[at + 2])
   if head + tail > 0 then
     call('LTRIM', processing, head, -1 - tail)

@@ -1,0 +1,137 @@
+"""Tells all that is known about one job, including exactly why it waits."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from redis_tasks.admin import lookup
+from redis_tasks.admin.job_info import JobInfo, Waiting, describe, read_progress
+from redis_tasks.admin.limits import words_for
+from redis_tasks.app.application import current_app
+from redis_tasks.broker.counts import Hold, hold_on, summarize
+from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.job_sets import StoredJob
+from redis_tasks.errors import JobFailed
+from redis_tasks.protocol.message import NO_CONTROL, NO_HISTORY, Limiter, queue_of
+from redis_tasks.protocol.transport import JobRecord
+from redis_tasks.tasks.results import read_result
+
+_MAX_NAMED = 20
+_OVER = ("succeeded", "failed", "cancelled", "deleted")
+
+
+def job(id: str, *, queue: str | None = None, near: str = "") -> JobInfo | None:
+    """Return the job, in any state. Return None if it is unknown, or has left the history.
+
+    A tracked job is returned even then, with only its state, progress and result.
+    """
+    broker, job_id = current_app().broker, lookup.own_id(id)
+    record = broker.store(queue_of(job_id)).get_status(job_id) if job_id else None
+    if not (stored := lookup.find(record.id if record else id, queue, near)):
+        if not record:
+            return None
+        state = "ready" if record.status == "queued" else record.status
+        return _with_record(JobInfo(record.id, "", queue_of(record.id), state), record)
+    info, inspector = describe(stored), broker.inspector(stored.queue)
+    if not stored.ended:
+        saved = broker.store(stored.queue).load(f"state:{stored.id}", "progress")
+        info = replace(info, progress=read_progress(saved))
+    if info.state == "running":
+        info = _with_worker(info, inspector, stored)
+    elif info.state in ("ready", "scheduled"):
+        info = replace(info, waiting=_why(info, inspector, stored))
+    return _with_record(info, record) if record else info
+
+
+def _with_record(info: JobInfo, record: JobRecord) -> JobInfo:
+    info = replace(info, progress=read_progress(record.progress) or info.progress)
+    if record.outcome and record.status == "succeeded":
+        with suppress(JobFailed):  # the result doesn't fit its task's annotation here
+            return replace(info, has_result=True, result=read_result(record.outcome))
+    return info
+
+
+def _with_worker(info: JobInfo, inspector: QueueInspector, stored: StoredJob) -> JobInfo:
+    consumer = stored.cursor.job_set.name.partition(":")[2]
+    if not (described := inspector.call("HGET", "workers", consumer)):
+        return replace(info, worker="", seconds=None)
+    process: dict[str, Any] = msgspec.json.decode(described)
+    worker, waiting = f"{process['host']}:{process['pid']}", None
+    seconds = next((it["seconds"] for it in process["running"] if it["id"] == info.id), None)
+    if float(inspector.call("ZSCORE", "leases", consumer) or 0) < inspector.server_time() * 1e6:
+        reason = f"Its worker {worker} is lost. The next worker of {info.queue} will take it back."
+        waiting = Waiting("lost", reason)
+    elif seconds is not None:
+        seconds += max(time.time() - process.get("seen", time.time()), 0)
+    return replace(info, worker=worker, seconds=seconds, waiting=waiting)
+
+
+def _why(info: JobInfo, inspector: QueueInspector, stored: StoredJob) -> Waiting:
+    [summary], (hold, limiter) = summarize([inspector]), hold_on(inspector, info.id) or (None, None)
+    place = stored.cursor.job_set.name
+    if hold and hold.awaits:
+        name = hold.awaits.decode(errors="replace")
+        ending = ", or for its timeout" if place == "scheduled" else ""
+        return Waiting("notification", f"It waits for the notification {name!r}{ending}.")
+    if place == "blocked":
+        return _for_steps(info, hold.ahead if hold else 0)
+    if place == "scheduled" and stored.cursor.score > summary.counts.now:
+        return _for_its_time(info, stored)
+    if summary.counts.paused:
+        return Waiting("paused", f"Its queue {info.queue} is paused.")
+    if not summary.workers:
+        return Waiting("no worker", f"No worker serves its queue {info.queue}.")
+    if hold and limiter:
+        return _for_limit(hold, limiter)
+    if place == "suspect":
+        return Waiting("quarantine", "It was in a crash, and waits for a process of its own.")
+    own = (stored.job.control or NO_CONTROL).limiter
+    ahead = hold.ahead if hold else stored.cursor.score - 1 if place != "scheduled" else 0
+    behind = f", behind {_jobs(ahead)}" if ahead else ""
+    if own and own.fair:
+        return Waiting("turn", f"It waits for its key's turn at a worker{behind}.")
+    return Waiting("worker", f"It waits for a free worker{behind}.")
+
+
+def _for_its_time(info: JobInfo, stored: StoredJob) -> Waiting:
+    last = info.story[-1] if info.story else None
+    if (stored.job.history or NO_HISTORY).first_deferred_at:
+        reason = "A worker didn't know its task or its arguments, so it waits for one that does."
+        return Waiting("deferred", reason)
+    if last and last.kind == "waited":
+        return Waiting("sleep", f"It sleeps, at {last.detail.partition(' ')[2]!r}.")
+    if last and last.kind == "snoozed":
+        return Waiting("snooze", "It has snoozed itself.")
+    if last and last.kind == "failed":
+        return Waiting("retry", f"Attempt {last.attempt} failed, and it waits to be retried.")
+    return Waiting("delay", "It was sent with a delay.")
+
+
+def _for_steps(info: JobInfo, missing: int) -> Waiting:
+    steps = lookup.workflow(info).steps
+    earlier = [it for it in steps if info.id in it.successors and it.state not in _OVER]
+    earlier.sort(key=lambda step: step.state != "dead")
+    reason = f"It waits for {missing:,} earlier step{'s' * (missing != 1)} of its workflow"
+    if earlier:
+        named = ", ".join(f"{step.task} ({step.state})" for step in earlier[:3])
+        reason += f": {named}{' and others' * (missing > 3)}"
+    return Waiting("step", f"{reason}.", tuple(step.id for step in earlier[:_MAX_NAMED]))
+
+
+def _for_limit(hold: Hold, limiter: Limiter) -> Waiting:
+    holders = tuple(holder.decode(errors="replace") for holder in hold.holders)
+    behind = f", behind {_jobs(hold.ahead)}" if hold.ahead else ""
+    if limiter.ordered:
+        return Waiting(
+            "turn", f"Another job has its key, and it waits for its turn{behind}.", holders
+        )
+    if limiter.batch:
+        return Waiting("batch", f"It waits for {words_for(limiter)} to fill.")
+    return Waiting("limit", f"It is held by {words_for(limiter)}{behind}.", holders)
+
+
+def _jobs(count: int) -> str:
+    return f"{count:,} job{'s' * (count != 1)}"

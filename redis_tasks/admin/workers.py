@@ -1,0 +1,64 @@
+"""Turns what each queue knows about processes into lists of live and of departed workers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.json import decode
+
+from redis_tasks.broker.counts import Counts
+
+Worker = dict[str, Any]
+_LISTED_FOR = 3600
+_MAX_JOBS = 20
+
+
+def live(by_queue: Mapping[str, Counts]) -> list[Worker]:
+    workers: dict[str, Worker] = {}
+    for queue, counts in by_queue.items():
+        for process in map(decode, counts.workers):
+            child, running = process.pop("child"), process.pop("running")
+            empty: Worker = {"queues": [], "processes": [], "running": [], "seen": 0}
+            worker = workers.setdefault(process["id"], process | empty)
+            worker["seen"] = max(worker["seen"], process.get("seen", counts.now / 1e6))
+            if queue not in worker["queues"][-1:]:
+                worker["queues"].append(queue)
+            if child not in worker["processes"]:
+                worker["processes"].append(child)
+                worker["running"] += running
+    return list(workers.values())
+
+
+def departed(by_queue: Mapping[str, Counts]) -> list[Worker]:
+    """Return the workers that have stopped or were lost, and the processes that have crashed."""
+    found: dict[tuple[Any, ...], Worker] = {}
+    for queue, counts in by_queue.items():
+        for process, ending, left in map(decode, counts.gone):
+            _add_jobs(_entry(found, queue, process | ending, counts), left or [])
+        for described, held in counts.lapsed:
+            process = decode(described) | {"fate": "lost", "cause": "went silent"}
+            if held or process.get("seen", 0) > counts.now / 1e6 - _LISTED_FOR:
+                _entry(found, queue, process, counts)["held"] += held
+    return sorted(found.values(), key=lambda worker: worker["seen"], reverse=True)
+
+
+def _entry(found: dict[Any, Worker], queue: str, process: Worker, counts: Counts) -> Worker:
+    key = process["id"], process["fate"], process["fate"] == "crashed" and process["child"]
+    facts = {name: process[name] for name in ("id", "host", "pid", "since", "fate", "cause")}
+    empty = {"queues": [], "seen": 0, "held": 0, "counts": {}, "jobs": []}
+    worker = found.setdefault(key, facts | empty)
+    worker["seen"] = max(worker["seen"], process.get("seen", counts.now / 1e6))
+    if queue not in worker["queues"][-1:]:
+        worker["queues"].append(queue)
+    return worker
+
+
+def _add_jobs(worker: Worker, notes: list[str]) -> None:
+    """Add what `note_left` in lib/settle.lua has written."""
+    counts = Counter[str](worker["counts"])
+    for name, value in zip(notes[::2], notes[1::2], strict=True):
+        if name.startswith("#"):
+            counts[name[1:]] += int(value)
+        elif len(worker["jobs"]) < _MAX_JOBS:
+            worker["jobs"].append(decode(name) | {"fate": value})
+    worker["counts"] = dict(counts)

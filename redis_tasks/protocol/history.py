@@ -1,0 +1,102 @@
+"""Defines the history of ended jobs. One entry holds the jobs that one exchange has ended."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from redis_tasks.protocol.message import NO_CELERY, Error, decode, encode
+from redis_tasks.utils.chunks import chunked
+
+MAX_BYTES = 32 * 1024 * 1024  # of one queue's history; lib/history.lua has it too
+MAX_BODY = 2048  # a larger job is kept with its arguments cut short
+_MAX_ENTRY = 128 * 1024
+_MAX_VALUES, _MIN_VALUE = 50, 100
+_split = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class Ending(Struct, omit_defaults=True):
+    """What the history says about a job, besides its body. A plain success needs none."""
+
+    state: str = "succeeded"  # or "cancelled", "failed" or "deleted"
+    error: Error | None = None
+    progress: Raw = Raw()
+    shortened: bool = False
+
+
+class Entry(Struct, omit_defaults=True):
+    """The stored form of an entry. Its time is that of its id in the stream."""
+
+    worker: str
+    jobs: Raw  # a list of bodies
+    microseconds: list[int]  # how long each one ran, or 0 if it didn't
+    endings: dict[int, Ending] = {}  # by position
+
+
+class LastRun(Struct, omit_defaults=True):
+    """How a schedule's latest job has ended."""
+
+    job_id: str
+    at: int
+    state: str
+    error: str = ""
+
+
+def write_entries(
+    worker: str, bodies: list[bytes], microseconds: list[int], endings: dict[int, Ending]
+) -> list[int | bytes]:
+    """Return the number of jobs and the encoded form of each entry that these jobs need."""
+    if max(map(len, bodies)) > MAX_BODY:
+        for position, body in enumerate(bodies):
+            if len(body) > MAX_BODY:
+                bodies[position], was_cut = _shortened(body)
+                if was_cut:
+                    endings.setdefault(position, Ending()).shortened = True
+    if len(whole := _entry(worker, bodies, microseconds, endings)) <= _MAX_ENTRY:
+        return [len(bodies), whole]
+    entries: list[int | bytes] = []
+    sizes = [len(body) for body in bodies]
+    for position, ending in endings.items():
+        sizes[position] += len(encode(ending))
+    for part in chunked(enumerate(sizes), len(sizes), _MAX_ENTRY):
+        span = slice(part[0], part[-1] + 1)
+        theirs = {position - part[0]: endings[position] for position in part if position in endings}
+        entries += len(part), _entry(worker, bodies[span], microseconds[span], theirs)
+    return entries
+
+
+def _entry(
+    worker: str, bodies: Sequence[bytes], microseconds: list[int], endings: dict[int, Ending]
+) -> bytes:
+    return encode(Entry(worker, Raw(b"[%b]" % b",".join(bodies)), microseconds, endings))
+
+
+def _shortened(body: bytes) -> tuple[bytes, bool]:
+    """Return a small form of the job, and whether that lacks part of its arguments or `meta`."""
+    job = decode(body)
+    args, meta = _cut(job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
+    small = replace(job, args=args, meta=meta, celery=NO_CELERY, carried=None)
+    return encode(small), args is not job.args or meta is not job.meta
+
+
+def _cut(named: Raw, room: int) -> Raw:
+    """Cut the longest values of a JSON object short, so that a short id beside them stays whole."""
+    if len(named) <= room:
+        return named
+    values: Mapping[str, Raw] = {}
+    with suppress(ValueError):
+        values = _split(named)
+    kept: dict[str, Raw | str] = {}
+    shortest = sorted(values.items(), key=lambda pair: len(pair[1]))[:_MAX_VALUES]
+    for number, (name, value) in enumerate(shortest):
+        share = max(room // (len(shortest) - number), _MIN_VALUE)
+        room -= min(len(value), share)
+        kept[name] = value if len(value) <= share else _beginning(value, share)
+    return Raw(encode({name[:_MIN_VALUE]: kept[name] for name in values if name in kept}))
+
+
+def _beginning(value: Raw, length: int) -> str:
+    text = bytes(memoryview(value)[:length]).decode(errors="ignore")
+    return text.removeprefix('"') + "…"
