@@ -19,7 +19,6 @@ from redis_tasks.admin.details import job
 from redis_tasks.admin.health import Finding, doctor, outboxes
 from redis_tasks.admin.job_info import Event, JobInfo, Waiting
 from redis_tasks.admin.listing import (
-    LOOK_AHEAD,
     STATES,
     Page,
     history_setting,
@@ -39,6 +38,7 @@ from redis_tasks.admin.scheduling import (
     run_schedule,
     schedules,
 )
+from redis_tasks.admin.sources import LOOK_AHEAD
 from redis_tasks.admin.stats import SPANS, Point, TaskStats, history, task_history, task_stats
 from redis_tasks.tasks.decorator import send
 

@@ -8,8 +8,9 @@ from typing import Unpack
 
 from redis_tasks.admin.filters import Filters, JobFilter, moment
 from redis_tasks.admin.job_info import JobInfo, decode_cursor, describe, encode_cursor
+from redis_tasks.admin.lookup import find, own_id
 from redis_tasks.admin.overview import inspectors
-from redis_tasks.admin.sources import walk
+from redis_tasks.admin.sources import LOOK_AHEAD, walk
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.job_sets import StoredJob
 from redis_tasks.broker.queue_client import gather, holding
@@ -18,7 +19,6 @@ from redis_tasks.protocol.commands import MAX_BATCH_BYTES
 from redis_tasks.utils import validators
 
 STATES = ("ready", "scheduled", "running", "dead", "succeeded", "cancelled")
-LOOK_AHEAD = 2000  # the most jobs that a page decodes, unless it is a search
 _SYNONYMS = {"queued": "ready", "failed": "dead", "canceled": "cancelled"}
 # A page of a search ends after this many seconds: with a match, and without one.
 _SEARCH_TIME, _FRUITLESS_SEARCH_TIME = 0.15, 1.0
@@ -57,6 +57,9 @@ def page(
     if not (last := decode_cursor(after or "")) and after:
         raise ConfigurationError(f"after: {after!r:.80} isn't the `next` of a page")
     found: dict[object, JobInfo] = {}
+    is_by_id = state == "all" and not after and own_id(wanted.search)
+    if is_by_id and (named := find(wanted.search, wanted.queue)) and wanted.matches(named):
+        found[named.id] = describe(named)
     started, looked, size = time.monotonic(), 0, 0
     for decoded, stored in enumerate(walk(state, wanted, last)):
         if wanted.search or not stored.state:
@@ -102,7 +105,9 @@ def _is_wanted(stored: StoredJob, state: str, wanted: JobFilter) -> bool:
 def _validate(state: str, filters: Filters) -> tuple[str, JobFilter]:
     clean, wanted = state.strip().lower(), JobFilter.of(filters)
     if (clean := _SYNONYMS.get(clean, clean)) not in (*STATES, "all"):
-        raise ConfigurationError(f"the state must be {', '.join(STATES)} or all, not {state!r}")
+        raise ConfigurationError(
+            f"the state must be one of {', '.join(STATES)}, all; not {state!r}"
+        )
     if wanted.until is not None and clean != "dead":
         raise ConfigurationError("before: only dead jobs can be selected by time")
     return clean, wanted

@@ -7,9 +7,8 @@ from itertools import chain, takewhile
 
 from redis_tasks.admin.filters import words_in
 from redis_tasks.admin.job_info import JobInfo, decode_cursor, describe
-from redis_tasks.admin.listing import LOOK_AHEAD
 from redis_tasks.admin.overview import inspectors, queue_named
-from redis_tasks.admin.sources import LISTS, in_turn, still_kept
+from redis_tasks.admin.sources import LISTS, LOOK_AHEAD, in_turn, still_kept
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_sets import Cursor, StoredJob, Words, read_job

@@ -13,6 +13,7 @@ from redis_tasks.broker.inspector import FIRST_PAGE, QueueInspector
 from redis_tasks.broker.job_sets import Cursor, JobSet, StoredJob, Words
 from redis_tasks.broker.queue_client import holding
 
+LOOK_AHEAD = 2000  # the most jobs that a page decodes, unless it is a search
 LISTS = ("ready", "priorities", "suspect")  # a queue with none of these keys has no ready list
 
 # A source yields the jobs of one kind of place that may match, from a cursor of its own.

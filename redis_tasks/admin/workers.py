@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.json import decode
 
 from redis_tasks.broker.counts import Counts
+from redis_tasks.protocol.message import queue_of
 
 Worker = dict[str, Any]
 _LISTED_FOR = 3600
@@ -38,7 +39,11 @@ def departed(by_queue: Mapping[str, Counts]) -> list[Worker]:
         for described, held in counts.lapsed:
             process = decode(described) | {"fate": "lost", "cause": "went silent"}
             if held or process.get("seen", 0) > counts.now / 1e6 - _LISTED_FOR:
-                _entry(found, queue, process, counts)["held"] += held
+                worker = _entry(found, queue, process, counts)
+                worker["held"] += held
+                own = [job for job in process["running"] if held and queue_of(job["id"]) == queue]
+                listed = [{"id": job["id"], "task": job["task"], "fate": "held"} for job in own]
+                worker["jobs"] = (worker["jobs"] + listed)[:_MAX_JOBS]
     return sorted(found.values(), key=lambda worker: worker["seen"], reverse=True)
 
 

@@ -24,9 +24,7 @@ class Counts(NamedTuple):
     running: int = 0
     dead: int = 0
     paused: bool = False
-    heads: Sequence[
-        Any
-    ] = ()  # commands that read each list's first job, and the next fair one
+    heads: Sequence[Any] = ()  # commands that read each list's first job, and the next fair one
     first_due: int | None = None
     workers: Sequence[bytes] = ()  # the descriptions of the live processes
     lapsed: Sequence[tuple[bytes, int]] = ()  # those that nobody has swept yet, and their jobs

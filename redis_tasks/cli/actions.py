@@ -6,15 +6,20 @@ from typing import Any
 
 from redis_tasks import admin
 from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue
-from redis_tasks.cli.output import print_json, print_problem
+from redis_tasks.cli.job_reports import unknown
+from redis_tasks.cli.output import (
+    jobs_in_words,
+    print_json,
+    print_problem,
+    print_result,
+    progress_bar,
+)
 from redis_tasks.errors import ConfigurationError, NotTracked
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.tasks.decorator import send
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import one_line
-
-_BAR_AFTER = 0.5  # seconds
 
 
 def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int:
@@ -25,9 +30,11 @@ def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int
         raise ConfigurationError(f"give the ids of jobs or --all{advice}")
     filters = read_filters(options)
     missing = [job_id for job_id in ids if not operation(job_id, **filters)]
-    count = _repair_all(operation, done, filters) if options["all"] else len(ids) - len(missing)
-    message = f"{done.capitalize()} {count:,} {'job' if count == 1 else 'jobs'}."
-    _print_result(options, {done: count, "missing": missing}, message)
+    count = len(ids) - len(missing)
+    if options["all"]:
+        count = _repair_all(operation, done, filters, _may_ask(options))
+    message = f"{done.capitalize()} {jobs_in_words(count)}."
+    print_result(options["json"], {done: count, "missing": missing}, message)
     if not count and (name := filters.get("task")):
         dead = {group.task for group in admin.failures()}
         if name not in dead and (hint := _suggest_task(name, dead)):
@@ -54,11 +61,29 @@ def cancel(options: ParsedArgs) -> int:
     return 1 if missing else 0
 
 
+def purge(options: ParsedArgs) -> int:
+    filters = read_filters(options)
+    if not (queue := filters.get("queue")):
+        raise ConfigurationError("expected the name of a queue")
+    task, counts = filters.get("task"), admin.status()["queues"].get(queue, {})
+    waiting = counts.get("ready", 0) + counts.get("scheduled", 0)
+    if waiting and _may_ask(options):
+        which = f"those of {task} among " if task else ""
+        _confirm(f"Cancel {which}the {jobs_in_words(waiting)} waiting in {queue}?")
+    with progress_bar("cancelled", None if task else waiting) as bar:
+        count = admin.purge(queue, task, lambda count: bar.update(count - bar.n))
+    message = f"Cancelled {jobs_in_words(count)} in {queue}."
+    print_result(options["json"], {"queue": queue, "cancelled": count}, message)
+    if task and not count and task not in registry and (hint := _suggest_task(task, registry)):
+        print_problem("warning", f"no task is named {task!r}.{hint}")
+    return 0
+
+
 def set_paused(paused: bool, options: ParsedArgs) -> int:
     queue = read_queue(options["queue"])
     (admin.pause if paused else admin.resume)(queue)
     message = f"Paused {queue}. Its running jobs will finish." if paused else f"Resumed {queue}."
-    _print_result(options, {"queue": queue, "paused": paused}, message)
+    print_result(options["json"], {"queue": queue, "paused": paused}, message)
     return 0
 
 
@@ -80,7 +105,7 @@ def send_job(options: ParsedArgs) -> int:
         print_problem(
             "warning", f"{name} isn't imported here, so its options and types don't apply"
         )
-    _print_result(options, {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
+    print_result(options["json"], {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
     return 0
 
 
@@ -96,35 +121,41 @@ def _ids(options: ParsedArgs) -> list[str]:
     return list(dict.fromkeys(parts))
 
 
-def _print_result(options: ParsedArgs, for_scripts: dict[str, Any], for_people: str) -> None:
-    if options["json"]:
-        print_json(for_scripts)
-    else:
-        print(for_people)
-
-
-def _repair_all(operation: Callable[..., int], done: str, filters: dict[str, Any]) -> int:
-    from tqdm import tqdm  # slow to import
-
-    total = None if "error" in filters else admin.count_dead(**filters)
-    # With `disable=None`, tqdm draws the bar only on a terminal.
-    with tqdm(desc=done, total=total, unit=" jobs", delay=_BAR_AFTER, disable=None) as bar:
+def _repair_all(
+    operation: Callable[..., int], done: str, filters: dict[str, Any], asks: bool
+) -> int:
+    total = None if filters.keys() & {"error", "search"} else admin.count_dead(**filters)
+    if asks:
+        survey = admin.survey_dead(**filters)
+        if not (total := survey.count):
+            return 0
+        steps = f" The later steps of {survey.steps:,} of them are cancelled." * bool(survey.steps)
+        _confirm(f"Delete {jobs_in_words(total, 'dead ')} for good?{steps}")
+        filters = filters | {"before": survey.newest}  # nobody has agreed to those that die later
+    with progress_bar(done, total) as bar:
         return operation(all=True, progress=lambda count: bar.update(count - bar.n), **filters)
 
 
-def _cancel(job_id: str) -> str:
-    """Cancel a job and return the message to print, or raise NotTracked.
+def _may_ask(options: ParsedArgs) -> bool:
+    return not options.get("yes", True) and sys.stdin.isatty()
 
-    Redis accepts a cancellation for any id, so look the job up first to detect a wrong one.
-    """
-    found = admin.job(job_id)
-    if not admin.cancel(job_id):
-        raise NotTracked(f"job {job_id} has already ended ({found.state if found else 'dead'})")
-    if found:
-        return f"Cancelled {job_id}."
-    if admin.page("ready", queue=queue_of(job_id), limit=admin.LOOK_AHEAD).next:
-        return f"Marked {job_id}. Its queue is too long to search; if it waits there, it won't run."
-    raise NotTracked(f"job {job_id} isn't waiting or running: it has ended, or the id is wrong")
+
+def _confirm(question: str) -> None:
+    print(f"{one_line(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise ConfigurationError("nothing was changed")
+
+
+def _cancel(job_id: str) -> str:
+    """Cancel a job and return the message to print, or raise NotTracked."""
+    if not (found := admin.job(job_id)):
+        raise unknown(job_id)
+    if admin.cancel(found.id, queue=found.queue, near=found.near):
+        return f"Cancelled {job_id}." + " It was running, and is being stopped." * (
+            found.state == "running"
+        )
+    state = (admin.job(found.id, queue=found.queue) or found).state
+    raise NotTracked(f"job {job_id} has already ended ({state})")
 
 
 def _read_arguments(given: str) -> dict[str, Any]:

@@ -25,7 +25,8 @@ def read_filters(options: ParsedArgs) -> dict[str, Any]:
 
     An empty filter is rejected. It is probably an unset shell variable, and would match every job.
     """
-    given = {name: read_flag(options, name, validators.text) for name in ("queue", "task", "error")}
+    names = ("queue", "task", "error", "search")
+    given = {name: read_flag(options, name, validators.text) for name in names}
     if queue := given["queue"]:
         given["queue"] = read_queue(queue)
     return {name: value for name, value in given.items() if value}

@@ -4,11 +4,14 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
 
 from redis_tasks.utils.log import one_line
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 def plain(value: Any) -> Any:
@@ -62,3 +65,28 @@ def _cell(value: Any) -> str:
         return f"{value:%Y-%m-%d %H:%M:%S}"
     text = one_line("" if value is None else str(value)[:101])
     return text if len(text) <= 100 else f"{text[:99]}…"
+
+
+def print_table_or(if_empty: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    if rows := list(rows):
+        print_table(header, rows)
+    else:
+        print(if_empty)
+
+
+def print_result(as_json: bool, for_scripts: dict[str, Any], for_people: str) -> None:
+    if as_json:
+        print_json(for_scripts)
+    else:
+        print(one_line(for_people))
+
+
+def progress_bar(description: str, total: int | None = None) -> "tqdm[NoReturn]":
+    """Return a bar that appears only on a terminal, and only if the work takes a while."""
+    from tqdm import tqdm  # slow to import
+
+    return tqdm(desc=description, total=total, unit=" jobs", delay=0.5, disable=None, leave=False)
+
+
+def jobs_in_words(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}{'job' if count == 1 else 'jobs'}"

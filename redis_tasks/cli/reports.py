@@ -1,28 +1,27 @@
 """The subcommands that change nothing. Each returns its exit code."""
 
-import json
+import sys
+import threading
 import time
-from collections.abc import Iterable, Sequence
-from itertools import islice
 from typing import Any
 
 from redis_tasks import admin
 from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_flag
 from redis_tasks.cli.output import (
     duration,
-    plain,
     print_json,
-    print_json_list,
     print_problem,
     print_table,
+    print_table_or,
 )
-from redis_tasks.errors import NotTracked
-from redis_tasks.utils import validators
+from redis_tasks.cli.worker import read_address
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError
 from redis_tasks.utils.log import one_line
+from redis_tasks.utils.masking import Mask
 
-_DEFAULT_TABLE_ROWS = 100
+_MAX_DEPARTED = 10
+_SILENT = 5.0  # a live worker reports every 2 seconds
 _COUNTS = ("ready", "scheduled", "running", "dead")
-_JOB_FIELDS = ("id", "task", "queue", "args", "error", "attempt", "time", "meta", "traceback")
 
 
 def status(options: ParsedArgs) -> int:
@@ -34,45 +33,14 @@ def status(options: ParsedArgs) -> int:
         print_table(header, (_queue_row(*entry) for entry in report["queues"].items()))
         print()
         header = ["WORKER", "QUEUES", "PROCESSES", "THREADS", "RUNNING", "UP", ""]
-        _table_or("No worker is running.", header, map(_worker_row, report["workers"]))
+        print_table_or("No worker is running.", header, map(_worker_row, report["workers"]))
+        if departed := report["departed"][:_MAX_DEPARTED]:
+            print()
+            print_table(["GONE", "LAST SEEN", "HOW", "ITS JOBS"], map(_departed_row, departed))
     errors = [queue["error"] for queue in report["queues"].values() if "error" in queue]
     for error in errors:
         print_problem("error", error)
     return 1 if errors else 0
-
-
-def jobs(options: ParsedArgs) -> int:
-    limit = read_flag(options, "limit", validators.integer(1))
-    found = admin.jobs(options["state"], **read_filters(options))
-    if options["json"]:
-        print_json_list({f: getattr(job, f) for f in _JOB_FIELDS} for job in islice(found, limit))
-        return 0
-    rows = [
-        [job.id, job.task, job.time, json.dumps(plain(job.args), ensure_ascii=False), job.error]
-        for job in islice(found, limit or _DEFAULT_TABLE_ROWS)
-    ]
-    _table_or("No such jobs.", ["ID", "TASK", "TIME (UTC)", "ARGUMENTS", "ERROR"], rows)
-    if next(found, None):
-        print(f"These are the first {len(rows)}; --limit shows more.")
-    return 0
-
-
-def job(options: ParsedArgs) -> int:
-    if not (found := admin.job(options["id"])):
-        reason = "it has ended, or is far back in its queue"
-        raise NotTracked(f"no job with the id {options['id']!r:.120} was found: {reason}.")
-    fields = {name: getattr(found, name) for name in ("state", *_JOB_FIELDS)}
-    if options["json"]:
-        print_json(fields)
-        return 0
-    traceback = fields.pop("traceback")
-    for name, value in fields.items():
-        text = json.dumps(plain(value), ensure_ascii=False) if isinstance(value, dict) else value
-        if value:
-            print(f"{name:9}{one_line(str(text))}")
-    for line in traceback.splitlines():
-        print(one_line(line))
-    return 0
 
 
 def failures(options: ParsedArgs) -> int:
@@ -81,8 +49,10 @@ def failures(options: ParsedArgs) -> int:
         print_json(groups)
         return 0
     header = ["JOBS", "QUEUE", "TASK", "ERROR", "LATEST (UTC)", "ITS MESSAGE"]
-    rows = ([g.count, g.queue, g.task, g.type, g.latest, g.message] for g in groups)
-    _table_or("No dead jobs.", header, rows)
+    rows = (
+        [g.count, g.queue, g.task, g.type, g.latest, Mask(g.args).text(g.message)] for g in groups
+    )
+    print_table_or("No dead jobs.", header, rows)
     return 0
 
 
@@ -103,7 +73,27 @@ def stats(options: ParsedArgs) -> int:
         ]
         for row in tasks
     )
-    _table_or("No job has run in that time.", header, rows)
+    print_table_or("No job has run in that time.", header, rows)
+    return 0
+
+
+def metrics(options: ParsedArgs) -> int:
+    if not (address := read_flag(options, "http", read_address)):
+        print(admin.metrics(), end="")
+        return 0
+    from redis_tasks.utils.http import TEXT, serve  # slow to import
+
+    def answer(path: str, accept: str) -> tuple[int, str, bytes]:
+        try:
+            return (200, TEXT, admin.metrics().encode()) if path == "/metrics" else (404, TEXT, b"")
+        except BrokerUnavailable as error:
+            return 503, TEXT, f"{error}\n".encode()
+
+    try:
+        print(f"/metrics is at {serve(address, answer)}", file=sys.stderr)
+    except ValueError as error:
+        raise ConfigurationError(f"--http: {error}") from None
+    threading.Event().wait()
     return 0
 
 
@@ -119,19 +109,13 @@ def doctor(options: ParsedArgs) -> int:
     return 1 if any(finding.level == "error" for finding in findings) else 0
 
 
-def _table_or(empty_message: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print the table, or `empty_message` if it has no rows."""
-    if rows := list(rows):
-        print_table(header, rows)
-    else:
-        print(empty_message)
-
-
 def _queue_row(name: str, queue: dict[str, Any]) -> list[Any]:
     if "error" in queue:
         return [name, *"?" * 6, "can't be read"]
     stranded = not queue["workers"] and (queue["ready"] or queue["running"] or queue["latency"])
     remark = "paused" if queue["paused"] else "no worker" if stranded else ""
+    if queue["limit"] and not remark:
+        remark = f"{queue['limited']:,} held by {queue['limit']}"
     return [
         name,
         *(queue[c] for c in _COUNTS),
@@ -142,6 +126,7 @@ def _queue_row(name: str, queue: dict[str, Any]) -> list[Any]:
 
 
 def _worker_row(worker: dict[str, Any]) -> list[Any]:
+    silence = time.time() - worker["seen"]
     return [
         f"{worker['host']}:{worker['pid']}",
         ",".join(worker["queues"]),
@@ -149,5 +134,15 @@ def _worker_row(worker: dict[str, Any]) -> list[Any]:
         worker["threads"],
         len(worker["running"]),
         duration(max(0.0, time.time() - worker["since"])),
-        "stopping" if worker["stopping"] else "",
+        f"silent for {duration(silence)}" if silence > _SILENT else "stopping" * worker["stopping"],
+    ]
+
+
+def _departed_row(worker: dict[str, Any]) -> list[Any]:
+    counts = worker["counts"] | {"waiting for a worker to take them back": worker["held"]}
+    return [
+        f"{worker['host']}:{worker['pid']}",
+        f"{duration(max(0.0, time.time() - worker['seen']))} ago",
+        f"a process {worker['cause']}" if worker["fate"] == "crashed" else worker["fate"],
+        ", ".join(f"{count:,} {fate}" for fate, count in counts.items() if count) or "none left",
     ]

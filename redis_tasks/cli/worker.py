@@ -28,7 +28,7 @@ def _level(given: Any) -> str:
     return level
 
 
-def _address(given: Any) -> tuple[str, int]:
+def read_address(given: Any) -> tuple[str, int]:
     host, _, port = str(given).strip().rpartition(":")
     try:
         return host.strip("[] ") or "127.0.0.1", validators.integer(0, 65535)(port)
@@ -45,7 +45,7 @@ _VALIDATORS: dict[str, validators.Validator[Any]] = {
     "grace": validators.seconds(0),
     "burst": validators.switch,
     "reload": validators.switch,
-    "http": _address,
+    "http": read_address,
     "max_jobs": validators.integer(1),
     "max_memory": validators.integer(1),
     "log_level": _level,

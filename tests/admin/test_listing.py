@@ -183,11 +183,12 @@ def test_a_job_carries_its_values_and_every_error():
     assert "ValueError: second" in found.traceback
 
 
-def test_deep_in_a_queue_only_a_tracked_job_is_known():
-    send_many(admin.LOOK_AHEAD + 10)
-    [untracked], [tracked] = send_many(1), send_many(1, result_ttl=60)
-    assert admin.job(untracked) is None
-    assert (admin.job(tracked).state, admin.job(tracked).task) == ("ready", "")
+def test_a_job_is_found_however_deep_in_its_queue():
+    deep = send_many(3 * admin.LOOK_AHEAD)[2 * admin.LOOK_AHEAD]
+    found = admin.job(deep)
+    assert (found.state, found.args) == ("ready", {"n": 2 * admin.LOOK_AHEAD})
+    hold(10)
+    assert admin.job(deep, near=found.near).args == admin.job(deep, near="stale").args == found.args
 
 
 def test_what_another_language_sends_can_be_listed_found_and_cancelled(redis):

@@ -105,12 +105,13 @@ def test_cancel_is_honest(verb):
     assert verb("cancel", ready, later) == (0, f"Cancelled {ready}.\nCancelled {later}.\n", "")
     assert list(admin.jobs("ready")) == list(admin.jobs("scheduled")) == []
     assert "already ended (dead)" in refusal(verb("cancel", dead))
-    assert "isn't a job's id" in refusal(verb("cancel", "17"))
-    assert "isn't waiting or running" in refusal(verb("cancel", f"default.{'0' * 20}"))
+    assert "already ended (cancelled)" in refusal(verb("cancel", ready))
+    assert "no job with the id '17'" in refusal(verb("cancel", "17"))
+    assert "no job with the id" in refusal(verb("cancel", f"default.{'0' * 20}"))
 
     deep = send_many(admin.LOOK_AHEAD + 10)[-1]
     outcome = verb("cancel", deep)
-    assert outcome.code == 0 and outcome.out.startswith("Marked")
+    assert outcome.code == 0 and outcome.out.startswith("Cancelled")
     assert deep not in ids_of(admin.jobs("ready"))
 
 

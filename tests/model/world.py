@@ -11,6 +11,7 @@ from redis_tasks.app.application import App, activate
 from redis_tasks.app.framework import Framework
 from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.counts import Counts
 from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.protocol import message
 from redis_tasks.protocol.commands import Route
@@ -48,7 +49,10 @@ class World(RuleBasedStateMachine):
     @invariant()
     def status_counts_each_job_once(self):
         for queue in QUEUES:
-            counts, state = self.broker.inspector(queue).counts(), self.book.queues[queue]
+            counts, state = (
+                Counts(*self.broker.inspector(queue).run("admin/count")),
+                self.book.queues[queue],
+            )
             total = counts.ready + counts.scheduled + counts.running + counts.dead
             unlisted = {
                 f"inbox:{name}" for name in state["departed"].keys() - state["leases"].keys()

@@ -12,6 +12,7 @@ from redis_tasks.broker import RedisBroker
 from redis_tasks.execution.eager import EagerTransport
 from redis_tasks.tasks.registry import registry
 from redis_tasks.testing import FakeTransport, capture
+from tests.support.job_states import counts_of
 from tests.support.stepping import SteppedChild
 
 QUEUES = "default", "other"
@@ -34,7 +35,7 @@ def work_off(app):
             attempt = child.pool.todo.get_nowait()
             child.pool.executor.run(attempt, child.pool.slots[0].guard)
             child.pool.finished.append(attempt)
-        elif not any(app.broker.inspector(queue).counts().ready for queue in QUEUES):
+        elif not any(counts_of(app.broker.inspector(queue)).ready for queue in QUEUES):
             return
 
 

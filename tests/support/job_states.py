@@ -6,10 +6,12 @@ from urllib.error import HTTPError
 
 from redis_tasks import enqueue_many
 from redis_tasks.app.application import current_app
-from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.counts import summarize
 from redis_tasks.execution import classify
 from redis_tasks.execution.admission import decode_and_resolve
-from redis_tasks.execution.attempt import Attempt, AttemptContext
+from redis_tasks.execution.attempt import AttemptContext
+from redis_tasks.execution.history import consumer_for
+from redis_tasks.execution.outcome import PLAIN_SUCCESS
 from redis_tasks.execution.transitions import settle_as
 from redis_tasks.protocol.message import random_token
 from redis_tasks.tasks.enqueue import prepare_by_name
@@ -22,18 +24,20 @@ def send_many(count, task="shop.work", first=0, **options):
     return [j.id for j in enqueue_many(prepare_by_name(task, {"n": n}, options) for n in numbers)]
 
 
-def hold(count, queue="default", error=None):
-    """Claim the next jobs, as a worker would; and with `error`, fail them."""
+def hold(count, queue="default", error=None, outcome=None):
+    """Claim the next jobs, as a worker would; and with `error` or `outcome`, end them."""
     broker, name = current_app().broker, random_token()
     with closing(broker.client()) as client:
-        consumer = Consumer(client, broker.keys(queue), name, 600, Attempt)
+        context = AttemptContext(current_app(), queue, name)
+        consumer = consumer_for(context, client, 600)
         while count:
             claimed = consumer.exchange(count).claimed
             assert claimed, "the queue ran dry"
             count -= len(claimed)
-            context = AttemptContext(current_app(), queue, name)
-            for attempt in decode_and_resolve(claimed, context, now_ms()) if error else ():
-                settle_as(attempt, classify.after_error(attempt, error))
+            for attempt in (
+                decode_and_resolve(claimed, context, now_ms()) if error or outcome else ()
+            ):
+                settle_as(attempt, outcome or classify.after_error(attempt, error))
         consumer.exchange(0)
 
 
@@ -41,6 +45,13 @@ def bury(count, task="shop.work", error=None, queue="default", first=0):
     """The ids of new dead jobs, oldest first. The queue must have no ready job."""
     ids = send_many(count, task, first, queue=queue)
     hold(count, queue, error or ValueError("card declined"))
+    return ids
+
+
+def finish(count, task="shop.work", queue="default", first=0):
+    """The ids of new jobs that have succeeded, oldest first. The queue must have no ready job."""
+    ids = send_many(count, task, first, queue=queue)
+    hold(count, queue, outcome=PLAIN_SUCCESS)
     return ids
 
 
@@ -57,3 +68,7 @@ def get(url):
         answer = refusal
     with answer:
         return answer.status, answer.read().decode()
+
+
+def counts_of(inspector):
+    return summarize([inspector])[0].counts

@@ -14,6 +14,7 @@ from redis_tasks.execution.transitions import requeue, settle_as
 from redis_tasks.protocol.message import AttemptHistory
 from redis_tasks.worker.child.pool import HOLD_LIMIT
 from redis_tasks.worker.child.subscription import State
+from tests.support.job_states import counts_of
 from tests.support.stepping import SteppedChild
 from tests.support.waiting import wait_until
 
@@ -82,7 +83,7 @@ def queue(app):
     return SimpleNamespace(
         waiting=lambda: [job.id for job in inspector.waiting()],
         held=lambda: [job.id for each in inspector.running() for job in inspector.read(each)],
-        counts=inspector.counts,
+        counts=lambda: counts_of(inspector),
         cancel=inspector.cancel,
         set_paused=inspector.set_paused,
     )

@@ -20,6 +20,7 @@ from redis_tasks.worker.common.options import WorkerOptions
 from redis_tasks.worker.common.slot_table import SlotState, SlotTable
 from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
 from redis_tasks.worker.supervisor.loop import Supervisor
+from tests.support.job_states import counts_of
 from tests.support.waiting import wait_until
 
 LEASE = 10
@@ -353,7 +354,7 @@ def test_the_jobs_of_a_dead_child_go_back_and_only_the_running_one_is_blamed(
     worker.step()
     assert child.killed  # or the subprocesses of its jobs would go on
     assert wait_until(lambda: crashes(queue)) == {running: 1, unstarted: 0}
-    assert queue.counts().running == 0
+    assert counts_of(queue).running == 0
 
 
 def test_a_job_that_has_crashed_twice_gets_an_extra_child(new_worker, work, queue):

@@ -1,23 +1,19 @@
 """Implements `--http`: serves the supervisor's /health and /metrics."""
 
-import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingTCPServer
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prometheus_client.exposition import choose_encoder
 
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.utils.log import log, one_line
+from redis_tasks.utils.http import TEXT, serve
+from redis_tasks.utils.log import one_line
 from redis_tasks.worker.common.logs import announce
 from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
 from redis_tasks.worker.supervisor.heartbeat import Heartbeat
 from redis_tasks.worker.supervisor.metrics import Metrics
 
-_TEXT = "text/plain; charset=utf-8"
 _STUCK_AFTER = 5.0  # seconds; this is longer than any one call to Redis may take
 
 
@@ -38,14 +34,10 @@ class HttpServer:
         self, metrics: Metrics, address: tuple[str, int], health: Callable[[], HealthState]
     ):
         self._health, self._metrics = health, metrics
-        host, port = address
         try:
-            server = _Server(address, self)
-        except (OSError, UnicodeError) as error:
-            raise ConfigurationError(f"--http: can't listen on {host}:{port}: {error}") from None
-        threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
-        host, port = f"[{host}]" if ":" in host else host, server.server_address[1]
-        announce(f"/health and /metrics are at http://{host}:{port}")
+            announce(f"/health and /metrics are at {serve(address, self.answer)}")
+        except ValueError as error:
+            raise ConfigurationError(f"--http: {error}") from None
 
     def read_reports(self, child: ChildProcess) -> None:
         """Apply the child's pending reports to the health state and the metrics."""
@@ -61,7 +53,7 @@ class HttpServer:
         problems = list(dict.fromkeys(_problems(health)))
         if path == "/health":
             text = "".join(f"{one_line(line)}\n" for line in problems or ["ok"])
-            return 503 if problems else 200, _TEXT, text.encode()
+            return 503 if problems else 200, TEXT, text.encode()
         if path == "/metrics":
             encode, content_type = choose_encoder(accept)
             # Skip queues whose heartbeat is failing. Asking a silent Redis about each queue in turn
@@ -71,7 +63,7 @@ class HttpServer:
             ]
             snapshot = self._metrics.now(queues, health.children, not problems)
             return 200, content_type, encode(snapshot)
-        return 404, _TEXT, b"try /health or /metrics\n"
+        return 404, TEXT, b"try /health or /metrics\n"
 
 
 def _problems(health: HealthState) -> Iterator[str]:
@@ -92,38 +84,3 @@ def _problems(health: HealthState) -> Iterator[str]:
                 yield f"process {child.pid} is stuck: {task} ignored its deadline"
         if not running and now > max(child.table.fetched_at, child.last_busy) + _STUCK_AFTER:
             yield f"process {child.pid} is stuck: it shows no life"
-
-
-class _Server(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-
-    def __init__(self, address: tuple[str, int], monitor: HttpServer) -> None:
-        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.monitor = monitor
-        super().__init__(address, _Handler)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    timeout = 10
-
-    def handle(self) -> None:
-        try:
-            super().handle()
-        except ConnectionError:
-            log.debug("an HTTP client left without its answer")
-
-    def do_GET(self) -> None:
-        path = self.path.partition("?")[0].rstrip("/")
-        code, content_type, body = self.server.monitor.answer(path, self.headers.get("Accept", ""))
-        self.send_response(code)
-        self.send_header("Content-Type", content_type)
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Log nothing, because health probes would flood the log."""
