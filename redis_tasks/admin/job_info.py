@@ -95,7 +95,7 @@ def describe(stored: StoredJob) -> JobInfo:
         time=time,
         errors=errors_of(stored),
         meta=show(job.meta) | ({"celery_id": job.celery_id} if job.celery_id else {}),
-        progress=read_progress(bytes(ended.ending.progress)) if ended else None,
+        progress=read_progress(ended.ending.progress) if ended else None,
         body=stored.body,
         due=time if cursor.job_set.name == "scheduled" else due,
         worker=last_run.worker if last_run else "",
@@ -109,7 +109,7 @@ def describe(stored: StoredJob) -> JobInfo:
     )
 
 
-def read_progress(written: bytes | None) -> Progress | None:
+def read_progress(written: bytes | str | None) -> Progress | None:
     return Progress(*msgspec.json.decode(written)) if written else None
 
 

@@ -102,7 +102,7 @@ def _matching(state: str, filters: dict[str, Any]) -> Generator[admin.JobInfo, N
         yield from admin.jobs(state, **filters)
         return
     after: str | None = ""
-    with progress_bar("searched") as bar:
+    with progress_bar("searched", stays=False) as bar:
         while after is not None:
             page = admin.page(state, after=after, limit=_DEFAULT_TABLE_ROWS, **filters)
             bar.update(page.looked)

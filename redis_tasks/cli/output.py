@@ -13,6 +13,8 @@ from redis_tasks.utils.log import one_line
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+_BAR_AFTER = 0.5  # seconds
+
 
 def plain(value: Any) -> Any:
     """Convert any value to JSON's types, with a placeholder for what can't be encoded."""
@@ -81,11 +83,15 @@ def print_result(as_json: bool, for_scripts: dict[str, Any], for_people: str) ->
         print(one_line(for_people))
 
 
-def progress_bar(description: str, total: int | None = None) -> "tqdm[NoReturn]":
+def progress_bar(
+    description: str, total: int | None = None, stays: bool = True
+) -> "tqdm[NoReturn]":
     """Return a bar that appears only on a terminal, and only if the work takes a while."""
     from tqdm import tqdm  # slow to import
 
-    return tqdm(desc=description, total=total, unit=" jobs", delay=0.5, disable=None, leave=False)
+    return tqdm(
+        desc=description, total=total, unit=" jobs", delay=_BAR_AFTER, disable=None, leave=stays
+    )
 
 
 def jobs_in_words(count: int, kind: str = "") -> str:

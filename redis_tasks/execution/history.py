@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from math import ceil
 
-from msgspec import Raw
 from msgspec.structs import replace
 
 from redis_tasks.broker.connection.client import Client
@@ -78,4 +77,4 @@ def _ending(attempt: Attempt) -> Ending | None:
         return None
     error = SUPERSEDED if outcome.kind is Kind.SUPERSEDED else outcome.error
     brief = error and replace(error, traceback="")
-    return Ending(_STATES[outcome.kind], brief, Raw(progress))
+    return Ending(_STATES[outcome.kind], brief, progress.decode())

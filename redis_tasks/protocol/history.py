@@ -22,7 +22,7 @@ class Ending(Struct, omit_defaults=True):
 
     state: str = "succeeded"  # or "cancelled", "failed" or "deleted"
     error: Error | None = None
-    progress: Raw = Raw()
+    progress: str = ""  # the last report, as JSON
     shortened: bool = False
 
 

@@ -2,6 +2,8 @@
 
 import random
 from contextlib import closing
+from datetime import timedelta
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from redis_tasks import ConfigurationError, admin, task
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.consumer import Consumer
+from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.execution.attempt import FINISHED, Attempt
 from redis_tasks.execution.classify import dead
 from redis_tasks.execution.outcome import PLAIN_SUCCESS
@@ -33,10 +36,10 @@ def ran(name, seconds, waited=0, failed=False):
     )
 
 
-def record(runs, queue="default", ago=0):
+def record(runs, queue="default", ago=0, at=None):
     stats, broker = StatsBuffer(), current_app().broker
     stats.add(runs, 0)
-    notes = Piggyback(stats=stats.take(now_ms() - ago * 1000))
+    notes = Piggyback(stats=stats.take(at or now_ms() - ago * 1000))
     with closing(broker.client()) as client:
         Consumer(client, broker.keys(queue), random_token(), 10, Attempt).exchange(
             0, piggyback=notes
@@ -124,3 +127,25 @@ def test_a_worker_counts_every_attempt_while_it_runs_and_as_it_leaves(project, r
         "work": (1, 0),
     }
     assert rows["work"].run_max > 0.18
+
+
+@pytest.mark.parametrize(("span", "length"), [("hour", 3600), ("day", 86400)])
+def test_a_task_has_its_own_figures_as_periods_roll_over(span, length, monkeypatch):
+    midnight = (now_ms() // 86_400_000 + 1) * 86_400
+    for second, seconds in ((-1, 1), (0, 4), (1, 4)):
+        for queue in "ab":
+            current_app().broker.register_queue(queue)
+            runs = [ran("shop.work", seconds, failed=queue == "b"), ran("my shop.work", 60)]
+            record(runs, queue, at=(midnight + second) * 1000)
+
+    def figures(now):
+        monkeypatch.setattr(QueueInspector, "server_time", lambda self: now)
+        periods = admin.task_history("shop.work", span)
+        assert {b.time - a.time for a, b in pairwise(periods)} == {timedelta(0, periods[0].seconds)}
+        return [(p.succeeded, p.failed, round(p.run_max)) for p in periods if p.run_max]
+
+    assert figures(midnight - 1) == [(1, 1, 1)]
+    assert figures(midnight) == figures(midnight + length - 1) == [(1, 1, 1), (2, 2, 4)]
+    assert totals(span).failed == 2
+    assert figures(midnight + length) == [(2, 2, 4)]
+    assert totals(span).failed == 0

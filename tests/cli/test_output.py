@@ -162,7 +162,7 @@ def test_a_task_of_another_app_is_sent_to_its_queue(verb, bill):
 
 
 def test_bulk_work_draws_a_bar_on_a_terminal_only(redis_server):
-    at_once = "from redis_tasks import cli; cli.actions._BAR_AFTER = 0; cli.main()"
+    at_once = "from redis_tasks import cli; cli.output._BAR_AFTER = 0; cli.main()"
     command = [sys.executable, "-c", at_once, "delete", "--all"]
     how = {"env": environment(REDIS_TASKS_URL=redis_server.url), "stdout": subprocess.PIPE}
     bury(150)
