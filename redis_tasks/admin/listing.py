@@ -60,11 +60,11 @@ def page(
     is_by_id = state == "all" and not after and own_id(wanted.search)
     if is_by_id and (named := find(wanted.search, wanted.queue)) and wanted.matches(named):
         found[named.id] = describe(named)
-    first, started, looked, size = last, time.monotonic(), 0, 0
+    started, looked, size = time.monotonic(), 0, 0
     for decoded, stored in enumerate(walk(state, wanted, last)):
         if wanted.search or not stored.state:
             patience = _SEARCH_TIME if found or not wanted.search else _FRUITLESS_SEARCH_TIME
-            is_enough = time.monotonic() - started > patience and last != first
+            is_enough = time.monotonic() - started > patience and decoded > 0
         else:
             is_enough = decoded >= LOOK_AHEAD or size >= MAX_BATCH_BYTES
         taken = _is_wanted(stored, state, wanted)

@@ -121,11 +121,11 @@ class QueueInspector(QueueClient):
         usual = job_sets.sorted_page if job_set.bodies else job_sets.list_page
         read_page = _READERS.get(job_set.name, usual)
         while True:
-            jobs, last, looked = read_page(self, job_set, after, down, size, words)
+            jobs, last, looked, has_more = read_page(self, job_set, after, down, size, words)
             yield from jobs
-            if words and (cursor := last or (jobs[-1].cursor if jobs else after)):
-                yield StoredJob(cursor, "", stands_for=looked - len(jobs))
-            if not last:
+            if words and last:
+                yield StoredJob(last, "", stands_for=looked - len(jobs))
+            if not has_more:
                 return
             after, size = last, min(2 * size, _SEARCH_PAGE if words else PAGE)
 

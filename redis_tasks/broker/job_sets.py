@@ -92,8 +92,9 @@ class StoredJob(NamedTuple):
 
 class Page(NamedTuple):
     jobs: list[StoredJob]
-    last: Cursor | None  # the next page begins after it; None if the job set has no more
+    last: Cursor | None  # the next page begins after it; None if this one is empty
     looked: int  # how many jobs the page had, including those that were skipped
+    has_more: bool
 
 
 def read_job(body: bytes) -> JobMessage:
@@ -120,7 +121,7 @@ def list_page(
     ]
     is_full = len(bodies) >= size or sum(map(len, bodies)) >= PAGE_BYTES
     last = Cursor(job_set, first + step * (len(bodies) - 1))
-    return Page(found, last if is_full else None, len(bodies))
+    return Page(found, last if bodies else None, len(bodies), is_full)
 
 
 def sorted_page(
@@ -133,7 +134,7 @@ def sorted_page(
     texts = [job_id + body + (error or b"") for job_id, _, body, error in rows]
     found = [_from_row(job_set, *rows[at]) for at in _having(words, texts)]
     is_full = len(rows) >= size or sum(map(len, texts)) >= PAGE_BYTES
-    return Page(found, _from_row(job_set, *rows[-1]).cursor if is_full else None, len(rows))
+    return Page(found, _from_row(job_set, *rows[-1]).cursor if rows else None, len(rows), is_full)
 
 
 def find_in_sorted(client: QueueClient, job_set: JobSet, job_id: str) -> StoredJob | None:
@@ -160,7 +161,9 @@ def parked_page(
                 "scheduled" if any(scores) else "ready",
             )
             found.append(StoredJob(cursor, state, bodies[at], read_job(bodies[at])))
-    return Page(found, Cursor(job_set, int(following)) if int(following) else None, len(bodies))
+    if int(following):
+        return Page(found, Cursor(job_set, int(following)), len(bodies), True)
+    return Page(found, Cursor(job_set, position, ids[-1]) if ids else None, len(bodies), False)
 
 
 def history_page(
@@ -185,8 +188,8 @@ def history_page(
         looked, last = looked + before, stream_id
         if len(found) >= size:
             break
-    is_full = last and (len(entries) == count or len(found) >= size)
-    return Page(found, _entry_cursor(job_set, last, 0) if last and is_full else None, looked)
+    is_full = len(entries) == count or len(found) >= size
+    return Page(found, _entry_cursor(job_set, last, 0) if last else None, looked, is_full)
 
 
 def _from_entry(

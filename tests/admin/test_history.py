@@ -167,7 +167,8 @@ def test_all_queues_together_keep_to_a_tenth_of_maxmemory(redis, at_once):
 
 def test_the_history_makes_way_for_sends(redis):
     finish(20_000, queue="busy")
-    assert (size := history_bytes(redis)) > 2_000_000
+    size = history_bytes(redis)
+    assert size > 2_000_000
     redis.config_set("maxmemory", redis.info("memory")["used_memory"] - size // 10)
     send_many(1)
     assert 0 < history_bytes(redis) < size

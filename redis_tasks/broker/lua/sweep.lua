@@ -35,7 +35,9 @@ if call('EXISTS', processing) == 0 then
   call('DEL', left_by)
   call('ZREM', leases, consumer)
   call('HDEL', base .. 'workers', consumer)
-  if next_due() < now + HORIZON then
+  if call('EXISTS', leases) == 0 and starts_with_wake(ready) then
+    call('RPOP', ready) -- nobody is left to wake
+  elseif next_due() < now + HORIZON then
     wake() -- that consumer may have been the only one that was waiting for the due time
   end
 end

@@ -32,4 +32,7 @@ end
 if removed > 0 then
   call('LREM', list, at > length / 2 and removed or -removed, PURGED)
 end
+if call('EXISTS', list) == 0 then
+  call('ZREM', priorities, string.match(ARGV[1], '^ready:(.+)') or '')
+end
 return { at, count }
