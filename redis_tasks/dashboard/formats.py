@@ -2,13 +2,35 @@
 
 from datetime import UTC, datetime
 
-__all__ = ["counted", "duration", "exact", "from_epoch", "number", "relative", "short_number"]
+__all__ = [
+    "amount",
+    "counted",
+    "duration",
+    "exact",
+    "from_epoch",
+    "number",
+    "percent",
+    "relative",
+    "short_number",
+]
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
 def number(value: float) -> str:
     return f"{value:,.0f}"
+
+
+def amount(value: float) -> str:
+    """Return a number that may have a fraction, such as a job's progress."""
+    return f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+def percent(share: float) -> str:
+    """Return the share as a percentage. Only none is "0%", and only all is "100%"."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return "99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def short_number(value: float) -> str:
@@ -47,6 +69,10 @@ def relative(moment: datetime) -> str:
         return "now"
     text = duration(round(abs(ahead)))
     return f"in {text}" if ahead > 0 else f"{text} ago"
+
+
+def is_past(moment: datetime | None) -> bool:
+    return moment is None or moment <= datetime.now(UTC)
 
 
 def exact(moment: datetime) -> str:

@@ -4,7 +4,7 @@ from redis_tasks.dashboard.changes import CHANGES
 from redis_tasks.dashboard.pages import PAGES
 from redis_tasks.dashboard.rendering import ASSETS, render
 from redis_tasks.dashboard.web import Refusal, Request, Response
-from redis_tasks.errors import BrokerUnavailable, ConfigurationError, NotTracked
+from redis_tasks.errors import BrokerUnavailable, ConfigurationError, InvalidArguments, NotTracked
 
 
 def respond(request: Request) -> Response:
@@ -13,7 +13,7 @@ def respond(request: Request) -> Response:
         return _route(request)
     except BrokerUnavailable as error:
         refusal = Refusal(503, "Redis is unavailable", str(error))
-    except (ConfigurationError, NotTracked) as error:
+    except (ConfigurationError, InvalidArguments, NotTracked) as error:
         refusal = Refusal(400, "That can't be done", str(error))
     except Refusal as error:
         refusal = error
@@ -27,7 +27,7 @@ def _route(request: Request) -> Response:
             raise Refusal(403, "Not allowed", "You may look at the queues, but not change them.")
         if request.method == "POST":
             return change.make(request)
-        if reading and change.confirm:
+        if reading:
             return change.confirm(request)
     elif request.path not in PAGES and request.path not in ASSETS:
         raise Refusal(404, "No such page", "The dashboard has nothing at this address.")

@@ -48,10 +48,23 @@ class Request:
         raise Refusal(400, "That can't be done", f"The request's {name} must be a whole number.")
 
     @property
+    def span(self) -> str:
+        """The period that a page's statistics cover."""
+        return self.get("span").lower() or "hour"
+
+    @property
+    def query(self) -> dict[str, str]:
+        """The parameters, without those of a notice."""
+        return {k: v for k, v in self.params.items() if k not in ("done", "count", "about")}
+
+    @property
     def here(self) -> str:
         """This page's path and query, for the `back` parameter of a change."""
-        query = {k: v for k, v in self.params.items() if k not in ("done", "count")}
-        return f"{self.path}?{urlencode(query, errors='replace')}"
+        return f"{self.path}?{urlencode(self.query, errors='replace')}"
+
+    def url_with(self, **changed: object) -> str:
+        """Return this page's URL with some parameters changed."""
+        return self.url(self.path, **{**self.query, **changed})
 
     def url(self, path: str = "", /, **query: object) -> str:
         """Return the URL of a dashboard page, leaving out empty parameters."""

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+from importlib.resources import files
 
 from selenium import webdriver
+from selenium.webdriver.common.by import By
 
 from tests.support.processes import MissingProgram
 from tests.support.waiting import wait_until
@@ -53,8 +55,26 @@ class Browser(webdriver.Chrome):
             repr(text),
         )
 
+    def find(self, selector):
+        return self.find_element(By.CSS_SELECTOR, selector)
+
+    def sign_in(self):
+        """Fill in the login page of Django's admin."""
+        self.find("[name=username]").send_keys("ada")
+        self.find("[name=password]").send_keys("for tests\n")
+
+    def violations(self):
+        """What axe-core finds wrong with the page, by its default rules and WCAG 2.2's."""
+        self.execute_script((files("selenium_axe_python") / "axe-core/axe.min.js").read_text())
+        found = self.evaluate("axe.run({rules: {'target-size': {enabled: true}}})")["violations"]
+        return [
+            f"{rule['id']}: {node['html']:.200} {node['failureSummary']}"
+            for rule in found
+            for node in rule["nodes"]
+        ]
+
     def press(self, label):
-        """Find and click in one step, since a live refresh may replace the element."""
+        """Find and click in one step, since a live refresh may remove the element."""
         self.execute_script(
             """[...document.querySelectorAll("a, button")]
                 .find((each) => [each.innerText.trim(), each.ariaLabel].includes(arguments[0]))

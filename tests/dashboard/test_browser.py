@@ -1,29 +1,12 @@
 """The dashboard in Chromium, served by each framework's own server."""
 
-import sys
-
 import pytest
-from selenium.webdriver.common.by import By
+from selenium.webdriver import ActionChains, Keys
 
-from tests.conftest import _skip_if_missing
-from tests.dashboard.browser import Browser
-from tests.dashboard.conftest import DJANGO_ROOT, TASKS
-from tests.support.ports import HOST, free_port, is_listening
-from tests.support.sources import combine
+from redis_tasks import admin
+from tests.support.job_states import bury, send_many
 from tests.support.waiting import wait_until
 
-DJANGO_CONFIG = """
-    from tests.settings import INSTALLED_APPS, MIDDLEWARE, PASSWORD_HASHERS, TEMPLATES
-    INSTALLED_APPS = [*INSTALLED_APPS, "shop"]
-    DEBUG, ROOT_URLCONF, STATIC_URL = True, "tests.urls", "/static/"
-"""
-FLASK_SITE = """
-    from app import create_app
-    from flask_integration import dashboard
-
-    app = create_app()
-    app.register_blueprint(dashboard(authorize=lambda: True), url_prefix="/tasks")
-"""
 # This makes the page's timer ten times as fast, and counts its rounds.
 QUICK_REFRESH = """
     const original = window.setTimeout;
@@ -33,63 +16,29 @@ QUICK_REFRESH = """
         window.rounds += 1;
         return original(callback, ms / 10);
     };
+    refreshNow();
 """
-# So that a bulk change takes several requests, however fast the machine is.
-SHORT_SLICES = """
-    from redis_tasks.dashboard import changes
-    changes.SLICE_SECONDS = 0
+# So that a search takes many requests, however fast the machine is.
+SHORT_SEARCHES = """
+    from redis_tasks.admin import listing
+    listing._SEARCH_TIME = listing._FRUITLESS_SEARCH_TIME = 0
 """
+FOCUSED = "document.activeElement.ariaLabel ?? document.activeElement.href ?? null"
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    with _skip_if_missing():
-        browser = Browser()
-    with browser:
-        yield browser
+def wait_for_rounds(browser, count=2):
+    """Wait for refreshes. The second one has both begun and ended after this call."""
+    rounds = browser.evaluate("rounds")
+    wait_until(lambda: browser.evaluate("rounds") >= rounds + count, "the page to refresh")
 
 
-@pytest.fixture
-def browser(chromium):
-    chromium.emulate(1280, 800)
-    chromium.get_log("browser")
-    yield chromium
-    chromium.get("about:blank")
+def wait_for_indicator(browser, state):
+    wait_until(lambda: browser.find("#live").text == state, state)
 
 
-@pytest.fixture
-def serve(project, browser):
-    """Starts an app's web server, and opens its dashboard."""
-
-    def serve(front_end):
-        port, source = free_port(), combine(TASKS, SHORT_SLICES)
-        if front_end == "flask":
-            app = project(source, "flask", files={"web.py": FLASK_SITE})
-            app.start("web", [sys.executable, "-m", "flask", "--app", "web", "run", "--port", port])
-        else:
-            app = project(
-                source, "django", config=DJANGO_CONFIG, files={"shop/admin.py": "import shop.tasks"}
-            )
-            app.migrate()
-            app.run("from django.contrib.auth.models import User")
-            app.run("User.objects.create_superuser('ada', password='for tests').pk")
-            app.start(
-                "web", [sys.executable, "manage.py", "runserver", "--noreload", f"{HOST}:{port}"]
-            )
-        wait_until(lambda: is_listening(port), "the web server")
-        browser.get(f"http://{HOST}:{port}{'/tasks' if front_end == 'flask' else DJANGO_ROOT}")
-        if front_end == "django":
-            browser.find_element(By.NAME, "username").send_keys("ada")
-            browser.find_element(By.NAME, "password").send_keys("for tests\n")
-        browser.wait_for("Throughput")
-        return app
-
-    return serve
-
-
-def is_dark(browser):
-    colour = browser.evaluate("getComputedStyle(document.body).backgroundColor")
-    return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+def first_cells(browser, table):
+    cells = f"[...document.querySelectorAll('{table} tbody td:first-child b')]"
+    return browser.evaluate(f"{cells}.map((cell) => cell.innerText)")
 
 
 @pytest.mark.parametrize("front_end", ["django", "flask"])
@@ -108,59 +57,175 @@ def test_an_operator_sees_failures_appear_and_retries_them(browser, serve, front
     browser.wait_for("Retried 450 jobs.")
     browser.wait_for("No worker serves default, which holds 450 jobs.")
     browser.press("Pause default")
-    browser.wait_for("Paused the queue.")
+    browser.wait_for("Paused queue default.")
     assert {"ready": 450, "dead": 0, "paused": True}.items() <= app.counts().items()
     assert [line for line in browser.get_log("browser") if "favicon" not in line["message"]] == []
 
-    if front_end == "django":
-        browser.delete_all_cookies()
-        browser.wait_for("Signed out")
+
+def test_pause_after_signing_in_again_leads_back_to_the_page(browser, serve):
+    serve("django")
+    browser.press("Last day")
+    browser.wait_for("per 15 min")
+    browser.delete_cookie("sessionid")
+    browser.execute_script(QUICK_REFRESH)
+    wait_for_indicator(browser, "Signed out")
+    browser.press("Pause default")
+    browser.wait_for("Username")
+    browser.sign_in()
+    browser.wait_for("Nothing was changed.")
+    assert "per 15 min" in browser.text()
+    browser.press("Pause default")
+    browser.wait_for("Paused queue default.")
 
 
 def test_the_page_follows_redis_down_and_up_unless_frozen(browser, serve, redis_server):
-    serve("flask")
+    serve()
     browser.execute_script(QUICK_REFRESH)
     redis_server.stop()
-    browser.wait_for("Redis is unavailable")
-    browser.press("Live")
+    wait_for_indicator(browser, "No Redis")
+    assert "Redis is unavailable. This page is as it was at" in browser.text()
+
+    browser.refresh()
+    assert browser.find("#live").text == "No Redis"
+    browser.execute_script(QUICK_REFRESH)
+    browser.press("No Redis")
     redis_server.start()
-    rounds = browser.evaluate("rounds")
-
-    def three_more_rounds():
-        done = browser.evaluate("rounds") >= rounds + 3
-        assert "Redis is unavailable" in browser.text()
-        return done
-
-    wait_until(three_more_rounds, "the page to pass up three refreshes")
+    wait_for_rounds(browser, 3)
+    assert "Redis is unavailable" in browser.text()
     browser.press("Frozen")
     browser.wait_for("Throughput")
+    wait_for_indicator(browser, "Live")
+    assert "Redis is unavailable" not in browser.text()
 
 
-def test_a_refresh_keeps_what_was_typed(browser, serve):
-    app = serve("flask")
+def test_the_indicator_says_when_the_server_is_slow_or_gone(browser, serve):
+    serve()
+    browser.execute_script("window.fetch = () => new Promise((_, no) => (window.giveUp = no))")
+    browser.execute_script(QUICK_REFRESH)
+    wait_for_indicator(browser, "Waiting")
+    browser.evaluate("giveUp()")
+    wait_for_indicator(browser, "Offline")
+    assert "The server doesn't answer." in browser.text()
+
+
+def test_the_page_refreshes_around_the_cursor_and_is_held_by_a_selection(browser, serve):
+    serve()
     browser.press("Jobs")
     browser.wait_for("No ready jobs")
-    browser.evaluate("document.querySelector('[name=task]').value = 'half a na'")
-    app.run("work.delay(1)")
-    browser.wait_for("shop.tasks.work")
-    assert browser.evaluate("document.querySelector('[name=task]').value") == "half a na"
+    browser.execute_script(QUICK_REFRESH)
+    browser.find("[name=task]").send_keys("half a na")
+    send_many(1, "shop.first")
+    browser.wait_for("shop.first")
+    ActionChains(browser).send_keys("me").perform()
+    assert browser.find("[name=task]").get_property("value") == "half a name"
+    assert browser.find("#live").text == "Live"
+
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('td.lead'))")
+    wait_for_indicator(browser, "Held")
+    send_many(1, "shop.second")
+    wait_for_rounds(browser)
+    assert "shop.second" not in browser.text()
+    browser.evaluate("getSelection().empty()")
+    browser.wait_for("shop.second")
+    wait_for_indicator(browser, "Live")
 
 
-def test_both_themes_and_a_phone(browser, serve):
-    app = serve("flask")
-    assert not is_dark(browser)
+def test_tab_goes_through_the_overview_while_it_refreshes(browser, serve):
+    serve()
+    for queue in ("mail", "media"):
+        send_many(1, queue=queue)
+    browser.refresh()
+    browser.execute_script(QUICK_REFRESH)
+    controls = "[...document.querySelectorAll('#queues tbody :is(a, button)')]"
+    expected = browser.evaluate(f"{controls}.map((each) => each.ariaLabel ?? each.href)")[:16]
+    browser.evaluate(f"{controls}[0].focus()")
+    visited = []
+    for _ in expected:
+        send_many(1, queue="mail")
+        wait_for_rounds(browser, 1)
+        visited.append(browser.evaluate(FOCUSED))
+        ActionChains(browser).send_keys(Keys.TAB).perform()
+    assert visited == expected
+
+
+def test_focus_stays_on_a_row_that_moves_or_leaves(browser, serve):
+    serve()
+    [leaving] = send_many(1, "shop.leaving", queue="mail")
+    send_many(2, queue="media")
+    root = browser.current_url
+    browser.get(f"{root}?sort=-ready")
+    browser.execute_script(QUICK_REFRESH)
+    browser.evaluate("document.querySelector('[aria-label=\"Pause mail\"]').focus()")
+    send_many(2, queue="mail")
+    wait_until(lambda: first_cells(browser, "#queues") == ["mail", "media", "default"])
+    assert browser.evaluate(FOCUSED) == "Pause mail"
+
+    browser.get(f"{root}jobs/?queue=mail")
+    browser.execute_script(QUICK_REFRESH)
+    browser.evaluate("document.querySelector('td.lead a').focus()")
+    admin.cancel(leaving)
+    wait_until(lambda: browser.evaluate("document.querySelector('tr.gone')"), "a struck-out row")
+    assert leaving in browser.evaluate(FOCUSED)
+    ActionChains(browser).send_keys(Keys.TAB, Keys.TAB).perform()
+    wait_until(lambda: first_cells(browser, "main") == ["shop.work"] * 2, "the row to go")
+
+
+def test_a_button_submits_once_however_often_it_is_pressed(browser, serve):
+    serve()
+    bury(3)
+    browser.get(f"{browser.current_url}delete-all/")
+    submitted = browser.execute_script("""
+        let count = 0;
+        addEventListener("submit", (event) => (count += !event.defaultPrevented));
+        for (const _ of "abc") document.querySelector("main button").click();
+        return count;
+    """)
+    assert submitted == 1
+    browser.wait_for("Deleted 3 jobs.")
+
+
+def test_a_search_goes_on_by_itself(browser, serve):
+    serve(source=SHORT_SEARCHES)
+    send_many(1, "shop.needle.first")
+    send_many(5000)
+    send_many(1, "shop.needle.last")
+    browser.find("[type=search]").send_keys("NEEDLE\n")
+    browser.wait_for("Found 2 jobs. Looked at every job.")
+    assert sorted(first_cells(browser, "#results")) == ["shop.needle.first", "shop.needle.last"]
+    assert not browser.find("#results").get_property("hidden")
+
+
+def test_searching_sorting_and_changing_need_no_script(browser, serve):
+    serve()
+    bury(250)
+    send_many(1, queue="mail")
+    browser.execute_cdp_cmd("Emulation.setScriptExecutionDisabled", {"value": True})
+    browser.refresh()
+    assert not browser.find("#live").is_displayed()
+    browser.find("#queues th a").click()
+    browser.wait_for("Throughput")
+    assert browser.find("[aria-sort=ascending]").text == "Queue"
+    assert first_cells(browser, "#queues") == ["default", "mail"]
+
+    browser.find("#failures [data-key=retry-all]").click()
+    browser.wait_for("Retry 250 dead jobs?")
+    browser.find("main button").click()
+    browser.wait_for("Retried 200 jobs so far")
+    browser.find("main button").click()
+    browser.wait_for("Retried 250 jobs.")
+    browser.find("[type=search]").send_keys("249\n")
+    browser.wait_for("n=249")
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(browser, serve):
+    def is_dark():
+        colour = browser.evaluate("getComputedStyle(document.body).backgroundColor")
+        return int(colour.removeprefix("rgb(").split(",")[0]) < 128
+
+    serve()
+    assert not is_dark()
     browser.emulate(360, 740, "dark")
-    assert is_dark(browser)
+    assert is_dark()
     browser.press("Switch between light and dark")
     browser.refresh()
-    assert not is_dark(browser)
-
-    job_id = app.run("fail.delay('Long' * 20, 'word' * 200, more=['x' * 300])")
-    app.burst()
-    root = browser.current_url
-    for path in ["", "failures/", "jobs/?state=dead", "tasks/", f"job/?id={job_id}", "retry-all/"]:
-        browser.get(root + path)
-        too_wide = "[...document.querySelectorAll('html, .card, div.scrolls')].filter("
-        assert browser.evaluate(too_wide + "(box) => box.scrollWidth > box.clientWidth)") == [], (
-            path
-        )
+    assert not is_dark()

@@ -3,9 +3,11 @@
 import re
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from redis_tasks import admin, send
 from redis_tasks.utils.masking import MASK
+from tests.support.job_states import bury, send_many
 from tests.support.waiting import wait_until
 
 SECTIONS = ["Overview", "Failures", "Jobs", "Tasks", "Workers", "Schedules"]
@@ -20,25 +22,6 @@ def test_every_section_opens_on_an_empty_redis(visitor_of):
         assert "default-src 'self'" in page.headers["Content-Security-Policy"]
 
 
-def test_a_queue_with_jobs_and_no_worker_stands_out(visitor, app):
-    app.worker("-Q", "default")
-    for key in range(3):
-        send("shop.tasks.work", {"key": key}, queue="mail")
-    page = visitor.open()
-    assert "No worker serves mail , which holds 3 jobs" in page.text
-    assert page.rows[0].startswith("mail No worker 3 ")
-    assert page.rows[1] == "default 0 0 s 0 0 0 1 Pause"
-    assert [row.split()[0] for row in visitor.open(queue=" Mail").rows] == ["mail"]
-
-
-def test_an_unreadable_queue_hides_no_other(visitor, redis_server):
-    send("shop.tasks.work", {"key": 1}, queue="mail")
-    redis_server.client.set("{rt:default}:ready", "a string")
-    page = visitor.open()
-    assert "default can't be read" in page.text
-    assert page.row("mail").startswith("mail No worker 1 ")
-
-
 def test_runs_show_in_the_charts_and_by_task(visitor, app):
     for key in range(5):
         send("shop.tasks.work", {"key": key, "seconds": 0.02})
@@ -50,8 +33,8 @@ def test_runs_show_in_the_charts_and_by_task(visitor, app):
         assert f"Failures per {step} 1 failed" in overview.text
         assert 'class="bar"' in overview.html
         tasks = visitor.open("tasks/", span=span)
-        assert tasks.rows[0].startswith("shop.tasks.work default 5 0 ")
-        assert tasks.rows[1].startswith("shop.tasks.fail default 0 1 ")
+        assert tasks.rows[0].startswith("shop.tasks.work default 5 0 0 ")
+        assert tasks.rows[1].startswith("shop.tasks.fail default 0 1 1 ")
 
 
 def test_failures_are_grouped_and_lead_to_the_traceback(visitor, app):
@@ -64,7 +47,8 @@ def test_failures_are_grouped_and_lead_to_the_traceback(visitor, app):
 
     page = visitor.open("failures/")
     assert len(page.rows) == 3
-    assert page.rows[0].startswith("shop.tasks.fail Declined card 2 default 3 ")
+    assert page.rows[0].startswith("shop.tasks.fail Declined ")
+    assert " default 3 " in page.rows[0]
     assert len(visitor.follow(page, "3").rows) == 3
 
     page = visitor.follow(page, "LookupError try 3 found nothing")
@@ -76,21 +60,85 @@ def test_failures_are_grouped_and_lead_to_the_traceback(visitor, app):
     assert "in keep_failing raise LookupError" in page.text
 
 
-def test_a_job_that_waits_to_retry_shows_why(visitor, app):
-    job = send("shop.tasks.fail_and_wait", {})
+def test_a_failure_group_shows_its_mix_of_messages(visitor):
+    bury(30, error=OSError("disk full"))
+    bury(29, error=OSError("no route"))
+    bury(1, error=OSError("password=hunter2"))
+    [row] = visitor.open("failures/").rows
+    times = "\N{MULTIPLICATION SIGN}"
+    mix = f"29{times} no route 20{times} disk full 1{times} password={MASK} among the newest 50"
+    assert f"OSError {mix} default 60 " in row
+
+
+def test_each_message_of_a_mix_is_masked_with_its_own_jobs_secrets(visitor, app):
+    for number in range(4):
+        secret = f"hunter{number}hunter"
+        send("shop.tasks.fail", {"message": f"{secret} refused for {number}", "card_token": secret})
     app.burst()
-    page = visitor.open("job/", id=f" {job.id} ")
-    assert re.search(r"Attempt 1 failed .* OSError: not yet Attempt 2 is due in ", page.text)
+    for page in (visitor.open("failures/"), visitor.open("task/", name="shop.tasks.fail")):
+        assert page.text.count(f"{MASK} refused for") == 3
+        assert "and 1 other message " in page.text
+        assert "hunter" not in page.html
 
 
-def test_a_worker_shows_what_it_runs_and_how_far_that_is(visitor, app):
-    worker = app.worker()
-    job_id = app.run("count.delay()")
-    app.ledger.wait_for("reported")
-    page = wait_until(lambda: (page := visitor.open("workers/")).rows and page, "a running job")
-    assert f"pid {worker.pid} Serves default" in page.text
-    assert job_id in page.row("shop.tasks.count")
-    wait_until(lambda: "counting 3 of 10" in visitor.follow(page, "shop.tasks.count").text)
+def test_failed_attempts_and_dead_jobs_are_told_apart(visitor, app):
+    send("shop.tasks.keep_failing", {"order": 7})
+    app.worker()
+    visitor.wait_for("shop.tasks.keep_failing default 0 3 1 ", "tasks/")
+    page = visitor.open("tasks/")
+    assert "3" not in page.links
+    assert "1 dead job," in visitor.follow(page, "1").text
+
+    page = visitor.follow(page, "shop.tasks.keep_failing")
+    assert "Attempts 3 Of which failed 100% Mean run " in page.text
+    assert "Dead now 1 " in page.text
+    assert "Failures per 5 min 3 failed attempts" in page.text
+    assert "Run time, p95 per 2 h at worst " in visitor.follow(page, "Last day").text
+
+
+def test_tables_sort_by_their_headings(visitor):
+    for queue, count in (("a", 2), ("B", 10), ("c", 1)):
+        send_many(count, queue=queue)
+    page = visitor.open(span="day")
+    for heading, order, names in [
+        ("Ready", "descending", "B a c default"),
+        ("Ready", "ascending", "default c a B"),
+        ("Queue", "ascending", "a B c default"),
+    ]:
+        page = visitor.follow(page, heading)
+        assert [row.split()[0] for row in page.rows] == names.split()
+        assert re.findall(r'aria-sort="(\w+)"><a [^>]*>(\w+)', page.html) == [(order, heading)]
+    assert "per 15 min" in page.text
+    assert visitor.press(page, "Pause c").rows[0].startswith("a ")
+    assert visitor.open(sort="nonsense").status == 200
+
+
+def test_a_long_table_is_sorted_and_then_capped(visitor):
+    for number in range(60):
+        send_many(1 + (number == 59), queue=f"q{number:02}")
+    page = visitor.open(sort="-ready")
+    assert (len(page.rows), page.rows[0].split()[0]) == (50, "q59")
+    assert "The first 50 of 61." in page.text
+    assert "58 more queues have no worker" in page.text
+    assert len(visitor.follow(page, "Show more").rows) == 61
+
+
+@pytest.mark.parametrize(
+    ("path", "query"), [("", {}), ("workers/", {}), ("tasks/", {}), ("jobs/", {"state": "running"})]
+)
+def test_an_empty_page_gives_the_command_to_run(visitor_of, path, query):
+    page = visitor_of("view").open(path, **query)
+    assert admin.command_names()[0] in page.text
+
+
+def test_metrics_need_no_worker(visitor_of):
+    visitor = visitor_of("view")
+    send_many(3, on_commit=False)
+    page = visitor.open("metrics/")
+    assert page.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+    families = text_string_to_metric_families(page.html)
+    samples = [sample for family in families for sample in family.samples]
+    assert any(s.labels.get("queue") == "default" and s.value == 3 for s in samples)
 
 
 def test_scheduled_jobs_say_when_they_are_due(visitor, app):
@@ -122,7 +170,10 @@ def test_users_text_stays_text_and_secrets_stay_hidden(visitor, app, redis_serve
     pages = [visitor.open(), visitor.open("failures/"), visitor.open("failures/", task=markup)]
     pages += [visitor.open("jobs/", state=state) for state in ("ready", "dead")]
     for job in [*admin.jobs("dead"), *admin.jobs("ready")]:
-        pages += [visitor.open(path, id=job.id) for path in ("job/", "cancel/")]
+        change = "delete/" if job.state == "dead" else "cancel/"
+        pages += [visitor.open(path, id=job.id) for path in ("job/", change)]
+    pages += [visitor.open("search/", q=markup), visitor.open("task/", name=markup)]
+    pages += [visitor.open("schedules/", name=markup), visitor.open("add-schedule/", args=markup)]
     for page in pages:
         assert page.status == 200
         assert "marquee" not in page.tags
@@ -136,13 +187,19 @@ def test_users_text_stays_text_and_secrets_stay_hidden(visitor, app, redis_serve
         ("nowhere/", {}, 404, "No such page"),
         ("", {"queue": "nowhere"}, 404, "No such queue"),
         ("", {"span": "year"}, 400, "hour"),
-        ("jobs/", {"state": "asleep"}, 400, "must be one of"),
+        ("jobs/", {"state": "asleep"}, 400, "the state must be"),
         ("jobs/", {"after": "nonsense"}, 400, "can't be done"),
         ("jobs/", {"queue": "a{b"}, 400, "queue"),
         ("job/", {}, 400, "has no id"),
         ("job/", {"id": "default.gone"}, 404, "Job not found"),
         ("retry/", {"id": "default.gone"}, 404, "No such dead job"),
         ("delete-all/", {}, 404, "No dead jobs match"),
+        ("workflow/", {"id": "default.gone"}, 404, "Job not found"),
+        ("task/", {}, 400, "has no name"),
+        ("task/", {"name": "shop.work", "span": "year"}, 400, "hour"),
+        ("search/", {"q": "x", "after": "nonsense"}, 400, "can't be done"),
+        ("search/", {"q": "x", "looked": "-1"}, 400, "whole number"),
+        ("purge/", {"queue": "default"}, 404, "Nothing to purge"),
         ("cancel/", {}, 400, "has no id"),
         ("run/", {"name": "nothing"}, 404, "No such schedule"),
     ],

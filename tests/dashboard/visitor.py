@@ -3,9 +3,14 @@
 from html.parser import HTMLParser
 from urllib.parse import urlencode
 
+from tests.support.waiting import wait_until
+
 
 class Page(HTMLParser):
-    """A response's `text`, the text of its table `rows`, and its `links` and `forms` by label."""
+    """A response's `text`, the text of its table `rows`, and its `links` and `forms` by label.
+
+    The `forms` are those that make a change.
+    """
 
     def __init__(self, response):
         super().__init__()
@@ -26,7 +31,7 @@ class Page(HTMLParser):
         self._open[tag] = attributes, len(self._words)
         if tag == "form":
             self._form = attributes["action"], {}
-        elif tag == "input":
+        elif tag == "input" and attributes.get("type") != "checkbox":
             self._form[1][attributes["name"]] = attributes.get("value", "")
 
     def handle_endtag(self, tag):
@@ -34,7 +39,9 @@ class Page(HTMLParser):
         label = attributes.get("aria-label") or " ".join(self._words[start:])
         if tag == "a" and "href" in attributes:
             self.links.setdefault(label, attributes["href"])
-        elif tag == "button" and "form" in self._open:
+        elif tag == "textarea":
+            self._form[1][attributes["name"]] = label
+        elif tag == "button" and self._open.get("form", [{}])[0].get("method") == "post":
             self.forms[label] = self._form
         elif tag == "tr" and "tbody" in self._open:
             self.rows.append(label)
@@ -50,15 +57,31 @@ class Visitor:
     def open(self, path="", **query):
         return self.get(f"{self.root}{path}?{urlencode(query)}")
 
+    def arrive(self, path="", **query):
+        """Open a page, and follow its redirect if it has one."""
+        return self._followed(self.open(path, **query))
+
     def get(self, url):
         return Page(self.client.get(url))
 
     def post(self, url, fields, **headers):
-        page = Page(self.client.post(url, data=fields, headers=headers))
-        return self.get(page.headers["Location"]) if page.status == 303 else page
+        return self._followed(Page(self.client.post(url, data=fields, headers=headers)))
 
     def follow(self, page, label):
-        return self.get(page.links[label])
+        return self._followed(self.get(page.links[label]))
 
-    def press(self, page, label):
-        return self.post(*page.forms[label])
+    def press(self, page, label, **typed):
+        url, fields = page.forms[label]
+        return self.post(url, fields | typed)
+
+    def wait_for(self, text, path="", **query):
+        """Return the page once it has the text."""
+
+        def page_with_text():
+            page = self.open(path, **query)
+            return page if text in page.text else None
+
+        return wait_until(page_with_text, repr(text))
+
+    def _followed(self, page):
+        return self.get(page.headers["Location"]) if page.status == 303 else page

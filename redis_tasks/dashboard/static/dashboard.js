@@ -1,11 +1,12 @@
-// Live refresh and the theme switch. Every page and form works without this script.
+// The theme switch, and help with forms. Every page and form works without the scripts.
 "use strict";
 
-const REFRESH_MS = 3000;
+const RESUBMIT_MS = 10000;
 const root = document.documentElement;
 
 // Django's admin keeps its theme under the same key, so the two agree.
 root.dataset.theme = localStorage.getItem("theme") ?? "auto";
+root.classList.add("scripted");
 
 function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
@@ -15,77 +16,29 @@ function switchTheme() {
   localStorage.setItem("theme", root.dataset.theme);
 }
 
-const isFrozen = () => sessionStorage.getItem("redis-tasks-frozen") === "true";
+// A page submits one change. The lock lapses, because the user may have stopped the request.
+const unlock = () => root.classList.remove("submitting");
+addEventListener("pageshow", unlock);
+addEventListener("submit", (event) => {
+  if (event.target.method !== "post") return;
+  if (root.classList.contains("submitting")) return event.preventDefault();
+  root.classList.add("submitting");
+  setTimeout(unlock, RESUBMIT_MS);
+});
 
-function showState(state) {
-  const button = document.getElementById("live");
-  button.dataset.state = state;
-  button.lastElementChild.textContent = state;
-}
-
-// Return whether the user is selecting, clicking or typing in this part of the page.
-// Replacing the part would interrupt that.
-function isInUse(part) {
-  const selection = getSelection();
-  const selected = !selection.isCollapsed && part.contains(selection.anchorNode);
-  return selected || part.querySelector(":active, input:focus, select:focus") !== null;
-}
-
-function replace(part, fresh) {
-  const controls = (within) => [...within.querySelectorAll("a, button")];
-  const identity = (control) => control.getAttribute("href") ?? control.ariaLabel;
-  const focused = controls(part).find((control) => control === document.activeElement);
-  const scrolled = [...part.querySelectorAll(".scrolls")].map((box) => box.scrollLeft);
-  const filters = part.querySelector(".filters"); // keep the form, with what has been typed in it
-  if (filters) fresh.querySelector(".filters")?.replaceWith(filters);
-  part.replaceWith(fresh);
-  fresh.querySelectorAll(".scrolls").forEach((box, i) => (box.scrollLeft = scrolled[i] ?? 0));
-  if (focused) {
-    controls(fresh).find((each) => identity(each) === identity(focused))?.focus({ preventScroll: true });
-  }
-}
-
-async function refresh() {
-  const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(15000) });
-  if (response.type === "opaqueredirect" || [401, 403].includes(response.status)) return "Signed out";
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const parts = [...page.querySelectorAll("[data-live]")];
-  if (!parts.length) return "Offline";
-  for (const fresh of parts) {
-    const part = document.getElementById(fresh.id);
-    if (!isFrozen() && !isInUse(part) && !part.isEqualNode(fresh)) replace(part, fresh);
-  }
-  document.title = page.title;
-  return "Live";
-}
-
-async function keepFresh() {
-  if (!document.hidden && !isFrozen()) {
-    const state = await refresh().catch(() => "Offline");
-    if (!isFrozen()) showState(state);
-  }
-  setTimeout(keepFresh, REFRESH_MS);
-}
+// The second half of a double click may land on the next page, on whatever button is there.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
 
 addEventListener("DOMContentLoaded", () => {
-  root.classList.add("scripted");
   document.getElementById("theme").addEventListener("click", switchTheme);
   document.getElementById("continue")?.submit();
 
   // Remove the notice's parameters from the URL, so that a reload doesn't show it again.
   const url = new URL(location);
   if (url.searchParams.has("done")) {
-    for (const name of ["done", "count"]) url.searchParams.delete(name);
+    for (const name of ["done", "count", "about"]) url.searchParams.delete(name);
     history.replaceState(null, "", url);
   }
-
-  const live = document.getElementById("live");
-  if (!live) return;
-  const showChoice = () => showState(isFrozen() ? "Frozen" : "Live");
-  live.addEventListener("click", () => {
-    sessionStorage.setItem("redis-tasks-frozen", !isFrozen());
-    showChoice();
-  });
-  showChoice();
-  setTimeout(keepFresh, REFRESH_MS);
 });

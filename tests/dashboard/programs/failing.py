@@ -1,4 +1,4 @@
-from redis_tasks import current_job, task
+from redis_tasks import chain, current_job, group, task
 from tests.support import ledger
 
 
@@ -22,3 +22,20 @@ def count():
     current_job().report(done=3, total=10, message="counting")
     ledger.record("reported")
     ledger.pass_gate("never")
+
+
+@task
+def report(done: float, total: float | None):
+    current_job().report(done=done, total=total)
+    ledger.pass_gate("never")
+
+
+@task(retries=5, backoff=0.01, result_ttl=600)
+def succeed_at_last(order: int):
+    if current_job().attempt < 3:
+        raise LookupError(f"try {current_job().attempt} found nothing")
+    return {"order": order, "api_key": "hunter2hunter2"}
+
+
+@task(rate_limit="1/h")
+def rationed(n: int): ...
