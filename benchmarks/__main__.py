@@ -2,14 +2,13 @@
 
 import argparse
 import json
-import signal
 import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.processes import BenchmarkError
+from benchmarks.processes import BenchmarkError, run_command
 from benchmarks.report import Results
 from benchmarks.rows import ROWS, SECTIONS, Row
 from benchmarks.trial import Lab
@@ -62,8 +61,7 @@ def measure(options: argparse.Namespace) -> Results:
     for contender in contenders:
         contender.install()
     with Lab(options.scale) as lab:
-        redis_version = lab.redis.info("server")["redis_version"]
-        results = Results(report.describe_setup(redis_version, contenders, options.runs))
+        results = Results(report.describe_setup(lab.redis_version, contenders, options.runs))
         # Contenders take turns within each run, so that a slow period doesn't affect just one.
         for run in range(1, options.runs + 1):
             for key, (case, contender) in plan.items():
@@ -84,8 +82,6 @@ def measure(options: argparse.Namespace) -> Results:
 
 def main() -> None:
     options = parse_arguments()
-    # Treat SIGTERM like Ctrl-C, so that the servers are stopped.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     results = Results(**json.loads(options.load.read_text())) if options.load else measure(options)
     print(results.setup, report.tables(options.only, results), sep="\n\n")
     if options.json:
@@ -99,9 +95,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except BenchmarkError as error:
-        sys.exit(f"benchmarks: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_command(main)

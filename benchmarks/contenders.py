@@ -8,6 +8,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 COMMON_PACKAGES = ("redis", "hiredis")
 DJANGO_PACKAGES = ("django", "psycopg[binary]")
+WEB_PACKAGES = (*DJANGO_PACKAGES, "flask-sqlalchemy")
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Contender:
     framework: str = ""
     env: dict[str, str] = field(default_factory=dict)
     app: str = ""  # the module with its tasks, if that is another library's
+    processes: int = 1
 
     @property
     def ours(self) -> bool:
@@ -56,6 +58,39 @@ def in_django(base: Contender, label: str, worker: str, quiet: str | None = None
     return replace(base, label=label, worker=worker, quiet=quiet, framework="django")
 
 
+def in_flask(base: Contender) -> Contender:
+    return replace(base, label=f"{base.label} in Flask", framework="flask")
+
+
+def in_database(library: str) -> Contender:
+    """Describe a queue that keeps its jobs in Django's database. Only its sends are measured."""
+    return Contender(
+        library,
+        library,
+        worker="",
+        quiet="",
+        threads=0,
+        jobs=0,
+        sends=0,
+        packages=(library, *DJANGO_PACKAGES),
+        framework="django",
+        app=f"{library.replace('-', '_')}_app",
+    )
+
+
+def sized(base: Contender, threads: int, processes: int = 1) -> Contender:
+    size = f"{threads} thread{'s' * (threads > 1)}"
+    if processes > 1:
+        size = f"{processes} processes of {size}"
+    return replace(base, label=f"{base.label} ({size})", threads=threads, processes=processes)
+
+
+def bare_loop(ours: Contender, threads: int) -> Contender:
+    """Describe a process that calls the job's function with no queue, in the same framework."""
+    worker = "python bare_app.py {threads}"
+    return sized(replace(ours, label="bare loop", worker=worker, quiet="", app="bare_app"), threads)
+
+
 FLAGS = "--processes {processes} --threads {threads}"
 
 PLAIN = Contender(
@@ -67,12 +102,13 @@ PLAIN = Contender(
     jobs=300_000,
     sends=45_000,
     # kombu's Redis transport imports `packaging`, which an app gets from `celery[redis]`.
-    packages=("--editable", f"{HERE.parent}[celery,django,flask]", "packaging", *DJANGO_PACKAGES),
+    packages=("--editable", f"{HERE.parent}[celery,django,flask]", "packaging", *WEB_PACKAGES),
 )
 DJANGO = in_django(PLAIN, "manage.py runworker", f"python manage.py runworker {FLAGS}")
 FLASK = replace(
     PLAIN, label="flask worker", worker=f"flask --app flask_site worker {FLAGS}", framework="flask"
 )
+NO_HISTORY = replace(PLAIN, label="`HISTORY=None`", env={"BENCH_NO_HISTORY": "1"})
 
 DRAMATIQ = Contender(
     "Dramatiq",
@@ -82,7 +118,7 @@ DRAMATIQ = Contender(
     threads=1,
     jobs=12_000,
     sends=15_000,
-    packages=("dramatiq", "django-dramatiq", *DJANGO_PACKAGES),
+    packages=("dramatiq", "django-dramatiq", *WEB_PACKAGES),
     env={"dramatiq_queue_prefetch": "1024", "dramatiq_worker_timeout": "10"},
 )
 HUEY = Contender(
@@ -93,7 +129,7 @@ HUEY = Contender(
     threads=1,
     jobs=10_000,
     sends=24_000,
-    packages=("huey", *DJANGO_PACKAGES),
+    packages=("huey", *WEB_PACKAGES),
 )
 TASKIQ = Contender(
     "Taskiq",
@@ -127,7 +163,7 @@ CELERY = Contender(
     threads=1,
     jobs=2_000,
     sends=4_800,
-    packages=("celery[redis]", *DJANGO_PACKAGES),
+    packages=("celery[redis]", *WEB_PACKAGES),
 )
 CELERY_POOLS = (
     CELERY,
@@ -177,3 +213,4 @@ RQ_DJANGO = in_django(
 
 PEERS = (DRAMATIQ, HUEY, TASKIQ, BULLMQ, CELERY, RQ)
 DJANGO_PEERS = (DRAMATIQ_DJANGO, HUEY_DJANGO, CELERY_DJANGO, RQ_DJANGO)
+DATABASE_PEERS = (in_database("procrastinate"), in_database("django-tasks-db"))

@@ -13,16 +13,24 @@ IDLE_WINDOW = 10
 
 def drain(trial: Trial) -> Figures:
     """Fill the queue, then start a worker. The clock starts once a tenth of the jobs have run."""
+    at_start = trial.lab.redis_cpu()
     trial.send("fill", direct=True)
+    when_full = trial.lab.redis_cpu()
     with trial.worker() as worker:
         # Each process counts its own jobs, so all but one may stop short of their last mark.
-        count = trial.jobs // trial.stride - (trial.case.processes - 1)
+        count = trial.jobs // trial.stride - (trial.processes - 1)
         marks = sorted(trial.marks(worker, count))[count // 10 :]
-        return {
+        figures = {
             "rate": (len(marks) - 1) * trial.stride * 1e9 / (marks[-1] - marks[0]),
             "pss": worker.megabytes("smaps_rollup", "Pss"),
             "peak_rss": worker.megabytes("status", "VmHWM"),
         }
+    at_end = trial.lab.redis_cpu()
+    return figures | {
+        "fill_cpu": (when_full - at_start) / trial.jobs,
+        "drain_cpu": (at_end - when_full) / trial.jobs,
+        "shard_rate": trial.jobs * 1e6 / (at_end - at_start),
+    }
 
 
 def flow(trial: Trial) -> Figures:
@@ -38,11 +46,17 @@ def send(trial: Trial) -> Figures:
     """Send with no worker running, and measure the rate and the memory that Redis uses."""
     if not trial.case.jobs:
         trial.jobs = trial.contender.sends
+    at_start = trial.lab.redis_cpu()
     sent = trial.send("send")
+    cpu = trial.lab.redis_cpu() - at_start
     weighing = trial.lab.redis.pipeline(transaction=False)
     for key in set(trial.lab.redis.scan_iter(count=1000)):
         weighing.memory_usage(key, samples=0)
-    return {"rate": sent["send_rate"], "bytes": sum(weighing.execute()) / sent["sent"]}
+    return {
+        "rate": sent["send_rate"],
+        "bytes": sum(weighing.execute()) / sent["sent"],
+        "send_cpu": cpu / sent["sent"],
+    }
 
 
 def first_send(trial: Trial) -> Figures:
@@ -55,7 +69,7 @@ def pickup(trial: Trial) -> Figures:
     with trial.worker() as worker:
         trial.send("trickle", worker=worker)
         waits = [mark / 1e6 for mark in trial.marks(worker, 1 + trial.jobs)[1:]]
-    return {"p50": statistics.median(waits), "p90": statistics.quantiles(waits, n=10)[-1]}
+    return {"p50": statistics.median(waits), "p99": statistics.quantiles(waits, n=100)[-1]}
 
 
 @contextmanager
@@ -73,6 +87,18 @@ def idle_traffic(trial: Trial) -> Figures:
         before = trial.relay.requests
         time.sleep(IDLE_WINDOW)
         return {"rate": (trial.relay.requests - before) / IDLE_WINDOW}
+
+
+def idle_load(trial: Trial) -> Figures:
+    """Ask Redis what an idle worker costs it. The harness's own share is subtracted."""
+    info = trial.lab.redis.info
+    others = info("clients")["connected_clients"]
+    with idle_worker(trial, settle=5):
+        before = info()
+        time.sleep(IDLE_WINDOW)
+        after = info()
+    commands = after["total_commands_processed"] - before["total_commands_processed"] - 1
+    return {"connections": after["connected_clients"] - others, "rate": commands / IDLE_WINDOW}
 
 
 def idle_exit(trial: Trial) -> Figures:

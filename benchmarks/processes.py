@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +16,18 @@ TIMEOUT = 120
 
 class BenchmarkError(Exception):
     """A measurement could not be made."""
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """Call a command's `main`, and turn the ways in which it may stop into exit codes."""
+    # Treat SIGTERM like Ctrl-C, so that the servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except BenchmarkError as error:
+        sys.exit(f"benchmarks: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 class Process(subprocess.Popen[bytes]):

@@ -10,17 +10,24 @@ from benchmarks.contenders import (
     CELERY,
     CELERY_POOLS,
     CELERY_PREFORK,
+    DATABASE_PEERS,
     DJANGO,
     DJANGO_PEERS,
     DRAMATIQ,
+    DRAMATIQ_DJANGO,
     FLASK,
     HUEY,
     HUEY_DJANGO,
+    NO_HISTORY,
     PEERS,
     PLAIN,
     RQ,
+    RQ_DJANGO,
     TASKIQ,
     Contender,
+    bare_loop,
+    in_flask,
+    sized,
 )
 from benchmarks.trial import Case
 
@@ -65,6 +72,19 @@ def payload(size: str, length: int, jobs: int, peer_jobs: int, *peers: Contender
     return Row(key, f"send and run jobs of {size}", case, peers)
 
 
+def limit(row: Row, *threads: int) -> Row:
+    """Return a row that sets our figure in `row` beside the same function in a bare loop."""
+    loops = tuple(bare_loop(row.ours, count) for count in threads)
+    case = replace(row.case, threads=0)
+    title = "the same, against its function in a bare loop"
+    return Row(f"{row.key}-limit", title, row.case, loops, ours=row.ours, peer_case=case)
+
+
+def redis_cpu(key: str, title: str, case: Case, figure: str) -> Row:
+    title = f"Redis's CPU time per no-op job, {title}"
+    return Row(f"redis-cpu-{key}", title, case, **cost(figure, "\N{MICRO SIGN}s"))
+
+
 def feature(name: str, title: str, *peers: Contender) -> Row:
     case = Case(name, measures.flow, jobs=20_000, peer_jobs=4_000, feature=name)
     return Row(name.replace("_", "-"), title, case, peers, aim=3 if peers else None)
@@ -79,15 +99,62 @@ DRAIN = drain("drain")
 SEND = Case("send", measures.send)
 FRONT_ENDS = {"plain": PLAIN, "django": DJANGO, "flask": FLASK}
 FRAMEWORKS = {"plain": "no framework", "django": "Django", "flask": "Flask"}
-DRAIN_TARGETS = {"plain": (20, 30), "django": (10, 15), "flask": (12, 20)}
+DRAIN_TARGETS = {"plain": (20, 30), "django": (20, 30), "flask": (12, 20)}
+SEND_TARGETS = {"plain": (1.5, 2), "django": (1.7, 2), "flask": (1.7, 2)}
 BACKLOG = drain("backlog", jobs=2_000_000, feature="backlog", once=True)
 IDLE_EXIT = Case("idle-exit", measures.idle_exit, jobs=1)
+IDLE_QUEUES = Case(
+    "idle-queues", measures.idle_load, 500, feature="queues", queues=500, exact=True, once=True
+)
+PICKUP = Case("pickup", measures.pickup, jobs=600, peer_jobs=600, body="pickup", exact=True)
+PICKUP_PEERS = (HUEY, TASKIQ)
+TRANSACTION = Case("transaction", measures.send, 600, 600, feature="transaction", postgres=True)
+# Django closes its connection after each job unless CONN_MAX_AGE is set. django-rq never does.
+ORM_PEERS = (RQ_DJANGO, HUEY_DJANGO)
+
+ORM = Row(
+    "orm",
+    "one ORM query on PostgreSQL per job",
+    drain("orm", jobs=2_000, peer_jobs=200, body="query", threads=8, postgres=True),
+    ORM_PEERS,
+    must=5,
+    aim=8,
+    ours=DJANGO,
+)
+ORM_KEPT = Row(
+    "orm-kept",
+    "one ORM query per job, with `CONN_MAX_AGE = 600` on both sides",
+    replace(ORM.case, name="orm-kept", peer_jobs=1_200, threads=0, conn_max_age=600),
+    (sized(HUEY_DJANGO, 1), sized(HUEY_DJANGO, 4)),
+    ours=DJANGO,
+)
+SQLALCHEMY = Row(
+    "sqlalchemy",
+    "one SQLAlchemy query on PostgreSQL per job, Flask",
+    drain("sqlalchemy", jobs=1_600, peer_jobs=1_200, body="select", postgres=True),
+    (sized(in_flask(HUEY), 1), sized(in_flask(HUEY), 4), sized(in_flask(DRAMATIQ), 4)),
+    must=3,
+    aim=5,
+    ours=FLASK,
+)
+SHOP = Row(
+    "shop",
+    "a shop's mix in Django, ours on 32 threads",
+    drain("shop", jobs=1_200, peer_jobs=1_200, body="order", postgres=True, conn_max_age=600),
+    # Two processes of a peer take the memory of our worker. Dramatiq gets its default prefetch,
+    # since a large one would give most jobs to one process.
+    (sized(HUEY_DJANGO, 24, 2), sized(replace(DRAMATIQ_DJANGO, env={}), 24, 2)),
+    must=3,
+    aim=5,
+    ours=sized(DJANGO, 32),
+)
 
 TARGETS = [
     *(
         Row(f"drain-{key}", f"drain no-op jobs, `{c.label}`", DRAIN, PEERS, *DRAIN_TARGETS[key], c)
         for key, c in FRONT_ENDS.items()
     ),
+    Row("history", "drain no-op jobs with history, against none", DRAIN, (NO_HISTORY,), must=0.85),
     Row(
         "async",
         "drain `async def` no-op jobs",
@@ -98,7 +165,14 @@ TARGETS = [
         peer_case=DRAIN,
     ),
     *(
-        Row(f"send-{key}", f"one `delay()` at a time, {FRAMEWORKS[key]}", SEND, PEERS, 1.5, 2, c)
+        Row(
+            f"send-{key}",
+            f"one `delay()` at a time, {FRAMEWORKS[key]}",
+            SEND,
+            PEERS,
+            *SEND_TARGETS[key],
+            c,
+        )
         for key, c in FRONT_ENDS.items()
     ),
     Row("celery-drain", "drain a Celery app, adopted", DRAIN, CELERY_POOLS, 6, 10, ADOPTED),
@@ -112,13 +186,9 @@ TARGETS = [
         aim=15,
     ),
     Row(
-        "pickup",
-        "pickup on an idle worker, p50",
-        Case("pickup", measures.pickup, jobs=150, peer_jobs=150, body="pickup"),
-        PEERS,
-        must=1,
-        **cost("p50", "ms"),
+        "pickup", "pickup on an idle worker, p50", PICKUP, PICKUP_PEERS, 1, 0.7, **cost("p50", "ms")
     ),
+    Row("pickup-p99", "pickup on an idle worker, p99", PICKUP, PICKUP_PEERS, **cost("p99", "ms")),
     Row(
         "threads",
         "10 ms jobs on 16 threads",
@@ -126,14 +196,20 @@ TARGETS = [
         must=0.95,
         ceiling=1_600,
     ),
-    Row(
-        "orm",
-        "one ORM query on PostgreSQL per job",
-        drain("orm", jobs=3_000, peer_jobs=200, body="query", threads=8, postgres=True),
-        DJANGO_PEERS,
-        must=2,
-        aim=5,
-        ours=DJANGO,
+    ORM,
+    limit(ORM, 1, 4),
+    ORM_KEPT,
+    SQLALCHEMY,
+    limit(SQLALCHEMY, 1, 4),
+    SHOP,
+    limit(SHOP, 32),
+    replace(
+        SHOP,
+        key="shop-memory",
+        title="the workers' memory (PSS) in the shop's mix",
+        must=None,
+        aim=None,
+        **cost("pss", "MiB"),
     ),
     Row("bytes", "Redis memory per waiting job", SEND, PEERS, must=1, **cost("bytes", "B")),
     Row(
@@ -155,6 +231,24 @@ TARGETS = [
             less_is_better=True,
         )
         for n in (1, 32)
+    ),
+    Row(
+        "idle-queues-connections",
+        "connections of a worker on 500 idle queues",
+        IDLE_QUEUES,
+        must=20,
+        aim=8,
+        figure="connections",
+        unit="",
+        less_is_better=True,
+    ),
+    Row(
+        "idle-queues-commands",
+        "Redis commands of a worker on 500 idle queues",
+        IDLE_QUEUES,
+        must=500,
+        aim=50,
+        less_is_better=True,
     ),
     *(
         Row(
@@ -178,8 +272,8 @@ CONDITIONS = [
         (DRAMATIQ,),
     ),
     payload("1 KB", 1_000, 50_000, 4_000, HUEY, TASKIQ),
-    payload("100 KB", 100_000, 2_000, 2_000, HUEY),
-    payload("4 MB", 4_000_000, 60, 60, HUEY),
+    replace(payload("100 KB", 100_000, 2_000, 2_000, HUEY), must=1.5, aim=2),
+    replace(payload("4 MB", 4_000_000, 60, 60, HUEY), must=1, aim=2),
     Row(
         "mixed",
         "drain no-op jobs with 1% of 10 ms jobs, 8 threads",
@@ -216,9 +310,20 @@ CONDITIONS = [
     ),
     Row(
         "transaction",
-        "a transaction with one UPDATE and one send",
-        Case("transaction", measures.send, 600, 600, feature="transaction", postgres=True),
+        "a transaction with one UPDATE and one send, against `on_commit`",
+        TRANSACTION,
         (HUEY_DJANGO,),
+        must=0.8,
+        aim=1,
+        ours=DJANGO,
+    ),
+    Row(
+        "transaction-safe",
+        "the same, against queues that are as safe",
+        TRANSACTION,
+        DATABASE_PEERS,
+        must=1,
+        aim=2,
         ours=DJANGO,
     ),
     Row(
@@ -226,12 +331,31 @@ CONDITIONS = [
         "import and first send in a Django process",
         Case("import", measures.first_send),
         DJANGO_PEERS,
+        must=1,
+        aim=0.5,
         ours=DJANGO,
         **cost("ms", "ms"),
+    ),
+    redis_cpu("delay", "sent by `delay()`", SEND, "send_cpu"),
+    redis_cpu("bulk", "sent by `enqueue_many`", DRAIN, "fill_cpu"),
+    redis_cpu("drain", "drained", DRAIN, "drain_cpu"),
+    Row(
+        "redis-cpu-shard",
+        "one shard's limit, from those last two",
+        DRAIN,
+        figure="shard_rate",
     ),
 ]
 
 UPDATING = {"body": "update", "threads": 8, "postgres": True}
+BATCH_ORM = Row(
+    "batch-orm",
+    "drain jobs that each update a row on PostgreSQL, ours in batches of 500",
+    drain("batch-orm", jobs=50_000, peer_jobs=200, feature="batch", **UPDATING),
+    ORM_PEERS,
+    must=50,
+    ours=DJANGO,
+)
 
 FEATURES = [
     feature("results", "stored results", HUEY),
@@ -255,14 +379,8 @@ FEATURES = [
     demanding(feature("fair", "1,000 fair keys")),
     demanding(feature("ordered", "1,000 ordered keys")),
     demanding(feature("batch", "batches of 500")),
-    Row(
-        "batch-orm",
-        "drain jobs that each update a row on PostgreSQL, ours in batches of 500",
-        drain("batch-orm", jobs=50_000, peer_jobs=200, feature="batch", **UPDATING),
-        DJANGO_PEERS,
-        must=50,
-        ours=DJANGO,
-    ),
+    BATCH_ORM,
+    limit(BATCH_ORM, 2),
     demanding(feature("sleep", "jobs that sleep for 0 s, and so start twice")),
     demanding(feature("allow_failures", "groups of 99 that allow failures", BULLMQ)),
     demanding(

@@ -1,10 +1,11 @@
-"""Throwaway servers on free loopback ports: Redis, PostgreSQL, and a relay in front of Redis."""
+"""Throwaway servers on free loopback ports: Redis, PostgreSQL, HTTP, and a relay to Redis."""
 
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -23,6 +24,10 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
+def redis_url(port: int) -> str:
+    return f"redis://{HOST}:{port}/0"
+
+
 @contextmanager
 def redis_server(folder: Path) -> Iterator[int]:
     if not shutil.which("redis-server"):
@@ -31,6 +36,15 @@ def redis_server(folder: Path) -> Iterator[int]:
     command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
     with running(command, folder / "redis.log", cwd=folder) as server:
         server.wait_until(lambda: "Ready to accept" in server.log.read_text())
+        yield port
+
+
+@contextmanager
+def slow_http_server(folder: Path) -> Iterator[int]:
+    port = free_port()
+    command = [sys.executable, str(Path(__file__).with_name("slow_http.py")), HOST, str(port)]
+    with running(command, folder / "http.log") as server:
+        server.wait_until(lambda: "ready" in server.log.read_text())
         yield port
 
 

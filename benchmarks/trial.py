@@ -15,7 +15,7 @@ from typing import Any
 import redis
 
 from benchmarks import servers
-from benchmarks.contenders import HERE, Contender
+from benchmarks.contenders import DJANGO, HERE, Contender
 from benchmarks.processes import BenchmarkError, Process, running
 
 Figures = dict[str, float]
@@ -32,10 +32,13 @@ class Case:
     feature: str = ""  # tells the apps which options and which way of sending to use
     payload: int = 5
     threads: int = 0  # 0 leaves the number to the contender
-    processes: int = 1
+    processes: int = 0  # 0 leaves the number to the contender
+    queues: int = 20  # the feature "queues" spreads its jobs over this many
+    exact: bool = False  # the job count is never scaled, and every job writes a mark
     quiet: bool = True
     relay_delay: float | None = None  # None connects straight to Redis
     postgres: bool = False  # the case needs PostgreSQL rather than SQLite
+    conn_max_age: int = 0  # Django's setting, which is the same for every contender
     once: bool = False  # the case takes too long to repeat
 
 
@@ -48,6 +51,7 @@ class Lab(ExitStack):
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.port = self.enter_context(servers.redis_server(self.folder))
         self.redis = self.enter_context(redis.Redis(servers.HOST, self.port, socket_timeout=60))
+        self.redis_version: str = self.redis.info("server")["redis_version"]
         self._migrated: set[str] = set()
 
     @cached_property
@@ -56,16 +60,31 @@ class Lab(ExitStack):
             return self.enter_context(servers.postgres_server(programs))
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": str(self.folder / "db.sqlite3")}
 
+    @cached_property
+    def http_port(self) -> int:
+        return self.enter_context(servers.slow_http_server(self.folder))
+
     def measure(self, case: Case, contender: Contender) -> Figures:
         if case.postgres and not servers.postgres_programs():
             raise BenchmarkError("PostgreSQL is not installed")
+        if contender.framework == "django":
+            self._migrate(case, contender)
+        elif case.postgres:  # Flask reads a table that Django makes
+            self._migrate(case, DJANGO)
         with self._relay(case) as relay:
-            trial = Trial(self, case, contender, relay)
-            if contender.framework == "django" and contender.library not in self._migrated:
-                trial.send("migrate")
-                self._migrated.add(contender.library)
             self.redis.flushall()
-            return case.measure(trial)
+            return case.measure(Trial(self, case, contender, relay))
+
+    def redis_cpu(self) -> float:
+        """Return the microseconds of CPU time that Redis has used since it started."""
+        used = self.redis.info("cpu")
+        return (used["used_cpu_user"] + used["used_cpu_sys"]) * 1e6
+
+    def _migrate(self, case: Case, contender: Contender) -> None:
+        app = contender.app or contender.library
+        if app not in self._migrated:
+            Trial(self, case, contender, None).send("migrate")
+            self._migrated.add(app)
 
     @contextmanager
     def _relay(self, case: Case) -> Iterator[servers.Relay | None]:
@@ -82,9 +101,11 @@ class Trial:
     ) -> None:
         self.lab, self.case, self.contender, self.relay = lab, case, contender, relay
         self.jobs = (case.jobs if contender.ours else case.peer_jobs) or contender.jobs
-        if self.jobs > MARKS_PER_TRIAL:  # round to a whole number of marks, chains and groups
+        if self.jobs > MARKS_PER_TRIAL and not case.exact:
+            # The count is rounded to a whole number of marks, chains and groups.
             self.jobs = max(1, round(self.jobs * lab.scale / MARKS_PER_TRIAL)) * MARKS_PER_TRIAL
-        self.stride = max(1, self.jobs // MARKS_PER_TRIAL)
+        self.stride = 1 if case.exact else max(1, self.jobs // MARKS_PER_TRIAL)
+        self.processes = case.processes or contender.processes
         self._marks = lab.folder / "marks"
         self._marks.write_bytes(b"")
 
@@ -99,9 +120,13 @@ class Trial:
     def worker(self) -> AbstractContextManager[Process]:
         case, contender = self.case, self.contender
         command = contender.worker.format(
-            threads=case.threads or contender.threads, processes=case.processes, url=self._url()
+            threads=case.threads or contender.threads, processes=self.processes, url=self._url()
         )
-        return self._start("worker", f"{command} {contender.quiet if case.quiet else ''}")
+        # A worker with no flag for processes is started several times.
+        copies = 1 if "{processes}" in contender.worker else self.processes
+        return self._start(
+            "worker", f"{command} {contender.quiet if case.quiet else ''}", copies=copies
+        )
 
     def marks(self, worker: Process, count: int) -> list[int]:
         """Wait for this many marks and return them. Each stands for `stride` finished jobs."""
@@ -109,11 +134,10 @@ class Trial:
         return [int(line) for line in self._marks.read_bytes().split()[:count]]
 
     def _url(self, direct: bool = False) -> str:
-        port = self.relay.port if self.relay and not direct else self.lab.port
-        return f"redis://{servers.HOST}:{port}/0"
+        return servers.redis_url(self.relay.port if self.relay and not direct else self.lab.port)
 
     def _start(
-        self, role: str, command: str, direct: bool = False
+        self, role: str, command: str, direct: bool = False, copies: int = 1
     ) -> AbstractContextManager[Process]:
         contender = self.contender
         settings = {
@@ -127,11 +151,16 @@ class Trial:
             "body": self.case.body,
             "feature": self.case.feature,
             "payload": self.case.payload,
+            "queues": self.case.queues,
+            "database": None,
         }
+        if contender.framework == "django" or self.case.postgres:
+            settings["database"] = self.lab.database | {"CONN_MAX_AGE": self.case.conn_max_age}
+        if self.case.body == "order":
+            settings["http"] = [servers.HOST, self.lab.http_port]
         # Drop variables such as PYTHONUNBUFFERED, which would change the figures.
         env = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "DJANGO"))}
         if contender.framework == "django":
-            settings["database"] = self.lab.database
             env["DJANGO_SETTINGS_MODULE"] = "django_site"
         env |= contender.env | {
             "BENCH_CASE": json.dumps(settings),
@@ -139,8 +168,9 @@ class Trial:
             "REDIS_TASKS_URL": self._url(direct),
         }
         program, *arguments = shlex.split(command)
+        shell = ["sh", "-c", '"$@" & ' * copies + "wait", "sh"] if copies > 1 else []
         return running(
-            [contender.python.with_name(program), *arguments],
+            [*shell, contender.python.with_name(program), *arguments],
             self.lab.folder / f"{role}.log",
             signal.SIGTERM if contender.ours else signal.SIGKILL,  # some peers take seconds to stop
             cwd=HERE / "apps",

@@ -8,12 +8,18 @@ INTEGRATIONS = {
     "huey_app": ["huey.contrib.djhuey"],
     "rq_app": ["django_rq"],
     "celery_app": [],
+    "procrastinate_app": ["procrastinate.contrib.django"],
+    "django_tasks_db_app": ["django_tasks_db"],
+    "bare_app": [],
 }
 
 SECRET_KEY = "benchmark"
 INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth", *INTEGRATIONS[case.app]]
 DATABASES = {"default": case.database}
+TEMPLATES = [{"BACKEND": "django.template.backends.django.DjangoTemplates", "DIRS": ["."]}]
 
+if case.app == "django_tasks_db_app":
+    TASKS = {"default": {"BACKEND": "django_tasks_db.DatabaseBackend"}}
 REDIS_TASKS = {"URL": case.url, "IMPORTS": [case.app]}
 HUEY = {"name": "huey", "url": case.url, "results": False}
 RQ_QUEUES = {"default": {"URL": case.url}}

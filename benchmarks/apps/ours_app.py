@@ -1,3 +1,5 @@
+import os
+
 import redis
 import work
 from work import case
@@ -5,6 +7,10 @@ from work import case
 import redis_tasks
 from redis_tasks import enqueue_many, task
 
+if "BENCH_NO_HISTORY" in os.environ:
+    redis_tasks.configure(history=None)
+
+FOLLOWS_TRANSACTIONS = True
 OPTIONS = {
     "results": {"result_ttl": 600},
     "unique": {"unique": True},
@@ -25,7 +31,7 @@ if case.feature == "async":
 
 elif case.feature == "batch":
 
-    @task(batch=500, batch_wait=0.05)
+    @task(batch=work.BATCH_SIZE, batch_wait=0.05)
     def job(numbers: list[int]) -> None:
         work.run_batch(numbers)
 

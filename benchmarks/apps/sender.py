@@ -20,10 +20,7 @@ def calls(count, start=0):
 
 
 def load_app():
-    if case.framework == "django":
-        importlib.import_module("django").setup()
-    elif case.framework == "flask":
-        importlib.import_module("flask_site").app.app_context().push()
+    work.set_up_framework()
     return importlib.import_module(case.app)
 
 
@@ -40,7 +37,7 @@ def send_in_transactions(app, calls):
     for call in calls:
         with transaction.atomic():
             User.objects.filter(username="reader").update(last_login=timezone.now())
-            if case.ours:
+            if getattr(app, "FOLLOWS_TRANSACTIONS", False):
                 app.send_each([call])
             else:
                 transaction.on_commit(partial(app.send_each, [call]))

@@ -5,6 +5,7 @@ tasks, and ways to send an iterable of their arguments: `send_each` one at a tim
 the library has a bulk API, and `send_FEATURE` where a feature needs a call of its own.
 """
 
+import importlib
 import itertools
 import json
 import os
@@ -13,9 +14,10 @@ from types import SimpleNamespace
 
 case = SimpleNamespace(**json.loads(os.environ["BENCH_CASE"]))
 
-QUEUES = [f"q{number}" for number in range(20)]
+QUEUES = [f"q{number}" for number in range(case.queues)]
 CHAIN_LENGTH = 10
 GROUP_SIZE = 100
+BATCH_SIZE = 500
 DELAY = 0.2
 KEYS = 1_000
 USERS = 50_000
@@ -45,6 +47,20 @@ def query(number):
     noop(number)
 
 
+def select(number):
+    from flask_site import User, db
+
+    db.session.execute(db.select(User).filter_by(username="reader")).scalar_one()
+    noop(number)
+
+
+def order(number):
+    from shop import confirm_order
+
+    confirm_order(1 + number % USERS)
+    noop(number)
+
+
 def update(*numbers):
     from django.contrib.auth.models import User
 
@@ -64,7 +80,24 @@ def pickup(sent_at):
     os.write(_marks, b"%d\n" % (time.monotonic_ns() - sent_at))
 
 
-run = {"noop": noop, "nap": nap, "query": query, "update": update, "pickup": pickup}[case.body]
+def in_app_context(number):
+    from flask_site import app
+
+    with app.app_context():
+        body(number)
+
+
+body = {f.__name__: f for f in (noop, nap, query, select, order, update, pickup)}[case.body]
+# The peers have no Flask integration, so each of their jobs pushes the context itself.
+run = in_app_context if case.framework == "flask" and not case.ours else body
+
+
+def set_up_framework():
+    """Prepare this thread to use the framework, as a script would."""
+    if case.framework == "django":
+        importlib.import_module("django").setup()
+    elif case.framework == "flask":
+        importlib.import_module("flask_site").app.app_context().push()
 
 
 def is_slow(number):
