@@ -24,7 +24,7 @@ from redis_tasks.broker.queue_client import holding
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution.history import EVENTS_KEPT
 from redis_tasks.protocol.commands import OutgoingJob, Route
-from redis_tasks.protocol.history import Ending
+from redis_tasks.protocol.history import Ending, shorten
 from redis_tasks.protocol.message import (
     NO_CONTROL,
     NO_HISTORY,
@@ -219,7 +219,7 @@ def _apply(
 ) -> int:
     """Apply `change` to the jobs in batches, and return how many jobs it changed."""
     changed = 0
-    for page in chunked(((job, len(job.body)) for job in dead), PAGE, PAGE_BYTES):
+    for page in chunked(((job, job.size) for job in dead), PAGE, PAGE_BYTES):
         by_queue = defaultdict(list)
         for job in page:
             by_queue[job.queue].append(job)
@@ -249,7 +249,7 @@ def _as_first_attempt(dead: StoredJob) -> OutgoingJob:
 def _delete(inspector: QueueInspector, jobs: list[StoredJob]) -> int:
     keep_for, records = current_app().settings.history, []
     for dead in jobs:
-        bodies = [dead.body] if dead.job.id else []  # the others aren't jobs, and may not be JSON
-        ending = Ending("deleted", replace(errors_of(dead)[-1], traceback=""))
-        records.append((dead.id, history.to_arguments(keep_for, "", bodies, [0], {0: ending})))
+        endings = {0: Ending("deleted", replace(errors_of(dead)[-1], traceback=""))}
+        bodies = [shorten(dead.job, 0, endings)] if dead.job.id else []  # the others aren't jobs
+        records.append((dead.id, history.to_arguments(keep_for, "", bodies, [0], endings)))
     return inspector.delete_dead(records)

@@ -25,6 +25,7 @@ from redis_tasks.protocol.commands import (
     Settlement,
     Source,
 )
+from redis_tasks.protocol.detached import key_of
 from redis_tasks.protocol.keys import Keys
 from redis_tasks.utils.clock import microseconds
 
@@ -38,6 +39,7 @@ class Delivery(Struct, eq=False):
     body: bytes
     settlement: Settlement | None = None
     distinct: bool = True  # False if another job may have the same bytes, as one without an id may
+    arguments: bytes | None = None  # those that are stored beside the job
 
 
 D = TypeVar("D", bound=Delivery)
@@ -93,15 +95,17 @@ class Consumer(Generic[D]):
         leaving, staying, settlements = self._pending_settlements()
         head = (self._name, self._version, self._lease, min(want, MAX_BATCH_JOBS), int(source))
         extras = encode(piggyback) if piggyback else b"", self.cancellations.seen
-        in_sync, self._version, now, bodies, *state = self._client.run(
+        in_sync, version, now, bodies, *state = self._client.run(
             self._exchange, self._keys, *head, *extras, *settlements
         )
         if not in_sync:
             self.cancellations.reset()
-            return self._resync(bodies, now)
+            return self._resync(version, bodies, now)
+        more, next_due, paused, cancelled_count, newly_cancelled, answer, outgoing, detached = state
         claimed = list(map(self._delivery, bodies))
-        self.held = staying + claimed
-        more, next_due, paused, cancelled_count, newly_cancelled, answer, outgoing = state
+        if detached:  # if this fails, the reply counts as lost
+            self._load_arguments(claimed)
+        self._version, self.held = version, staying + claimed
         if cancelled_count or self.cancellations.any:
             self.cancellations.update(cancelled_count, newly_cancelled, MAX_BATCH_JOBS)
         due_in = None if next_due < 0 else next_due / 1_000_000
@@ -133,10 +137,11 @@ class Consumer(Generic[D]):
             reply = self._client.run(script("sweep"), self._keys, *head, *settlements)
             if reply is None:
                 return moved  # the process has renewed its lease after all
-            in_sync, self._version, now, bodies = reply
+            in_sync, version, now, bodies = reply
             if not in_sync:
-                settle(self._resync(bodies, now).claimed)
+                settle(self._resync(version, bodies, now).claimed)
                 continue
+            self._version = version
             moved += leaving
             self.held = staying
             if not staying:
@@ -176,7 +181,13 @@ class Consumer(Generic[D]):
         ended = self._record(leaving) if leaving else NOTHING_ENDED
         return leaving, staying, [*ended, start, len(held) - end, len(acked), *acked, *others]
 
-    def _resync(self, bodies: list[bytes], now: int) -> Exchange[D]:
+    def _load_arguments(self, claimed: list[D]) -> None:
+        if keys := {each: self._keys(name) for each in claimed if (name := key_of(each.body))}:
+            found = self._client.call(self._keys.base, (b"MGET", *keys.values()))
+            for delivery, arguments in zip(keys, found, strict=True):
+                delivery.arguments = arguments
+
+    def _resync(self, version: int, bodies: list[bytes], now: int) -> Exchange[D]:
         """Make `held` match the list that Redis has, and report the differences."""
         by_body: defaultdict[bytes, deque[D]] = defaultdict(deque)
         for delivery in sorted(self.held, key=lambda each: each.settlement is not None):
@@ -191,7 +202,8 @@ class Consumer(Generic[D]):
                 held.append(adopted[-1])
         kept = set(map(id, held))
         gone = [delivery for delivery in self.held if id(delivery) not in kept]
-        self.held = held
+        self._load_arguments(adopted)
+        self._version, self.held = version, held
         settled = [delivery for delivery in gone if delivery.settlement is not None]
         lost = [delivery for delivery in gone if delivery.settlement is None]
         return Exchange(adopted, settled, lost, now)

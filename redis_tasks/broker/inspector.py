@@ -122,7 +122,7 @@ class QueueInspector(QueueClient):
         read_page = _READERS.get(job_set.name, usual)
         while True:
             jobs, last, looked, has_more = read_page(self, job_set, after, down, size, words)
-            yield from jobs
+            yield from (job_sets.with_arguments(self, stored) for stored in jobs)
             if words and last:
                 yield StoredJob(last, "", stands_for=looked - len(jobs))
             if not has_more:
@@ -143,9 +143,8 @@ class QueueInspector(QueueClient):
             return None
         cursor = Cursor(self.parked(), 0, job_id)
         on_waitlist = StoredJob(cursor, "ready", body, job_sets.read_job(body))
-        return (
-            self.find(self.scheduled(), job_id) or self.find(self.blocked(), job_id) or on_waitlist
-        )
+        timed = self.find(self.scheduled(), job_id) or self.find(self.blocked(), job_id)
+        return timed or job_sets.with_arguments(self, on_waitlist)
 
     def ids_with_prefix(self, job_set: JobSet, token_prefix: str) -> Iterator[str]:
         """Yield the ids in a sorted set whose token begins with these hexadecimal digits."""

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from redis_tasks.broker.queue_client import QueueClient
+from redis_tasks.protocol.detached import MARK
 from redis_tasks.protocol.history import Ending, Entry
 from redis_tasks.protocol.keys import WAKE
 from redis_tasks.protocol.message import JobMessage, Unreadable, decode
@@ -87,7 +89,7 @@ class StoredJob(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.body) + len(self.error or b"")
+        return len(self.body) + self.job.detached + len(self.error or b"")
 
 
 class Page(NamedTuple):
@@ -103,6 +105,13 @@ def read_job(body: bytes) -> JobMessage:
         return decode(body)
     except Unreadable:
         return JobMessage("", Raw(body))
+
+
+def with_arguments(client: QueueClient, stored: StoredJob) -> StoredJob:
+    """Return the job with the arguments that are stored beside it, if it has such."""
+    if stored.job.detached and (arguments := client.call("GET", f"args:{stored.job.id}")):
+        return stored._replace(job=replace(stored.job, args=Raw(arguments)))
+    return stored
 
 
 def list_page(
@@ -139,7 +148,7 @@ def sorted_page(
 
 def find_in_sorted(client: QueueClient, job_set: JobSet, job_id: str) -> StoredJob | None:
     rows = client.run("admin/read", job_set.name, job_set.bodies, 1, PAGE_BYTES, "one", job_id, 0)
-    return _from_row(job_set, *rows[0]) if rows else None
+    return with_arguments(client, _from_row(job_set, *rows[0])) if rows else None
 
 
 def parked_page(
@@ -220,10 +229,14 @@ def _from_row(job_set: JobSet, job_id: bytes, score: int, body: bytes, error: An
 
 
 def _having(words: Words, texts: list[bytes]) -> Sequence[int]:
-    """Return the positions of the texts that hold every word."""
+    """Return the positions of the texts that may hold every word."""
     positions: Sequence[int] = range(len(texts))
     if words:
         whole = b"".join(texts).lower()
+        if MARK in whole:  # the words may be in arguments that are stored beside a job
+            return [
+                at for at in positions if MARK in texts[at].lower() or _having(words, [texts[at]])
+            ]
         if not all(word in whole for word in words):  # most pages of a search end here
             return ()
     for word in words:

@@ -19,11 +19,12 @@ from redis_tasks.config.settings import Settings
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.batching import plan_batches, split_by_queue
 from redis_tasks.protocol.commands import FollowUp, OutgoingJob
+from redis_tasks.protocol.detached import detach
 from redis_tasks.protocol.keys import OUTGOING, Keys, queue_keys, registry_keys
 from redis_tasks.protocol.transport import NO_MERGES, MergedIds
 
 _AMBIGUOUS_NOTE = "The job may have been sent."
-_LARGE = 16_000  # a job of this many bytes is pushed outside Lua
+_LARGE = 16_000  # a job of this many bytes has its arguments stored beside it
 _REGISTER_EVERY = 60  # a queue that is in use is never forgotten
 # Each send checks that its queue is still in the list of queues. In a tight loop, where the sends
 # are less than _TIGHT_LOOP seconds apart, one check every _CHECK_EVERY seconds is enough.
@@ -134,10 +135,15 @@ class Producer:
             listed, merges = client.run(self._routed, keys, *stamp, *pairs)
             by_position = decode(merges or b"{}").items()
             return listed, {batch[int(position) - 1].id: other for position, other in by_position}
-        if len(bodies[0]) < _LARGE:
+        if max(map(len, bodies)) < _LARGE:
             return client.run(self._plain, keys, *stamp, *bodies), NO_MERGES
-        push = b"LPUSH", keys[1], *bodies
-        return client.run_after(push, script("send_large"), keys, *stamp, len(bodies)), NO_MERGES
+        store: list[bytes | memoryview] = [b"MSET"]
+        stubs: list[str | bytes] = []
+        for number, job in enumerate(batch, 1):
+            stub, arguments = detach(job) if len(job.body) >= _LARGE else (job.body, b"")
+            store += b"%bincoming:%d" % (keys[0], number), arguments
+            stubs += job.id if arguments else "", stub
+        return client.run_after(tuple(store), script("send_large"), keys, *stamp, *stubs), NO_MERGES
 
     def _register(self, client: ProducerClient, queue: str) -> _Registration:
         fresh = _Registration(queue_keys(self._prefix, queue), time.monotonic() + _REGISTER_EVERY)

@@ -7,6 +7,7 @@ round trip that most jobs don't need; and then `admit`.
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from redis_tasks.broker.cancellations import CancellationCache
@@ -47,6 +48,8 @@ def decode_and_resolve(
         attempt.context, attempt.claimed_at = context, now
         try:
             job = attempt.job = decode(attempt.body)
+            if job.detached and attempt.arguments:
+                job = attempt.job = replace(job, args=Raw(attempt.arguments))
             if job.task != name:  # neighbours in a queue mostly have the same task
                 spec = registry.get(job.task)
                 task = spec.resolve(context.app.settings) if spec else None
@@ -126,6 +129,8 @@ def admit(attempts: list[Attempt], start_by: float = NEVER) -> Admitted:
             settle_as(
                 attempt, classify.dead("Expired", "no worker started the job before it expired")
             )
+        elif job.detached and not attempt.arguments:
+            settle_as(attempt, classify.dead("Unreadable", "its arguments were deleted from Redis"))
         elif task is None:
             settle_as(attempt, _without_task(attempt))
         elif is_limited and not attempt.control.limiter:

@@ -34,6 +34,9 @@ _MAX_COPIED = 256 * 1024  # past this many bytes of copies, a queue's steps shar
 def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
     """Return what Redis must do because the job is over, or None if there is nothing."""
     completion = _ended(attempt, outcome)
+    if attempt.job.detached:
+        completion = completion or Completion(attempt.job.id)
+        completion.detached = True
     if schedule := attempt.control.schedule:
         error = summary(outcome.error) if outcome.error else ""
         last_run = encode(LastRun(attempt.job.id, now_ms(), fate(outcome), error))

@@ -50,7 +50,7 @@ class Executor:
         attempt.phase = RUNNING
         job, variables = attempt.job, self._new_context()
         error = variables.run(guard, self._in_scope, self._invoke, attempt)
-        is_plain = not (job.control or job.history or attempt.outcome_hooks)
+        is_plain = not (job.control or job.history or job.detached or attempt.outcome_hooks)
         if error is None and is_plain and attempt.state is None:
             # Most jobs end here. This only saves time: `conclude` leads to the same ACK.
             attempt.elapsed = monotonic() - attempt.started_at
@@ -69,7 +69,7 @@ class Executor:
         """Like `run`, for an `async def` job. The caller gives it a task with an empty context."""
         attempt.phase, attempt.on_loop = RUNNING, True
         job, error = attempt.job, await guard(self._in_async_scope, self._ainvoke, attempt)
-        is_plain = not (job.control or job.history or attempt.outcome_hooks)
+        is_plain = not (job.control or job.history or job.detached or attempt.outcome_hooks)
         if error is None and is_plain and attempt.state is None:  # this is the shortcut of `run`
             attempt.elapsed = monotonic() - attempt.started_at
             attempt.outcome, attempt.phase, attempt.result = PLAIN_SUCCESS, FINISHED, None
@@ -200,7 +200,7 @@ def _decide(attempt: Attempt, error: BaseException | None) -> Outcome:
 def _is_watched(attempt: Attempt) -> bool:
     """Return whether the job's success must be recorded, or passed on."""
     control = attempt.control
-    return bool(control.ttl or control.successors or control.inputs)
+    return bool(control.ttl or control.successors or control.inputs or attempt.job.detached)
 
 
 def _after_failing_to_classify(attempt: Attempt, problem: BaseException) -> Outcome:

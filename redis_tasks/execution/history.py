@@ -12,7 +12,7 @@ from redis_tasks.broker.history import to_arguments
 from redis_tasks.execution.attempt import Attempt, AttemptContext
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome
 from redis_tasks.execution.reporting import summary
-from redis_tasks.protocol.history import Ending
+from redis_tasks.protocol.history import Ending, shorten
 from redis_tasks.protocol.message import AttemptHistory, Error, Event
 from redis_tasks.utils.clock import now_ms
 
@@ -61,11 +61,16 @@ def with_event(attempt: Attempt, outcome: Outcome, history: AttemptHistory) -> A
 def _record(context: AttemptContext, leaving: list[Attempt]) -> Sequence[int | bytes]:
     if not (keep_for := context.app.settings.history):
         return NOTHING_ENDED
-    endings = {}
+    endings: dict[int, Ending] = {}
     if [a for a in leaving if a.outcome is not PLAIN_SUCCESS]:
         leaving = [a for a in leaving if a.outcome and a.outcome.kind in _STATES]
         endings = {at: ending for at, each in enumerate(leaving) if (ending := _ending(each))}
-    bodies, elapsed = [a.body for a in leaving], [ceil(a.elapsed * 1e6) for a in leaving]
+        bodies = [
+            shorten(a.job, at, endings) if a.arguments else a.body for at, a in enumerate(leaving)
+        ]
+    else:
+        bodies = [a.body for a in leaving]
+    elapsed = [ceil(a.elapsed * 1e6) for a in leaving]
     return to_arguments(keep_for, context.worker, bodies, elapsed, endings)
 
 

@@ -85,7 +85,7 @@ def drop_library_frames(error: BaseException) -> None:
 def _decode_arguments(attempt: Attempt, task: ResolvedTask) -> Arguments:
     if attempt.members:
         return (_decode_items(attempt, task),), {}
-    job, body = attempt.job, attempt.body
+    job, body = attempt.job, attempt.arguments or attempt.body
     try:
         if job.control and job.control.is_failure_callback:
             return (read_failure(job.args),), {}

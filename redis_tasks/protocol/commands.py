@@ -153,6 +153,7 @@ class Completion(Struct, omit_defaults=True):
     elsewhere: list[str] = []  # follow-ups for other queues, as JSON for `outgoing`
     shared: list[str] = []  # like `elsewhere`, for those that carry a shared result
     superseded: bool = False  # a later call of the debounced task has started
+    detached: bool = False  # the job's arguments are stored beside it
     last_run: tuple[str, str] | None = None  # the job's schedule, and a `LastRun` as JSON
 
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from redis_tasks.protocol.message import NO_CELERY, Error, decode, encode
+from redis_tasks.protocol.message import NO_CELERY, Error, JobMessage, decode, encode
 from redis_tasks.utils.chunks import chunked
 
 MAX_BYTES = 32 * 1024 * 1024  # of one queue's history; lib/history.lua has it too
@@ -51,9 +51,7 @@ def write_entries(
     if max(map(len, bodies)) > MAX_BODY:
         for position, body in enumerate(bodies):
             if len(body) > MAX_BODY:
-                bodies[position], was_cut = _shortened(body)
-                if was_cut:
-                    endings.setdefault(position, Ending()).shortened = True
+                bodies[position] = shorten(decode(body), position, endings)
     if len(whole := _entry(worker, bodies, microseconds, endings)) <= _MAX_ENTRY:
         return [len(bodies), whole]
     entries: list[int | bytes] = []
@@ -67,18 +65,18 @@ def write_entries(
     return entries
 
 
+def shorten(job: JobMessage, position: int, endings: dict[int, Ending]) -> bytes:
+    """Return a small form of the job. If its arguments or `meta` are cut, its ending says so."""
+    args, meta = _cut(job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
+    if args is not job.args or meta is not job.meta:
+        endings.setdefault(position, Ending()).shortened = True
+    return encode(replace(job, args=args, meta=meta, celery=NO_CELERY, carried=None, detached=0))
+
+
 def _entry(
     worker: str, bodies: Sequence[bytes], microseconds: list[int], endings: dict[int, Ending]
 ) -> bytes:
     return encode(Entry(worker, Raw(b"[%b]" % b",".join(bodies)), microseconds, endings))
-
-
-def _shortened(body: bytes) -> tuple[bytes, bool]:
-    """Return a small form of the job, and whether that lacks part of its arguments or `meta`."""
-    job = decode(body)
-    args, meta = _cut(job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
-    small = replace(job, args=args, meta=meta, celery=NO_CELERY, carried=None)
-    return encode(small), args is not job.args or meta is not job.meta
 
 
 def _cut(named: Raw, room: int) -> Raw:

@@ -153,6 +153,7 @@ class JobMessage(Struct, omit_defaults=True, frozen=True, gc=False):
     expires: Time | None = None  # by Redis's clock; written as the job is stored
     history: AttemptHistory | None = field(default=None, name="past")
     control: JobControl | None = None
+    detached: Count = 0  # the size of its arguments, if they are stored beside it (detached.py)
 
 
 class _Preamble(Struct):

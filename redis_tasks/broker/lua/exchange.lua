@@ -4,7 +4,8 @@
 -- or '', the score of the last cancellation that it has seen, then the settlements (lib/settle.lua).
 -- Reply: {1, version, now, the jobs claimed, 1 if there may be more, the time until something is
 -- due or -1, 1 if paused, the number of cancellations, the new ones with their scores, the answer
--- to the piggyback or nil, a number above 0 if follow-ups are waiting to be forwarded}.
+-- to the piggyback or nil, a number above 0 if follow-ups are waiting to be forwarded, 1 if a job's
+-- arguments may be stored beside it}.
 -- If the version is wrong, nothing is done, and the reply is {0, version, now, the processing list}.
 -- needs: settle, piggyback, lease
 
@@ -12,6 +13,7 @@ local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
 local QUARANTINE, UNLIMITED_FIRST, ONLY_CANCELLED = '1', '2', '3'
 local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
+local any_detached = want > 0 and call('EXISTS', base .. 'args') == 1
 
 -- Moves jobs from the right of a list to the processing list. Returns whether the list is empty.
 -- It reads in growing steps, because the size of a job is unknown until it has been read.
@@ -27,6 +29,9 @@ local function claim_from(list)
       if body ~= WAKE then
         count, bytes = count + 1, bytes + #body
         claimed[count] = body
+        if any_detached then
+          bytes = bytes + (string.match(body, '"detached":(%d+)') or 0)
+        end
       end
     end
     if count >= first then
@@ -125,4 +130,5 @@ local newly_cancelled = cancellations > 0 and call('ZRANGEBYSCORE', cancelled, '
 return {
   1, version, now, claimed, exhausted and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
   paused, cancellations, newly_cancelled, answer, call('EXISTS', outgoing, outgoing_shared),
+  any_detached,
 }

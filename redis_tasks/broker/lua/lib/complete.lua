@@ -38,6 +38,9 @@ local function complete(completion, is_dead)
   call('ZREM', cancelled, id)
   if not is_dead then -- a dead job keeps its state, since it may be retried
     drop_state(id)
+    if completion.detached then
+      drop_arguments(id)
+    end
     if completion.unique then
       end_call(id, completion.unique)
     end

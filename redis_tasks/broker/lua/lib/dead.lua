@@ -24,6 +24,7 @@ local function discard(id)
     call('RPUSH', outgoing, message)
   end
   drop_state(id)
+  drop_arguments(id)
   return remove_dead(id)
 end
 

@@ -22,6 +22,11 @@ local function add_input(id, index, result, source)
   return true
 end
 
+local function drop_arguments(id)
+  call('UNLINK', base .. 'args:' .. id)
+  call('SREM', base .. 'args', id)
+end
+
 -- Removes what a job would need to resume: its inputs, cursor, steps and notifications.
 local function drop_state(id)
   for source in string.gmatch(call('HGET', inputs_of(id), 'shared') or '', '[^ ]+') do
