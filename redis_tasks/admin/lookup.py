@@ -79,7 +79,7 @@ def _places(
         yield inspector.find_parked(job_id)
         for job_set in lists:
             yield from _first(inspector.read(job_set, words=words))
-        yield from in_turn(inspector.running(), words=words)
+        yield from in_turn(inspector.held(), words=words)
         yield inspector.find(inspector.dead(), job_id)
 
     if near and near.job_set in lists:  # the job has since moved towards the front, or left
@@ -100,7 +100,7 @@ def _anywhere(
 ) -> Iterator[StoredJob]:
     """Yield what may be the job. Celery's retries share an id, so live jobs come first."""
     words, dead = words_in(job_id), inspector.dead()
-    job_sets = inspector.parked(), *inspector.lists(), inspector.cancelled(), *inspector.running()
+    job_sets = inspector.parked(), *inspector.lists(), inspector.cancelled(), *inspector.held()
     yield from in_turn(job_sets, words=words, down=True)
     ids = (inspector.ids_with_prefix(dead, token_prefix(each)) for each in spellings)
     yield from filter(None, (inspector.find(dead, each) for each in chain([job_id], *ids)))
@@ -124,7 +124,7 @@ def _since(queues: list[QueueInspector], oldest: int, words: Words) -> Iterator[
 
     def started() -> Iterator[StoredJob]:
         for each in queues:
-            yield from in_turn(each.running(), words=words)
+            yield from in_turn(each.held(), words=words)
             yield from _until(each.read(each.dead(), down=True, words=words), oldest)
             yield from _until(still_kept(each.read(each.history(), words=words)), oldest)
 

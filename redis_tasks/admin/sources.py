@@ -98,7 +98,7 @@ def _running(wanted: JobFilter, after: Cursor | None, words: Words) -> Iterator[
     queues = _queues(wanted, "leases")
     summaries = zip(queues, summarize(queues), strict=True)
     busy = [each for each, summary in summaries if summary.counts.running or summary.error]
-    return in_turn((job_set for each in busy for job_set in each.running()), after, words)
+    return in_turn((job_set for each in busy for job_set in each.held()), after, words)
 
 
 def _scheduled(wanted: JobFilter, after: Cursor | None, words: Words) -> Iterator[StoredJob]:
@@ -141,7 +141,7 @@ _SOURCES: dict[str, list[tuple[Source, tuple[str, ...]]]] = {
     "all": [
         (_parked, ()),
         (_lists, ("ready", "suspect")),
-        (_running, ("processing",)),
+        (_running, ("inbox", "processing")),
         (_dead, ("dead",)),
         (_history, ("history",)),
     ],

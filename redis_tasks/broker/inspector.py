@@ -80,6 +80,11 @@ class QueueInspector(QueueClient):
         for consumer in sorted(self.call("ZRANGE", "leases", 0, -1)):
             yield JobSet(self.queue, PLAIN, f"processing:{consumer.decode()}")
 
+    def held(self) -> list[JobSet]:
+        """Return the processing lists, and the inboxes from which jobs move to those."""
+        lists = list(self.running())
+        return [it._replace(name=it.name.replace("processing", "inbox", 1)) for it in lists] + lists
+
     def cancelled(self) -> JobSet:
         """Return the list of the cancelled jobs that a worker has yet to end."""
         return JobSet(self.queue, LAST, "ready:1000")

@@ -23,6 +23,7 @@ Words = Sequence[bytes]
 
 _STATES = {
     "dead": "dead",
+    "inbox": "running",
     "processing": "running",
     "scheduled": "scheduled",
     "blocked": "scheduled",

@@ -6,7 +6,6 @@ from redis_tasks import admin
 from redis_tasks.cli.arguments import ParsedArgs
 from redis_tasks.cli.output import print_json, print_result, print_table_or
 from redis_tasks.errors import ConfigurationError
-from redis_tasks.utils.masking import Mask
 
 _ACTIONS = ("list", "add", "remove", "pause", "resume", "run")
 _ONLY_FOR_ADD = ("task", "json_args", "cron", "every", "timezone")
@@ -60,6 +59,6 @@ def _list(options: ParsedArgs) -> int:
 
 def _row(schedule: admin.ScheduleInfo) -> list[object]:
     last = schedule.last_run
-    outcome = last and Mask().text(f"{last.state}: {last.error}".removesuffix(": "))
+    outcome = last and f"{last.state}: {last.error}".removesuffix(": ")
     following = "paused" if schedule.paused else schedule.next_tick
     return [schedule.name, schedule.task, schedule.spec, following, last and last.time, outcome]

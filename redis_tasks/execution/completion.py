@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.history import SUPERSEDED, fate
 from redis_tasks.execution.outcome import Kind, Outcome
-from redis_tasks.execution.reporting import summary
 from redis_tasks.protocol.commands import Completion, FollowUp, Route
 from redis_tasks.protocol.history import LastRun
 from redis_tasks.protocol.message import (
@@ -25,6 +24,7 @@ from redis_tasks.protocol.message import (
     version_for,
 )
 from redis_tasks.tasks import results
+from redis_tasks.tasks.signature import show
 from redis_tasks.utils.clock import now_ms
 
 _CANCELLED = Error("Cancelled", "the job was cancelled")
@@ -38,7 +38,7 @@ def for_outcome(attempt: Attempt, outcome: Outcome) -> Completion | None:
         completion = completion or Completion(attempt.job.id)
         completion.detached = True
     if schedule := attempt.control.schedule:
-        error = summary(outcome.error) if outcome.error else ""
+        error = _masked(attempt, outcome.error) if outcome.error else ""
         last_run = encode(LastRun(attempt.job.id, now_ms(), fate(outcome), error))
         completion = completion or Completion(attempt.job.id)
         completion.last_run = schedule, last_run.decode()
@@ -98,6 +98,15 @@ def _completion(
             outgoing = completion.shared if follow_up.route.readers else completion.elsewhere
             outgoing.append(encode(follow_up).decode())
     return completion
+
+
+def _masked(attempt: Attempt, error: Error) -> str:
+    """Return an error for a reader who won't have the arguments that it may quote."""
+    from redis_tasks.utils.masking import Mask  # slow to import
+
+    return (
+        Mask(show(attempt.job.args)).text(f"{error.type}: {error.message}", 200).removesuffix(": ")
+    )
 
 
 def _encoded(error: Error) -> str:

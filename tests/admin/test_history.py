@@ -8,7 +8,7 @@ import pytest
 
 from redis_tasks import BrokerUnavailable, admin, send, task
 from redis_tasks.app.application import current_app
-from redis_tasks.execution.outcome import PLAIN_SUCCESS
+from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome
 from redis_tasks.testing import capture
 from tests.support.job_states import bury, finish, hold, ids_of, send_many
 from tests.support.waiting import wait_until
@@ -117,7 +117,7 @@ def test_a_dead_job_keeps_its_story_through_a_retry_and_a_deletion(redis):
 
 def test_large_arguments_are_cut_short_and_small_ones_beside_them_are_kept(redis):
     job = send("shop.work", {"html": "é" * 2_000_000, "order": 4711, "rows": [*range(9999)]})
-    hold(1, outcome=PLAIN_SUCCESS)
+    hold(1, outcome=Outcome(Kind.SUCCEEDED))
     found = admin.job(job.id)
     assert found.shortened and found.args["order"] == 4711
     assert found.args["html"].startswith("ééé") and found.args["rows"].startswith("[0,1,2")

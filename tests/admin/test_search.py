@@ -96,3 +96,12 @@ def test_a_search_misses_no_job_while_a_worker_drains_the_queue(monkeypatch):
         if admin.status()["queues"]["default"]["ready"]:
             hold(250, outcome=PLAIN_SUCCESS)
     assert set(found) == {wanted}
+
+
+def test_a_job_that_a_blocked_wait_has_just_taken_is_found(redis):
+    send_many(1)
+    hold(1)
+    [job_id], [consumer] = send_many(1, first=4711), redis.zrange("{rt:default}:leases", 0, -1)
+    redis.lmove("{rt:default}:ready", b"{rt:default}:inbox:" + consumer, "RIGHT", "LEFT")
+    assert admin.job(job_id).state == "running"
+    assert ids_of(admin.jobs(search="n=4711")) == [job_id]

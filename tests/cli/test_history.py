@@ -69,14 +69,22 @@ def test_a_terminal_is_asked_first(verb, answer, words, question):
 
 def test_schedules_are_edited_and_show_their_last_run(verb):
     @task(name="shop.report")
-    def report(customer: int): ...
+    def report(customer: int, token: str = ""): ...
 
-    add = "schedules", "add", "acme", "shop.report", '{"customer": 7}', "--cron", "0 9 * * *"
+    add = (
+        "schedules",
+        "add",
+        "acme",
+        "shop.report",
+        '{"token": "s3cret99", "customer": 7}',
+        "--cron",
+        "0 9 * * *",
+    )
     assert verb(*add).out == "Added acme.\n"
     first = verb("schedules", "run", "acme").out.strip()
-    hold(1, error=ValueError("no data"))
-    assert "dead: ValueError: no data" in verb("schedules").out
-    assert (admin.job(first).schedule, admin.job(first).args) == ("acme", {"customer": 7})
+    hold(1, error=ValueError("no data for s3cret99"))
+    assert "dead: ValueError: no data for ••••••" in verb("schedules").out
+    assert (admin.job(first).schedule, admin.job(first).args["customer"]) == ("acme", 7)
     second = admin.run_schedule("acme")
     hold(1, outcome=Outcome(Kind.SUCCEEDED))
     assert verb("schedules", "PAUSE", "acme").out == "Paused acme.\n"

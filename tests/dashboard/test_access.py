@@ -194,7 +194,7 @@ def test_a_change_needs_a_post_with_the_token(visitor_of):
     visitor = visitor_of("change")
     url, fields = visitor.open().forms["Pause default"]
     [name] = [name for name in fields if "csrf" in name]
-    assert visitor.open("pause/", **fields).status == 405
+    assert visitor.open("pause/", **fields).status == 303
     assert visitor.post(url, {"queue": "default"}).status == 403
     assert visitor.post(url, fields | {name: "é" * 64}).status == 403
     elsewhere = {"Origin": "http://other.example", "Sec-Fetch-Site": "same-site"}
@@ -220,7 +220,7 @@ def test_a_change_returns_only_to_the_dashboard(flask_visitor, back):
     visitor = flask_visitor(prefix="")
     url, fields = visitor.open().forms["Pause default"]
     response = visitor.client.post(url, data=fields | {"back": back})
-    assert response.headers["Location"] == "/?done=pause&count=1"
+    assert response.headers["Location"] == "/?done=pause&count=1&about=default"
 
 
 @pytest.mark.parametrize("front_end", ["django", "flask"])
