@@ -221,7 +221,10 @@ class Machine(World):
         for entry in _pick((e for e in self.book.entries.values() if e.job.id), pick):
             waiting = entry.place not in (None, "dead") and not entry.holder
             repeated = entry.job.id in self.book.queues[entry.queue]["cancelled"]
-            assert admin.cancel(entry.job.id) or repeated or entry.place in (None, "dead")
+            # `admin` doesn't see the inbox of a consumer that has left, but marks the id even so.
+            may_refuse = repeated or entry.place in (None, "dead") or "inbox" in entry.place
+            cancel = admin.cancel if pick % 2 else self.broker.cancel
+            assert cancel(entry.job.id) or may_refuse
             entry.cancelled_before_claim |= waiting
             entry.was_cancelled = True
 
@@ -270,6 +273,7 @@ class Machine(World):
             self.many_things_happen(self.last_seed)
             self._drain()
             self.book.check_failures_were_reported(self.tasks)
+            self._check_the_history()
             self._check_nothing_is_left()
 
     def _drain(self):
@@ -292,6 +296,12 @@ class Machine(World):
                 self.redis_is_away(25 * _HOUR if idle_rounds == 3 else app.WINDOW + 1)
             if idle_rounds > 1:
                 self._outlast_the_dead()
+
+    def _check_the_history(self):
+        """Each job has one record, which tells how it really ended."""
+        ends = {e.job.id: e.ends[-1].replace("dead", "deleted") for e in self.book.entries.values()}
+        records = [(job.id, job.state) for queue in QUEUES for job in admin.jobs(queue=queue)]
+        assert sorted(records) == sorted(ends.items())
 
     def _forward_all(self):
         while waiting := [queue for queue in QUEUES if self.book.queues[queue]["outgoing"]]:

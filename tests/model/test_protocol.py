@@ -31,6 +31,7 @@ FLAWS = {
     "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),
     "a slot is kept": ("call('ZREM', limiter_key('held', limiter), permit.id)", ""),
     "a retry gives its ordered key up": ("limiter.ordered and permit.keeps_place", "false"),
+    "a deletion leaves no record": ("    add_to_history(i + 1)", ""),
     "a shared limit is ignored": ("if left < room then", "if false then"),
     "a rate ignores admitted jobs": ("- call('ZCOUNT', held, ADMITTED, ADMITTED)", ""),
 }

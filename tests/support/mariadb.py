@@ -13,6 +13,7 @@ import tempfile
 import uuid
 
 import pymysql
+import pytest
 
 from tests.support.executables import as_a_normal_user, find_program
 from tests.support.ports import HOST, free_port
@@ -59,6 +60,8 @@ class MariaDBServer(contextlib.AbstractContextManager):
             return list(cursor.fetchall()) if cursor.description else None
 
     def create_database(self, driver="mysqlclient"):
+        if driver == "mysqlclient":
+            pytest.importorskip("MySQLdb")
         name = f"test_{uuid.uuid4().hex}"
         self.query(f"CREATE DATABASE {name}")
         engine = ENGINES[driver]

@@ -65,7 +65,10 @@ local function claim_usual()
   end
   serve_turns(FAIR, math.floor((want - count + now % 2) / 2), claim_from_waitlist)
   local exhausted = claim_from(inbox) and claim_from(ready)
-  serve_turns(FAIR, bytes < MAX_BATCH_BYTES and want - count or 0, claim_from_waitlist)
+  repeat -- a turn may go to a job that is bound for quarantine, and so isn't claimed
+    local before = released_jobs
+    serve_turns(FAIR, bytes < MAX_BATCH_BYTES and want - count or 0, claim_from_waitlist)
+  until released_jobs == before
   if call('EXISTS', turns_at(FAIR)) == 0 then
     return exhausted
   end
