@@ -17,6 +17,7 @@ from redis_tasks.broker.job_sets import StoredJob
 from redis_tasks.errors import JobFailed
 from redis_tasks.protocol.message import NO_CONTROL, NO_HISTORY, Limiter, queue_of
 from redis_tasks.protocol.transport import JobRecord
+from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.results import read_result
 
 _MAX_NAMED = 20
@@ -61,11 +62,13 @@ def _with_worker(info: JobInfo, inspector: QueueInspector, stored: StoredJob) ->
     process: dict[str, Any] = msgspec.json.decode(described)
     worker, waiting = f"{process['host']}:{process['pid']}", None
     seconds = next((it["seconds"] for it in process["running"] if it["id"] == info.id), None)
-    if float(inspector.call("ZSCORE", "leases", consumer) or 0) < inspector.server_time() * 1e6:
+    silence = max(time.time() - process.get("seen", time.time()), 0)
+    lease_end = float(inspector.call("ZSCORE", "leases", consumer) or 0) / 1e6
+    if silence > current_app().settings.lease or lease_end < inspector.server_time():
         reason = f"Its worker {worker} is lost. The next worker of {info.queue} will take it back."
         waiting = Waiting("lost", reason)
     elif seconds is not None:
-        seconds += max(time.time() - process.get("seen", time.time()), 0)
+        seconds += silence
     return replace(info, worker=worker, seconds=seconds, waiting=waiting)
 
 
@@ -85,7 +88,7 @@ def _why(info: JobInfo, inspector: QueueInspector, stored: StoredJob) -> Waiting
     if not summary.workers:
         return Waiting("no worker", f"No worker serves its queue {info.queue}.")
     if hold and limiter:
-        return _for_limit(hold, limiter)
+        return _for_limit(inspector, hold, limiter)
     if place == "suspect":
         return Waiting("quarantine", "It was in a crash, and waits for a process of its own.")
     own = (stored.job.control or NO_CONTROL).limiter
@@ -102,11 +105,13 @@ def _for_its_time(info: JobInfo, stored: StoredJob) -> Waiting:
         reason = "A worker didn't know its task or its arguments, so it waits for one that does."
         return Waiting("deferred", reason)
     if last and last.kind == "waited":
-        return Waiting("sleep", f"It sleeps, at {last.detail.partition(' ')[2]!r}.")
+        return Waiting("sleep", f"It sleeps, {last.detail}.")
     if last and last.kind == "snoozed":
         return Waiting("snooze", "It has snoozed itself.")
     if last and last.kind == "failed":
         return Waiting("retry", f"Attempt {last.attempt} failed, and it waits to be retried.")
+    if info.task in registry and registry[info.task].declared.get("debounce"):
+        return Waiting("delay", "Its task is debounced, so it waits for the calls to stop.")
     return Waiting("delay", "It was sent with a delay.")
 
 
@@ -121,13 +126,14 @@ def _for_steps(info: JobInfo, missing: int) -> Waiting:
     return Waiting("step", f"{reason}.", tuple(step.id for step in earlier[:_MAX_NAMED]))
 
 
-def _for_limit(hold: Hold, limiter: Limiter) -> Waiting:
+def _for_limit(inspector: QueueInspector, hold: Hold, limiter: Limiter) -> Waiting:
     holders = tuple(holder.decode(errors="replace") for holder in hold.holders)
     behind = f", behind {_jobs(hold.ahead)}" if hold.ahead else ""
     if limiter.ordered:
-        return Waiting(
-            "turn", f"Another job has its key, and it waits for its turn{behind}.", holders
-        )
+        reason = f"Another job has its key, and it waits for its turn{behind}."
+        if any(inspector.find(inspector.dead(), holder) for holder in holders):
+            reason = f"A dead job has its key. It waits until that is retried or deleted{behind}."
+        return Waiting("turn", reason, holders)
     if limiter.batch:
         return Waiting("batch", f"It waits for {words_for(limiter)} to fill.")
     return Waiting("limit", f"It is held by {words_for(limiter)}{behind}.", holders)

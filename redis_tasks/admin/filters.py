@@ -1,20 +1,17 @@
 """Decides which jobs match an operator's filters."""
 
-import json
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import TypedDict
 
 import msgspec
 
+from redis_tasks.admin.search import is_found, words_in
 from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_sets import StoredJob, Words
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import NO_HISTORY, Error
 from redis_tasks.tasks.registry import registry
-from redis_tasks.tasks.signature import show
 from redis_tasks.utils import validators
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -72,7 +69,7 @@ class JobFilter:
             return False
         if self.until is not None and stored.cursor.score > self.until:
             return False
-        if self.search and not any(self.search in text.lower() for text in _texts_of(stored)):
+        if self.search and not is_found(self.search, stored, errors_of(stored)):
             return False
         if not (self.error or self.error_type):
             return True
@@ -92,12 +89,6 @@ class JobFilter:
 
     def _matches_task(self, name: str) -> bool:
         return not self.task or current_name(self.task) == current_name(name)
-
-
-def words_in(text: str) -> Words:
-    """Return the parts of the text that JSON never escapes, longest first."""
-    words = set(re.findall(rb"[a-z0-9_]+", text.lower().encode(errors="replace"))) - {b"none"}
-    return sorted(words, key=len, reverse=True)[:8]
 
 
 def errors_of(stored: StoredJob) -> tuple[Error, ...]:
@@ -126,21 +117,6 @@ def moment(microseconds: int) -> datetime:
 def score_of(time: datetime) -> int:
     """Convert a datetime to a sorted set's score, which is microseconds since 1970."""
     return (time - _EPOCH) // _MICROSECOND
-
-
-def _texts_of(stored: StoredJob) -> Iterator[str]:
-    """Yield what a search looks in, with the arguments in each form that an operator may copy."""
-    job = stored.job
-    yield from (stored.id, job.celery_id, job.task, bytes(job.args).decode(errors="replace"))
-    for error in errors_of(stored):
-        yield from (headline(error), error.traceback)
-    try:
-        args = show(job.args)
-        yield ", ".join(f"{name}={value!r}" for name, value in args.items())
-        yield (spaced := json.dumps(args, ensure_ascii=False, default=str, skipkeys=True))
-        yield re.sub(r'\\(["\\])', r"\1", spaced)
-    except ValueError:  # an integer has too many digits to be printed
-        return
 
 
 def _clean_filter(text: str | None, name: str) -> str:

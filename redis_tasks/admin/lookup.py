@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from redis_tasks.admin.filters import words_in
 from redis_tasks.admin.job_info import JobInfo, decode_cursor, describe
 from redis_tasks.admin.overview import inspectors, queue_named
+from redis_tasks.admin.search import words_in
 from redis_tasks.admin.sources import LISTS, LOOK_AHEAD, in_turn, still_kept
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import QueueInspector

@@ -88,5 +88,5 @@ def _figures(inspector: QueueInspector, summary: Summary) -> dict[str, Any]:
         "paused": bool(counts.paused),
         "workers": summary.workers,
         "limited": counts.limited if limiter else 0,
-        "limit": words_for(limiter) if limiter else "",
+        "limit": words_for(limiter) + " and others" * summary.has_other_limits if limiter else "",
     } | ({"error": str(summary.error)} if summary.error else {})

@@ -51,6 +51,7 @@ class Summary(NamedTuple):
     latency: float = 0.0  # of the jobs that wait only for a worker
     limited_latency: float = 0.0
     longest_limited: str = ""  # the id of that job
+    has_other_limits: bool = False  # the jobs of another task are held too
     error: BrokerUnavailable | None = None
 
     @property
@@ -103,8 +104,11 @@ def _summary(inspector: QueueInspector, counts: Counts, bodies: list[bytes | Non
     def age(*times: int) -> float:
         return round((counts.now - min([counts.now, *filter(None, times)])) / 1e6, 3)
 
-    # An overdue scheduled job counts towards the latency: no worker has made it ready.
-    latency = age(counts.first_due or 0, *(job.at * 1000 for job in heads))
+    # An overdue scheduled job needs a worker too, and so does a job whose worker is lost.
+    lost = [msgspec.json.decode(it).get("seen", 0) * 10**6 for it, held in counts.lapsed if held]
+    latency = age(counts.first_due or 0, *lost, *(job.at * 1000 for job in heads))
     if not (longest := min(filter(lambda j: j.at, limited), key=lambda j: j.at, default=None)):
         return Summary(counts, latency)
-    return Summary(counts, latency, age(longest.at * 1000), longest.id)
+    return Summary(
+        counts, latency, age(longest.at * 1000), longest.id, len({job.task for job in limited}) > 1
+    )

@@ -1,11 +1,11 @@
 """The subcommands that change something. Each returns its exit code."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from redis_tasks import admin
-from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue
+from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue, suggest_task
 from redis_tasks.cli.job_reports import unknown
 from redis_tasks.cli.output import (
     jobs_in_words,
@@ -37,7 +37,7 @@ def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int
     print_result(options["json"], {done: count, "missing": missing}, message)
     if not count and (name := filters.get("task")):
         dead = {group.task for group in admin.failures()}
-        if name not in dead and (hint := _suggest_task(name, dead)):
+        if name not in dead and (hint := suggest_task(name, dead)):
             print_problem("warning", f"no dead job's task is named {name!r}.{hint}")
     for job_id in missing:
         print_problem("error", f"no dead job matches {job_id!r}")
@@ -74,7 +74,7 @@ def purge(options: ParsedArgs) -> int:
         count = admin.purge(queue, task, lambda count: bar.update(count - bar.n))
     message = f"Cancelled {jobs_in_words(count)} in {queue}."
     print_result(options["json"], {"queue": queue, "cancelled": count}, message)
-    if task and not count and task not in registry and (hint := _suggest_task(task, registry)):
+    if task and not count and task not in registry and (hint := suggest_task(task, registry)):
         print_problem("warning", f"no task is named {task!r}.{hint}")
     return 0
 
@@ -92,7 +92,7 @@ def send_job(options: ParsedArgs) -> int:
     flags = ("queue", "countdown", "priority")
     using = {flag: options[flag] for flag in flags if options[flag] is not None}
     if registry and name not in registry and "queue" not in using:
-        hint = _suggest_task(name, registry)
+        hint = suggest_task(name, registry)
         raise ConfigurationError(
             f"no task is named {validators.shown(name)}.{hint} "
             "If another app runs it, give its --queue."
@@ -107,12 +107,6 @@ def send_job(options: ParsedArgs) -> int:
         )
     print_result(options["json"], {"id": job.id, "task": name, "queue": queue_of(job.id)}, job.id)
     return 0
-
-
-def _suggest_task(name: str, names: Collection[str]) -> str:
-    """Return a "Did you mean" hint, preferring a task whose full name ends with `name`."""
-    matches = [full for full in names if f".{full}".lower().endswith(f".{name.lower()}")]
-    return f" Did you mean {min(matches)}?" if matches else validators.suggestion(name, names)
 
 
 def _ids(options: ParsedArgs) -> list[str]:

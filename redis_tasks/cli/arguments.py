@@ -1,6 +1,6 @@
 """Reads the options that several subcommands share."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from redis_tasks import admin
@@ -39,3 +39,9 @@ def read_queue(given: str) -> str:
         hint = validators.suggestion(queue, existing)
         print_problem("warning", f"no queue is named {queue!r} so far.{hint}")
     return queue
+
+
+def suggest_task(name: str, names: Collection[str]) -> str:
+    """Return a "Did you mean" hint, preferring a task whose full name ends with `name`."""
+    matches = [full for full in names if f".{full}".lower().endswith(f".{name.lower()}")]
+    return f" Did you mean {min(matches)}?" if matches else validators.suggestion(name, names)

@@ -5,15 +5,17 @@ from itertools import islice
 from typing import Any
 
 from redis_tasks import admin
-from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_flag
+from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_flag, suggest_task
 from redis_tasks.cli.output import (
     duration,
     print_json,
     print_json_list,
+    print_problem,
     print_table,
     progress_bar,
 )
 from redis_tasks.errors import NotTracked
+from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import one_line
 from redis_tasks.utils.masking import Mask
@@ -33,7 +35,17 @@ _LISTED = (
     "worker",
     "seconds",
 )
-_SHOWN = (*_LISTED, "shortened", "story", "waiting", "progress", "result", "workflow", "schedule")
+_SHOWN = (
+    *_LISTED,
+    "shortened",
+    "story",
+    "waiting",
+    "progress",
+    "result",
+    "workflow",
+    "successors",
+    "schedule",
+)
 
 
 def jobs(options: ParsedArgs) -> int:
@@ -52,6 +64,13 @@ def jobs(options: ParsedArgs) -> int:
         print(f"No such jobs. {_reach()}")
     else:
         print("No such jobs.")
+    if (
+        not shown
+        and (name := options["task"])
+        and name not in registry
+        and (hint := suggest_task(name, registry))
+    ):
+        print_problem("warning", f"no job's task is named {name!r}.{hint}")
     if has_more:
         print(f"These are the first {len(shown)}; --limit shows more.")
     return 0
@@ -75,6 +94,7 @@ def job(options: ParsedArgs) -> int:
         "result": found.has_result and mask.block(found.result),
         "schedule": found.schedule,
         "workflow": found.workflow,
+        "next": " ".join(found.successors[:10]),  # these steps wait for it
         "error": found.error and mask.text(found.error),
     }
     for name, value in facts.items():

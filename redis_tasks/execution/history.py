@@ -37,7 +37,7 @@ def consumer_for(context: AttemptContext, client: Client, lease: float) -> Consu
 
 def fate(outcome: Outcome) -> str:
     """Return what has become of a job, in a word or two."""
-    return _FATES.get(outcome.kind, "handed back")
+    return _FATES.get(outcome.kind, "requeued" if outcome.crashed else "handed back")
 
 
 def with_event(attempt: Attempt, outcome: Outcome, history: AttemptHistory) -> AttemptHistory:
@@ -46,14 +46,15 @@ def with_event(attempt: Attempt, outcome: Outcome, history: AttemptHistory) -> A
     if error:
         detail = summary(error)
     elif outcome.wait:
-        kind, detail = "waited", outcome.wait.field[:200].replace(":", " ", 1)
+        call = "wait_for" if outcome.wait.awaits else "sleep"
+        kind, detail = "waited", f"at {call}({outcome.wait.field.partition(':')[2][:200]!r})"
     elif outcome.kind is Kind.REQUEUED and outcome.reason:
         kind = "crashed" if outcome.crashed else "handed back"
         detail = outcome.reason.partition(": ")[2]
     if not (kind and attempt.may_have_started):
         return history
     at, number = error.at if error else now_ms(), attempt.history.attempt
-    seconds = round(attempt.elapsed, 4) if attempt.elapsed else None
+    seconds = round(attempt.elapsed, 6) if attempt.elapsed else None
     event = Event(kind, at, number, attempt.context.worker, seconds, detail)
     return replace(history, events=(*attempt.history.events, event)[-EVENTS_KEPT:])
 

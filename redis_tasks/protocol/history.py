@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from redis_tasks.protocol.message import NO_CELERY, Error, JobMessage, decode, encode
+from redis_tasks.protocol.message import NO_CELERY, NO_HISTORY, Error, JobMessage, decode, encode
 from redis_tasks.utils.chunks import chunked
 
 MAX_BYTES = 32 * 1024 * 1024  # of one queue's history; lib/history.lua has it too
@@ -50,7 +50,7 @@ def write_entries(
     """Return the number of jobs and the encoded form of each entry that these jobs need."""
     if max(map(len, bodies)) > MAX_BODY:
         for position, body in enumerate(bodies):
-            if len(body) > MAX_BODY:
+            if len(body) > MAX_BODY and not endings.get(position, Ending()).shortened:
                 bodies[position] = shorten(decode(body), position, endings)
     if len(whole := _entry(worker, bodies, microseconds, endings)) <= _MAX_ENTRY:
         return [len(bodies), whole]
@@ -69,7 +69,10 @@ def shorten(job: JobMessage, position: int, endings: dict[int, Ending]) -> bytes
     """Return a small form of the job. If its arguments or `meta` are cut, its ending says so."""
     args, meta = _cut(job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
     if args is not job.args or meta is not job.meta:
-        endings.setdefault(position, Ending()).shortened = True
+        ending = endings.setdefault(position, Ending())
+        ending.shortened = True
+        if job.history or ending.error or ending.progress:
+            job = _with_secrets_masked(job, ending)
     return encode(replace(job, args=args, meta=meta, celery=NO_CELERY, carried=None, detached=0))
 
 
@@ -77,6 +80,25 @@ def _entry(
     worker: str, bodies: Sequence[bytes], microseconds: list[int], endings: dict[int, Ending]
 ) -> bytes:
     return encode(Entry(worker, Raw(b"[%b]" % b",".join(bodies)), microseconds, endings))
+
+
+def _with_secrets_masked(job: JobMessage, ending: Ending) -> JobMessage:
+    """Mask the texts that may quote an argument. A reader won't have the arguments to do that."""
+    from redis_tasks.utils.masking import Mask  # slow to import
+
+    try:
+        mask = Mask(msgspec.json.decode(job.args), msgspec.json.decode(job.meta)).text
+    except (ValueError, RecursionError):
+        mask = Mask().text
+    if ending.error:
+        ending.error = replace(ending.error, message=mask(ending.error.message))
+    if ending.progress:
+        *numbers, message = msgspec.json.decode(ending.progress)
+        ending.progress = encode([*numbers, mask(message)]).decode()
+    past = job.history or NO_HISTORY
+    errors = tuple(replace(each, message=mask(each.message)) for each in past.errors)
+    events = tuple(replace(each, detail=mask(each.detail)) for each in past.events)
+    return replace(job, history=replace(past, errors=errors, events=events))
 
 
 def _cut(named: Raw, room: int) -> Raw:

@@ -115,10 +115,10 @@ def _is_secret(name: Any, value: Any) -> bool:
 
 def _secrets_in(values: Any) -> Iterator[str]:
     """Yield the text of each value that is stored under a secret name, at any depth."""
-    waiting, room = deque([(values, False)]), _MAX_VALUES
-    while waiting:  # go breadth first, so that a long list doesn't hide the argument after it
+    waiting, room = deque([(values, False)]), 4 * _MAX_VALUES
+    while waiting:  # a long list gets only part of the room, so that it hides nothing after it
         value, secret = waiting.popleft()
-        for name, member in islice(_members(value) or (), room):
+        for name, member in islice(_members(value) or (), room // 4):
             waiting.append((member, secret or _is_secret(name, member)))
             room -= 1
         if isinstance(value, bytes):

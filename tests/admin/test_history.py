@@ -77,7 +77,9 @@ def test_a_story_has_hand_backs_and_crashes_and_their_workers_stay_listed(projec
     wait_until(lambda: admin.job(job_id).seconds)  # the worker has described the job
     second.signal(signal.SIGKILL)
     wait_until(lambda: admin.job(job_id).waiting)
-    assert admin.job(job_id).waiting.kind == "lost" and admin.status()["workers"] == []
+    assert admin.job(job_id).waiting.kind == "lost"
+    wait_until(lambda: admin.status()["departed"][0]["fate"] == "lost")
+    assert admin.status()["queues"]["default"]["latency"] > 0.5
     lost, stopped = admin.status()["departed"]
     assert (lost["pid"], lost["fate"], lost["held"]) == (second.pid, "lost", 1)
     assert (stopped["pid"], stopped["fate"]) == (first.pid, "stopped")
@@ -89,7 +91,7 @@ def test_a_story_has_hand_backs_and_crashes_and_their_workers_stay_listed(projec
     story = [(it.kind, int(it.worker.partition(":")[2])) for it in admin.job(job_id).story]
     assert story == [("handed back", first.pid), ("crashed", second.pid), ("succeeded", third.pid)]
     lost = admin.status()["departed"][0]
-    assert (lost["fate"], lost["held"], lost["counts"]) == ("lost", 0, {"handed back": 1})
+    assert (lost["fate"], lost["held"], lost["counts"]) == ("lost", 0, {"requeued": 1})
 
 
 def test_a_lost_reply_leaves_one_record(project, relay, redis):
@@ -122,6 +124,19 @@ def test_large_arguments_are_cut_short_and_small_ones_beside_them_are_kept(redis
     assert found.shortened and found.args["order"] == 4711
     assert found.args["html"].startswith("ééé") and found.args["rows"].startswith("[0,1,2")
     assert history_bytes(redis) < 10_000
+
+
+@pytest.mark.parametrize("rows", [500, 50_000])
+def test_an_error_that_quotes_a_secret_is_masked_before_the_secret_is_cut_off(redis, rows):
+    @task(retries=1, backoff=lambda attempt: 0)
+    def hook(payload: dict): ...
+
+    job = hook.delay({"rows": [*range(1000, 1000 + rows)], "auth": {"token": "tok9Zq81LmNo"}})
+    hold(1, error=ValueError("partner rejected tok9Zq81LmNo"))
+    wait_until(lambda: admin.job(job.id).waiting.kind == "no worker")
+    hold(1, outcome=Outcome(Kind.SUCCEEDED))
+    found = admin.job(job.id)
+    assert found.error.startswith("ValueError: partner rejected") and b"tok9Zq" not in found.body
 
 
 def test_with_history_off_nothing_is_kept_and_what_was_kept_goes(connect, redis_server):

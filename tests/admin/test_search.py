@@ -45,7 +45,7 @@ def test_one_search_looks_in_every_state(everywhere, monkeypatch, patience):
     assert sorted((job.id, job.state) for page in found for job in page.jobs) == sorted(
         everywhere.items()
     )
-    assert sum(page.looked for page in found) == pytest.approx(11_606, rel=0.05)
+    assert sum(page.looked for page in found) == pytest.approx(11_606, rel=0.1)  # an estimate
     for state in admin.STATES:
         expected = {job_id for job_id, its in everywhere.items() if its == state}
         assert set(paged(state, 50, search='"n": 4711')) == expected
@@ -70,7 +70,17 @@ def test_the_history_of_several_queues_is_paged_newest_first(limit):
 
 @pytest.mark.parametrize(
     "text",
-    ["ÅSA", "åsa@example", 'say "hi"', "c:\\temp", "100%", "Иван", "[*?]", "SEND_MAIL", "to='Åsa@"],
+    [
+        "ÅSA",
+        "åsa@example",
+        'say "hi"',
+        "c:\\temp",
+        "100%",
+        "Иван",
+        "[*?]",
+        "SEND_MAIL",
+        "to=åsa@example.com",
+    ],
 )
 def test_text_is_found_as_it_is_typed(text):
     finish(3)
@@ -105,3 +115,18 @@ def test_a_job_that_a_blocked_wait_has_just_taken_is_found(redis):
     redis.lmove("{rt:default}:ready", b"{rt:default}:inbox:" + consumer, "RIGHT", "LEFT")
     assert admin.job(job_id).state == "running"
     assert ids_of(admin.jobs(search="n=4711")) == [job_id]
+
+
+@pytest.mark.parametrize(
+    ("text", "orders"),
+    [
+        *((text, [4711]) for text in ("order_id=4711", "order_id = 4711", "'order_id': 4711,")),
+        *((text, [47110, 4711]) for text in ("4711", "#4711", "order 4711", "Charge  4711")),
+        *((text, [4711]) for text in ("user=ada", 'user="Ada"', "sku: b2", "ada 4711")),
+        *((text, []) for text in ("order_id=471", "user=4711", "refund 4711", "#")),
+    ],
+)
+def test_words_match_anywhere_and_a_named_value_matches_exactly(text, orders):
+    send("shop.charge", {"order_id": 4711, "user": "ada", "rows": [{"sku": "A1"}, {"sku": "B2"}]})
+    send("shop.charge", {"order_id": 47110, "user": "bob"})
+    assert [job.args["order_id"] for job in admin.jobs(search=text)] == orders

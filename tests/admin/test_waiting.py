@@ -63,7 +63,8 @@ def test_each_wait_has_its_reason(project, redis):
     assert "limit 'stripe' (1 in 3600 s), behind 1 job" in why(third, "limit").reason
     dead, behind = app.run("[entry.delay('a'), entry.delay('a')]")
     wait_until(lambda: admin.job(dead).state == "dead")
-    assert why(behind, "turn").jobs == (dead,)
+    assert why(behind, "turn").jobs == (dead,) and "A dead job" in why(behind, "turn").reason
+    assert admin.status()["queues"]["default"]["limit"].endswith(" and others")
     assert "batch of 10" in why(app.run("index.delay(1)"), "batch").reason
     assert "'cool off'" in why(app.run("rest.delay()"), "sleep").reason
     assert "'approval'" in why(app.run("approve.delay()"), "notification").reason

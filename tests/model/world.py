@@ -35,7 +35,7 @@ class World(RuleBasedStateMachine):
     def __init__(self, url, wire, tasks):
         super().__init__()
         self.wire, self.tasks = wire, tasks
-        self.app = _Recording(Framework({"url": url, "lease": LEASE, "history": 10**10}))
+        self.app = _Recording(Framework({"url": url, "lease": LEASE, "history": 10**8}))
         self.broker, self.client = self.app.broker, self.app.broker.client()
         activate(self.app)
         wire.reset()
