@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import hiredis
@@ -56,6 +56,20 @@ def _unwrapped(error: RedisError) -> RedisError:
     return (OutOfMemoryError if found[1] == "OOM" else ReadOnlyError)(found[2])
 
 
+def _packed(commands: Iterable[Command]) -> Iterator[bytes | memoryview]:
+    """Yield the commands' bytes. A memoryview goes out as it is, where hiredis would copy it."""
+    pending = []
+    for command in commands:
+        pending.append(b"*%d\r\n" % len(command))
+        for part in command:
+            if isinstance(part, memoryview):
+                yield from (b"".join(pending) + b"$%d\r\n" % len(part), part)
+                pending = [b"\r\n"]
+            else:
+                pending.append(hiredis.pack_command((part,)).removeprefix(b"*1\r\n"))
+    yield b"".join(pending)
+
+
 class Client:
     """One thread's connections to Redis. Each command goes to the server that holds its key."""
 
@@ -100,7 +114,7 @@ class Client:
             connection = self._connect(key)
         try:
             if before:
-                connection.send_packed_command(map(hiredis.pack_command, (*before, command)), False)
+                connection.send_packed_command(_packed((*before, command)), False)
                 for _ in before:
                     connection.read_response()
             else:
