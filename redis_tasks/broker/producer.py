@@ -24,6 +24,7 @@ from redis_tasks.protocol.keys import OUTGOING, Keys, queue_keys, registry_keys
 from redis_tasks.protocol.transport import NO_MERGES, MergedIds
 
 _AMBIGUOUS_NOTE = "The job may have been sent."
+_MAX_SHEDS = 10  # these empty any history, but workers may keep adding to it
 _LARGE = 16_000  # a job of this many bytes has its arguments stored beside it
 _REGISTER_EVERY = 60  # a queue that is in use is never forgotten
 # Each send checks that its queue is still in the list of queues. In a tight loop, where the sends
@@ -95,7 +96,9 @@ class Producer:
                 done = [f for f in follow_ups if f.route.once and not f.keep_dedupe_marker]
                 self.expire_markers([each.to_outgoing() for each in done])
 
-    def _push(self, client: ProducerClient, batch: Sequence[OutgoingJob]) -> MergedIds:
+    def _push(
+        self, client: ProducerClient, batch: Sequence[OutgoingJob], sheds: int = 0
+    ) -> MergedIds:
         """Make one try at sending a batch for one queue."""
         first = batch[0]
         known, now = self._registered.get(first.queue), time.monotonic()
@@ -112,9 +115,9 @@ class Producer:
             else:
                 listed, merged = self._push_any(client, keys, batch)
         except OutOfMemoryError:
-            if not history.shed(client, self._prefix, first.queue):
+            if sheds == _MAX_SHEDS or not history.shed(client, self._prefix, first.queue):
                 raise
-            return self._push(client, batch)
+            return self._push(client, batch, sheds + 1)
         try:
             if self._replicas:
                 self._replicas.confirm(client, keys[0])

@@ -158,9 +158,8 @@ class Client:
 
     def neighbours(self, key: bytes, others: Iterable[bytes]) -> list[bytes]:
         """Return those of the other keys that are on this key's server."""
-        connection = self._connect(key)
-        locate = self._topology.locate
-        return [other for other in others if self._by_address.get(locate(other)) is connection]
+        connection, locate = self._connect(key), self._topology.locate
+        return [it for it in others if it == key or self._by_address.get(locate(it)) is connection]
 
     def address(self, key: bytes) -> Address:
         """Return the address of the server that ran the last command for `key`."""
