@@ -22,7 +22,7 @@ from redis_tasks.execution.history import consumer_for
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import settle
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS, Source
-from redis_tasks.protocol.message import queue_of, random_token
+from redis_tasks.protocol.message import NO_CONTROL, queue_of, random_token
 from redis_tasks.tasks.handle import get_job
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.chunks import chunked
@@ -65,7 +65,10 @@ def purge(
             progress(total)
 
     parked = (
-        (each.id, each.size) for each in inspector.read(inspector.parked()) if wanted.matches(each)
+        (each.id, each.size)
+        for each in inspector.read(inspector.parked())
+        if wanted.matches(each)
+        and (wanted.task or not (each.job.control or NO_CONTROL).is_failure_callback)
     )
     for ids in chunked(parked, PAGE, PAGE_BYTES):
         note(inspector.purge_parked(ids))
@@ -73,7 +76,10 @@ def purge(
     names = [name, *(each for each in registry if current_name(each) == name)] if name else []
     for job_set in inspector.lists():
         inspector.purge_list(job_set, names, note)
-    if not summarize([inspector])[0].workers:
+    if (
+        inspector.call("EXISTS", inspector.cancelled().name)
+        and not summarize([inspector])[0].workers
+    ):
         _end_cancelled_jobs(inspector, lambda: note(0))
     return total
 

@@ -38,6 +38,7 @@ from redis_tasks.tasks.handle import Job
 from redis_tasks.tasks.signature import show
 from redis_tasks.utils.chunks import chunked
 from redis_tasks.utils.clock import now_ms
+from redis_tasks.utils.masking import Mask
 
 _MAX_GROUPS = 500  # per queue
 _GROUPS_SAMPLED, _JOBS_SAMPLED = 100, 50
@@ -60,7 +61,7 @@ class FailureGroup:
     latest: datetime
     message: str
     job_id: str
-    args: dict[str, Any]  # empty if the arguments are large
+    args: dict[str, Any]  # if the job is large, this is empty, and `message` has its secrets masked
     messages: list[tuple[str, int]] = field(default_factory=list)  # the commonest comes first
     sampled: int = 0  # `messages` counts this many of the newest jobs
 
@@ -83,7 +84,7 @@ def failures(
     """
     wanted = JobFilter.of({"task": task})
     groups = [
-        _group(inspector.queue, summary)
+        _group(inspector, summary)
         for inspector in holding(inspectors(queue), "dead")
         for summary in inspector.failure_summaries(sorted(wanted.kinds(inspector))[:_MAX_GROUPS])
     ]
@@ -144,12 +145,14 @@ def delete(
     return _apply(_delete, _chosen(jobs, all, JobFilter.of(filters)), progress)
 
 
-def _group(queue: str, summary: FailureSummary) -> FailureGroup:
+def _group(inspector: QueueInspector, summary: FailureSummary) -> FailureGroup:
     task, error_type = msgspec.json.decode(summary.name)
     message = msgspec.json.decode(summary.error, type=Error).message
-    args = show(read_job(summary.body).args) if summary.body else {}
-    job_id = summary.id.decode(errors="replace")
-    latest = moment(summary.time)
+    job_id, job = summary.id.decode(errors="replace"), read_job(summary.body or b"{}")
+    args = show(job.args) if summary.body and not job.detached else {}
+    if (job.detached or not summary.body) and (large := inspector.find(inspector.dead(), job_id)):
+        message = Mask(show(large.job.args), show(large.job.meta)).text(message)
+    queue, latest = inspector.queue, moment(summary.time)
     return FailureGroup(queue, task, error_type, summary.jobs, latest, message, job_id, args)
 
 

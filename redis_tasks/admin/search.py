@@ -9,11 +9,12 @@ from redis_tasks.protocol.message import Error
 from redis_tasks.tasks.signature import show
 
 _NAME_AND_VALUE = re.compile(r"""["']?(\w+)["']?\s*[=:]\s*["']?(.*?)["']?,?""", re.DOTALL)
+_TERM = re.compile(r"""["']?\b(\w+)["']?\s*[=:]\s*("[^"]*"|'[^']*'|[^\s,]+),?|(\S+)""")
 _PUNCTUATION = "#\"',"
 
 
 def is_found(search: str, stored: StoredJob, errors: Iterable[Error]) -> bool:
-    """Return whether the job has each word, or for `name=value` exactly that argument.
+    """Return whether the job has each word, and for each `name=value` exactly that argument.
 
     `search` is in lower case.
     """
@@ -23,9 +24,15 @@ def is_found(search: str, stored: StoredJob, errors: Iterable[Error]) -> bool:
     text = "\n".join(parts).lower()
     if search in text:
         return True
-    if named := _NAME_AND_VALUE.fullmatch(search):
-        return any((name.lower(), value.lower()) == named.groups() for name, value in values)
-    return all((word.strip(_PUNCTUATION) or word) in text for word in search.split())
+    pairs = {(name.lower(), value.lower()) for name, value in values}
+    if (whole := _NAME_AND_VALUE.fullmatch(search)) and whole.groups() in pairs:
+        return True  # the value may have spaces
+    return all(
+        (name, value.strip(_PUNCTUATION)) in pairs
+        if name
+        else (word.strip(_PUNCTUATION) or word) in text
+        for name, value, word in _TERM.findall(search)
+    )
 
 
 def words_in(text: str) -> Words:

@@ -59,6 +59,7 @@ class Mask:
 
     def _repeated_in(self, text: str) -> Iterator[Span]:
         for secret in self._secrets:
+            yield from _cut_off_in(text, secret)
             head, end = secret[:_MARGIN], 0  # the text may be cut off within a long secret
             while (start := text.find(head, end)) >= 0:
                 end = start + len(secret)
@@ -127,6 +128,18 @@ def _secrets_in(values: Any) -> Iterator[str]:
             value = str(int(value))
         if secret and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
             yield from (value, repr(value)[1:-1])
+
+
+def _cut_off_in(text: str, secret: str) -> Iterator[tuple[int, int]]:
+    """Yield the span of each beginning of the secret that ends where the text was cut short."""
+    head, begin = secret[:_SHORTEST_SECRET], 0
+    for part in text.split("…"):
+        start = part.find(head, max(len(part) - len(secret), 0))
+        while start >= 0 and not secret.startswith(part[start:]):
+            start = part.find(head, start + 1)
+        if start >= 0:
+            yield begin + start, begin + len(part)
+        begin += len(part) + 1
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -84,3 +84,17 @@ def test_an_action_that_failed_can_be_tried_again_even_when_redis_is_full(redis)
     with pytest.raises(ZeroDivisionError):
         admin.once("a", lambda: 1 / 0)
     assert admin.once("a", lambda: {"n": 1}) == admin.once("a", lambda: {"n": 2}) == {"n": 1}
+
+
+def test_a_purge_spares_the_callbacks_of_an_earlier_one_unless_it_names_them(redis):
+    @task(name="shop.note")
+    def note(failure): ...
+
+    @task(on_failure=note)
+    def mail(): ...
+
+    mail.delay(), mail.using(countdown=60).delay()
+    assert [admin.purge("default") for _ in range(2)] == [2, 0]
+    assert [job.task for job in admin.jobs("ready")] == ["shop.note"] * 2
+    assert admin.purge("default", "shop.note") == 2
+    assert admin.purge("mistyped") == 0 and not redis.keys("*mistyped*")

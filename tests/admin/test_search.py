@@ -123,6 +123,8 @@ def test_a_job_that_a_blocked_wait_has_just_taken_is_found(redis):
         *((text, [4711]) for text in ("order_id=4711", "order_id = 4711", "'order_id': 4711,")),
         *((text, [47110, 4711]) for text in ("4711", "#4711", "order 4711", "Charge  4711")),
         *((text, [4711]) for text in ("user=ada", 'user="Ada"', "sku: b2", "ada 4711")),
+        *((text, [4711]) for text in ("charge order_id=4711", "order_id=4711, user='ada'")),
+        ("order_id=4711 user=bob", []),
         *((text, []) for text in ("order_id=471", "user=4711", "refund 4711", "#")),
     ],
 )

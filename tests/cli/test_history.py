@@ -8,6 +8,7 @@ import pytest
 
 from redis_tasks import admin, send, task
 from redis_tasks.execution.outcome import Kind, Outcome
+from redis_tasks.utils.masking import Mask
 from tests.support.job_states import bury, finish, get, hold, send_many
 
 pytestmark = pytest.mark.usefixtures("redis")
@@ -108,3 +109,14 @@ def test_metrics_are_served_with_no_worker(project, front_end, redis_server):
     assert expected in get(f"{url}/metrics")[1]
     redis_server.kill()
     assert get(f"{url}/metrics")[0] == 503
+
+
+@pytest.mark.parametrize("options", [{}, {"priority": 1}])
+@pytest.mark.parametrize("secret", ["hunter2222", "hunter" + "2" * 300, "hunter" + "2" * 3000])
+@pytest.mark.parametrize("before", [0, 192])
+def test_a_secret_is_masked_in_a_large_job_and_where_it_is_cut_off(verb, options, secret, before):
+    job = send("shop.sync", {"api_key": secret, "blob": "x" * 20_000}, **options)
+    hold(1, error=ValueError("." * before + secret))
+    assert "hunter" not in verb("job", job.id).out
+    assert "hunter" not in admin.failures()[0].message
+    assert "hunter" not in Mask(admin.job(job.id).args).text(admin.job(job.id).story[0].detail)

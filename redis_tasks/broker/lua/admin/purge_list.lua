@@ -8,6 +8,14 @@
 local list, tasks = base .. ARGV[1], ARGV[3] ~= '' and cjson.decode(ARGV[3])
 local PURGED = '{"purged":true}'
 
+-- Jobs that report an end stay unless their task is named, since this purge may have sent them.
+local function is_wanted(job)
+  if tasks then
+    return tasks[job.task]
+  end
+  return not (type(job.control) == 'table' and job.control.is_alarm) and job.task ~= 'redis_tasks.celery.report'
+end
+
 run_even_when_full()
 local length = call('LLEN', list)
 local at = math.min(tonumber(ARGV[2]), length)
@@ -15,7 +23,7 @@ local last, bytes, removed, count = math.max(1, at - MAX_BATCH_JOBS + 1), 0, 0, 
 while at >= last and bytes < MAX_BATCH_BYTES / 8 do
   local body = call('LINDEX', list, digits(-at))
   local is_json, job = pcall(cjson.decode, body)
-  if is_json and type(job) == 'table' and type(job.task) == 'string' and (not tasks or tasks[job.task]) then
+  if is_json and type(job) == 'table' and type(job.task) == 'string' and is_wanted(job) then
     if type(job.id) ~= 'string' or job.id == '' then
       job.id = string.format('%s%04x', ARGV[4], removed)
       body = string.match(body, '^(.*)}') .. ',"id":"' .. job.id .. '"}'
