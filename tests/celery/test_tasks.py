@@ -92,7 +92,8 @@ def test_a_failure_is_a_dead_job_under_its_own_name_and_celerys_id(shop):
     app.ledger.open_gate("mended")
     app.verb("retry", celery_id)
     app.burst()
-    assert app.run(f"outcome(celery_app.AsyncResult({celery_id!r}))") == ["SUCCESS", "charged"]
+    reader = app.shell()  # Celery 5.4 keeps the first outcome in the process that waited for it
+    assert reader.run(f"outcome(celery_app.AsyncResult({celery_id!r}))") == ["SUCCESS", "charged"]
     [row] = [each for each in app.json("stats") if each["task"] == "shop.tasks.charge"]
     assert (row["succeeded"], row["failed"]) == (1, 1)
 
