@@ -22,7 +22,7 @@ from redis_tasks.execution.history import consumer_for
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import settle
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS, Source
-from redis_tasks.protocol.message import NO_CONTROL, queue_of, random_token
+from redis_tasks.protocol.message import NO_CONTROL, random_token
 from redis_tasks.tasks.handle import get_job
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.chunks import chunked
@@ -33,17 +33,13 @@ _WAIT_FOR_FIRST = 20.0
 
 def cancel(id: str, *, queue: str | None = None, near: str = "") -> bool:
     """Cancel a job. Return False unless it was waiting or running."""
-    broker = current_app().broker
-    if (job_id := lookup.own_id(id)) and (
-        record := broker.store(queue_of(job_id)).get_status(job_id)
-    ):
-        id = record.id  # the call may have been merged into another job
-    if not (stored := lookup.find(id, queue, near)):
-        get_job(job_id or id).cancel()  # the job may still be on its way, in an outbox
+    record = lookup.status_record(id)
+    if not (stored := lookup.find(record.id if record else id, queue, near)):
+        get_job(lookup.own_id(id) or id).cancel()  # the job may still be on its way, in an outbox
         return False
     if stored.state not in ("ready", "scheduled", "running"):
         return False
-    if broker.inspector(stored.queue).withdraw(stored):
+    if current_app().broker.inspector(stored.queue).withdraw(stored):
         return True
     now = lookup.find(stored.id, stored.queue)  # it may have ended first
     return now is None or now.state == "cancelled"
@@ -120,9 +116,8 @@ def _end_cancelled_jobs(inspector: QueueInspector, after_page: Callable[[], None
         consumer = consumer_for(context, client, app.settings.lease)
         try:
             while (reply := consumer.exchange(MAX_BATCH_JOBS, Source.CANCELLED)).claimed:
-                for attempt in (
-                    jobs := decode_and_resolve(reply.claimed, context, reply.now // 1000)
-                ):
+                jobs = decode_and_resolve(reply.claimed, context, reply.now // 1000)
+                for attempt in jobs:
                     attempt.outcome = Outcome(Kind.CANCELLED)
                 settle(jobs)
                 after_page()

@@ -112,14 +112,16 @@ def survey_dead(**filters: Unpack[Filters]) -> DeadSurvey:
     if not newest:
         return DeadSurvey(0, 0, None)
     wanted = dataclasses.replace(wanted, until=newest.cursor.score)
-    time, is_exact = moment(newest.cursor.score), bool(wanted.error or wanted.search)
-    if not is_exact and not holding(inspectors(wanted.queue), "dead:farewells"):
-        return DeadSurvey(count_dead(**filters | {"before": time}), 0, time)
-    words = wanted.words if is_exact else [b"successors"]
-    found = filter(wanted.matches, by_time(dead_job_sets(wanted), None, words))
-    are_steps = Counter(bool((each.job.control or NO_CONTROL).successors) for each in found)
-    count = are_steps.total() if is_exact else count_dead(**filters | {"before": time})
-    return DeadSurvey(count, are_steps[True], time)
+    job_sets, time = dead_job_sets(wanted), moment(newest.cursor.score)
+    if wanted.error or wanted.search:  # no index can count these, so every match is read
+        are_steps = Counter(
+            map(_is_step, filter(wanted.matches, by_time(job_sets, None, wanted.words)))
+        )
+        return DeadSurvey(are_steps.total(), are_steps[True], time)
+    may_have_steps = holding(inspectors(wanted.queue), "dead:farewells")
+    candidates = by_time(job_sets, None, [b"successors"]) if may_have_steps else ()
+    steps = sum(map(_is_step, filter(wanted.matches, candidates)))
+    return DeadSurvey(count_dead(**filters | {"before": time}), steps, time)
 
 
 def retry(
@@ -143,6 +145,11 @@ def delete(
 ) -> int:
     """Delete dead jobs for good. The arguments and the result are the same as for `retry`."""
     return _apply(_delete, _chosen(jobs, all, JobFilter.of(filters)), progress)
+
+
+def _is_step(dead: StoredJob) -> bool:
+    """Return whether later steps of a workflow wait for the job."""
+    return bool((dead.job.control or NO_CONTROL).successors)
 
 
 def _group(inspector: QueueInspector, summary: FailureSummary) -> FailureGroup:

@@ -19,6 +19,7 @@ from redis_tasks.protocol.message import NO_CONTROL, NO_HISTORY, Limiter, queue_
 from redis_tasks.protocol.transport import JobRecord
 from redis_tasks.tasks.registry import registry
 from redis_tasks.tasks.results import read_result
+from redis_tasks.utils.words import counted
 
 _MAX_NAMED = 20
 _OVER = ("succeeded", "failed", "cancelled", "deleted")
@@ -29,8 +30,7 @@ def job(id: str, *, queue: str | None = None, near: str = "") -> JobInfo | None:
 
     A tracked job is returned even then, with only its state, progress and result.
     """
-    broker, job_id = current_app().broker, lookup.own_id(id)
-    record = broker.store(queue_of(job_id)).get_status(job_id) if job_id else None
+    broker, record = current_app().broker, lookup.status_record(id)
     if not (stored := lookup.find(record.id if record else id, queue, near)):
         if not record:
             return None
@@ -92,8 +92,9 @@ def _why(info: JobInfo, inspector: QueueInspector, stored: StoredJob) -> Waiting
     if place == "suspect":
         return Waiting("quarantine", "It was in a crash, and waits for a process of its own.")
     own = (stored.job.control or NO_CONTROL).limiter
-    ahead = hold.ahead if hold else stored.cursor.score - 1 if place != "scheduled" else 0
-    behind = f", behind {_jobs(ahead)}" if ahead else ""
+    ahead_in_list = 0 if place == "scheduled" else stored.cursor.score - 1
+    ahead = hold.ahead if hold else ahead_in_list
+    behind = f", behind {counted(ahead, 'job')}" if ahead else ""
     if own and own.fair:
         return Waiting("turn", f"It waits for its key's turn at a worker{behind}.")
     return Waiting("worker", f"It waits for a free worker{behind}.")
@@ -119,7 +120,7 @@ def _for_steps(info: JobInfo, missing: int) -> Waiting:
     steps = lookup.workflow(info).steps
     earlier = [it for it in steps if info.id in it.successors and it.state not in _OVER]
     earlier.sort(key=lambda step: step.state != "dead")
-    reason = f"It waits for {missing:,} earlier step{'s' * (missing != 1)} of its workflow"
+    reason = f"It waits for {counted(missing, 'earlier step')} of its workflow"
     if earlier:
         named = ", ".join(f"{step.task} ({step.state})" for step in earlier[:3])
         reason += f": {named}{' and others' * (missing > 3)}"
@@ -128,7 +129,7 @@ def _for_steps(info: JobInfo, missing: int) -> Waiting:
 
 def _for_limit(inspector: QueueInspector, hold: Hold, limiter: Limiter) -> Waiting:
     holders = tuple(holder.decode(errors="replace") for holder in hold.holders)
-    behind = f", behind {_jobs(hold.ahead)}" if hold.ahead else ""
+    behind = f", behind {counted(hold.ahead, 'job')}" if hold.ahead else ""
     if limiter.ordered:
         reason = f"Another job has its key, and it waits for its turn{behind}."
         if any(inspector.find(inspector.dead(), holder) for holder in holders):
@@ -137,7 +138,3 @@ def _for_limit(inspector: QueueInspector, hold: Hold, limiter: Limiter) -> Waiti
     if limiter.batch:
         return Waiting("batch", f"It waits for {words_for(limiter)} to fill.")
     return Waiting("limit", f"It is held by {words_for(limiter)}{behind}.", holders)
-
-
-def _jobs(count: int) -> str:
-    return f"{count:,} job{'s' * (count != 1)}"

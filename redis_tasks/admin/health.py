@@ -17,6 +17,7 @@ from redis_tasks.outbox.relay import measure
 from redis_tasks.protocol.keys import names_key
 from redis_tasks.protocol.outbox import OutboxDatabase
 from redis_tasks.utils.log import first_line, one_line
+from redis_tasks.utils.words import counted
 
 _NEARLY_FULL = 0.9
 _OUTBOX_OVERDUE = 30.0  # seconds; a relay takes a row within 15
@@ -143,7 +144,7 @@ def _replicas(info: ServerInfo, settings: Settings) -> Finding:
 def _queues(queues: Mapping[str, Any]) -> Iterator[Finding]:
     for name, queue in queues.items():
         jobs = queue["ready"] + queue["scheduled"] + queue["running"]
-        holds = f"Queue {name} holds {jobs:,} {'job' if jobs == 1 else 'jobs'}"
+        holds = f"Queue {name} holds {counted(jobs, 'job')}"
         if "error" in queue:
             yield Finding("queues", "error", f"Queue {name} can't be read.", queue["error"])
         elif queue["paused"]:
@@ -162,7 +163,7 @@ def _outbox(database: OutboxDatabase, app: App) -> Iterator[Finding]:
         return
     if backlog is None:
         return
-    holds = f"{subject} holds {backlog.rows:,} {'job' if backlog.rows == 1 else 'jobs'}"
+    holds = f"{subject} holds {counted(backlog.rows, 'job')}"
     holds += f", the oldest for {backlog.oldest:,.0f} s." if backlog.rows else "."
     if backlog.oldest > _OUTBOX_OVERDUE:
         yield Finding("outbox", "error", holds, "Start a worker, and see that it reaches Redis.")

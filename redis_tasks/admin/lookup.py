@@ -15,6 +15,7 @@ from redis_tasks.broker.job_sets import Cursor, StoredJob, Words, read_job
 from redis_tasks.broker.queue_client import holding
 from redis_tasks.errors import NotTracked
 from redis_tasks.protocol.message import NO_CONTROL, queue_of, token_prefix
+from redis_tasks.protocol.transport import JobRecord
 from redis_tasks.tasks.handle import get_job
 
 _ANY_KEY = (*LISTS, "leases", "parked", "dead", "history")
@@ -38,6 +39,12 @@ def own_id(given: str) -> str | None:
     except NotTracked:
         return None
     return f"{queue_named(queue)}.{token}"
+
+
+def status_record(given: str) -> JobRecord | None:
+    """Return a tracked job's record. Its id is another job's if the call was merged into that."""
+    job_id = own_id(given)
+    return current_app().broker.store(queue_of(job_id)).get_status(job_id) if job_id else None
 
 
 def find(given: str, queue: str | None = None, near: str = "") -> StoredJob | None:

@@ -8,7 +8,6 @@ from redis_tasks import admin
 from redis_tasks.cli.arguments import ParsedArgs, read_filters, read_queue, suggest_task
 from redis_tasks.cli.job_reports import unknown
 from redis_tasks.cli.output import (
-    jobs_in_words,
     print_json,
     print_problem,
     print_result,
@@ -20,6 +19,7 @@ from redis_tasks.tasks.decorator import send
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import one_line
+from redis_tasks.utils.words import counted
 
 
 def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int:
@@ -33,7 +33,7 @@ def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int
     count = len(ids) - len(missing)
     if options["all"]:
         count = _repair_all(operation, done, filters, _may_ask(options))
-    message = f"{done.capitalize()} {jobs_in_words(count)}."
+    message = f"{done.capitalize()} {counted(count, 'job')}."
     print_result(options["json"], {done: count, "missing": missing}, message)
     if not count and (name := filters.get("task")):
         dead = {group.task for group in admin.failures()}
@@ -69,10 +69,10 @@ def purge(options: ParsedArgs) -> int:
     waiting = counts.get("ready", 0) + counts.get("scheduled", 0)
     if waiting and _may_ask(options):
         which = f"those of {task} among " if task else ""
-        _confirm(f"Cancel {which}the {jobs_in_words(waiting)} waiting in {queue}?")
+        _confirm(f"Cancel {which}the {counted(waiting, 'job')} waiting in {queue}?")
     with progress_bar("cancelled", None if task else waiting) as bar:
         count = admin.purge(queue, task, lambda count: bar.update(count - bar.n))
-    message = f"Cancelled {jobs_in_words(count)} in {queue}."
+    message = f"Cancelled {counted(count, 'job')} in {queue}."
     print_result(options["json"], {"queue": queue, "cancelled": count}, message)
     if task and not count and task not in registry and (hint := suggest_task(task, registry)):
         print_problem("warning", f"no task is named {task!r}.{hint}")
@@ -124,7 +124,7 @@ def _repair_all(
         if not (total := survey.count):
             return 0
         steps = f" The later steps of {survey.steps:,} of them are cancelled." * bool(survey.steps)
-        _confirm(f"Delete {jobs_in_words(total, 'dead ')} for good?{steps}")
+        _confirm(f"Delete {counted(total, 'dead job')} for good?{steps}")
         filters = filters | {"before": survey.newest}  # nobody has agreed to those that die later
     with progress_bar(done, total) as bar:
         return operation(all=True, progress=lambda count: bar.update(count - bar.n), **filters)

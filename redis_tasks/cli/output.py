@@ -92,7 +92,3 @@ def progress_bar(
     return tqdm(
         desc=description, total=total, unit=" jobs", delay=_BAR_AFTER, disable=None, leave=stays
     )
-
-
-def jobs_in_words(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}{'job' if count == 1 else 'jobs'}"

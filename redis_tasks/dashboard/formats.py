@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from redis_tasks.utils.words import counted
+
 __all__ = [
     "amount",
     "counted",
@@ -38,11 +40,6 @@ def short_number(value: float) -> str:
         if value >= size:
             return f"{round(value / size, 1):g}{suffix}"
     return f"{value:g}"
-
-
-def counted(count: int, noun: str) -> str:
-    """Return the count with its noun, such as "1 job" or "2 processes"."""
-    return f"{number(count)} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def duration(seconds: float | None) -> str:
