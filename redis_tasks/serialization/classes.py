@@ -1,12 +1,16 @@
 """Codecs for the app's own classes: enums, paths, records and pydantic models.
 
-Their constructors can do anything, so each value is rebuilt and compared before it is sent.
+Their constructors can do anything, so each value is rebuilt and compared before it is sent. The
+exception is a dataclass that is known only to store its fields.
 """
 
 import dataclasses
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from pathlib import PurePath
+from types import MemberDescriptorType
 from typing import Any
 
 import msgspec
@@ -32,12 +36,15 @@ def codec_for_class(cls: Any, codec_for: Callable[[Any], Codec]) -> Codec:
     label = cls.__name__
     if issubclass(cls, Enum):
         return _round_trip_checked(
-            cls, lambda v, b: pack(v.value, b), lambda wire: cls(unpack(wire))
+            cls, [lambda v, b: pack(v.value, b)], lambda wire: cls(unpack(wire))
         )
     if issubclass(cls, PurePath):
-        return _round_trip_checked(cls, lambda value, size_limit: pack(str(value), size_limit), cls)
+        return _round_trip_checked(cls, [lambda value, limit: pack(str(value), limit)], cls)
     if hasattr(cls, "model_validate"):
-        return _round_trip_checked(cls, _dump_model, lambda wire: cls.model_validate(unpack(wire)))
+        # Leaving out the unset fields preserves `model_fields_set`. But that reruns default
+        # factories, so every field is sent if the rebuilt model differs.
+        writes = [partial(_dump_model, exclude_unset=sparse) for sparse in (True, False)]
+        return _round_trip_checked(cls, writes, lambda wire: cls.model_validate(unpack(wire)))
     if (names := _field_names(cls)) is not None:
         hints = field_hints(cls)
         return _record(cls, {name: codec_for(hints.get(name, Any)) for name in names})
@@ -66,8 +73,36 @@ def _field_names(cls: Any) -> list[str] | None:
     return list(cls._fields) if issubclass(cls, tuple) and hasattr(cls, "_fields") else None
 
 
-def _round_trip_checked(cls: Any, write: Dump, read: Callable[[Any], Any]) -> Codec:
-    """Return a codec whose `dump` checks that the value would be rebuilt unchanged."""
+def _only_stores(cls: Any, names: list[str]) -> bool:
+    """Return whether the class is a dataclass that runs none of the app's code to hold values."""
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    # This is the name under which `dataclasses` compiles the methods that it writes.
+    if not (code and code.co_qualname == "__create_fn__.<locals>.__init__"):
+        return False
+    if not dataclasses.is_dataclass(cls) or type(cls) is not type or hasattr(cls, "__post_init__"):
+        return False
+    # A frozen dataclass has a `__setattr__`, but its constructor bypasses that.
+    is_frozen = vars(cls)["__dataclass_params__"].frozen
+    hooks = "__new__", "__getattribute__", *["__setattr__"] * (not is_frozen)
+    attributes = (type(inspect.getattr_static(cls, name, None)) for name in names)
+    return (
+        all(getattr(cls, hook) is getattr(object, hook) for hook in hooks)
+        and all(kind is MemberDescriptorType or not hasattr(kind, "__set__") for kind in attributes)
+        # The counts differ if there is an `InitVar`, or a field with `init=False`.
+        and len(names) == len(dataclasses.fields(cls)) == len(inspect.signature(cls).parameters)
+    )
+
+
+def _round_trip_checked(
+    cls: Any,
+    writes: Sequence[Dump],
+    read: Callable[[Any], Any],
+    is_certain: Callable[[Any, Any], bool] | None = None,
+) -> Codec:
+    """Return a codec that uses the first of `writes` from which the value is rebuilt unchanged.
+
+    That check is skipped if `is_certain` accepts the value and what was written for it.
+    """
     label = cls.__name__
     accepted = dict if _is_typed_dict(cls) else cls
 
@@ -78,11 +113,12 @@ def _round_trip_checked(cls: Any, write: Dump, read: Callable[[Any], Any]) -> Co
         # An ORM row can be a dataclass too, so `advice_on` is asked to spot it.
         if not isinstance(value, accepted) or advice_on(value):
             raise mismatch(label, value)
-        wire = construct(label, write, value, size_limit)
-        if not strict_equal(value, load(wire)):
-            got = type(value).__name__
-            raise SerializationError(f"expected {label}, got a {got} that wouldn't arrive as it is")
-        return wire
+        for write in writes:
+            wire = construct(label, write, value, size_limit)
+            if (is_certain and is_certain(value, wire)) or strict_equal(value, load(wire)):
+                return wire
+        got = type(value).__name__
+        raise SerializationError(f"expected {label}, got a {got} that wouldn't arrive as it is")
 
     return Codec(label, dump, load)
 
@@ -90,16 +126,18 @@ def _round_trip_checked(cls: Any, write: Dump, read: Callable[[Any], Any]) -> Co
 def _record(cls: Any, fields: dict[str, Codec]) -> Codec:
     """Return the codec for a class with named fields, which is sent as a JSON object."""
     label, required = cls.__name__, _required_keys(cls)
+    dumps = {name: codec.dump for name, codec in fields.items()}
+    loads = {name: codec.load for name, codec in fields.items()}
 
-    def convert(given: dict[str, Any], each: Callable[[Codec, Any], Any]) -> dict[str, Any]:
-        if missing := required - given.keys():
+    def convert(given: dict[str, Any], by_name: dict[str, Any], *extra: Any) -> dict[str, Any]:
+        if required and (missing := required - given.keys()):
             raise SerializationError(f"expected {label}, got a dict without {min(missing)!r}")
         converted = {}
         for name, value in given.items():
             if name not in fields:
                 raise SerializationError(f"expected {label}, which has no field {name!r:.40}")
             try:
-                converted[name] = each(fields[name], value)
+                converted[name] = by_name[name](value, *extra)
             except SerializationError as error:
                 raise error.under(f".{name}") from None
         return converted
@@ -109,16 +147,21 @@ def _record(cls: Any, fields: dict[str, Codec]) -> Codec:
         given = {name: field for name, field in given.items() if field is not msgspec.UNSET}
         size_limit.enter(len(given))
         try:
-            return convert(given, lambda codec, field: codec.dump(field, size_limit))
+            return convert(given, dumps, size_limit)
         finally:
             size_limit.depth -= 1
 
     def read(wire: Any) -> Any:
         if type(wire) is not dict or split_tag(wire)[0]:
             raise mismatch(label, unpack(wire))
-        return cls(**convert(wire, lambda codec, field: codec.load(field)))
+        return cls(**convert(wire, loads))
 
-    return _round_trip_checked(cls, write, read)
+    def is_certain(value: Any, wire: Any) -> bool:
+        # Each field's codec has vouched for its value, unless the field was unset.
+        return type(value) is cls and len(wire) == len(fields)
+
+    shortcut = is_certain if _only_stores(cls, list(fields)) else None
+    return _round_trip_checked(cls, [write], read, shortcut)
 
 
 def _required_keys(cls: Any) -> set[str]:
@@ -130,18 +173,12 @@ def _required_keys(cls: Any) -> set[str]:
     }
 
 
-def _dump_model(model: Any, size_limit: SizeLimit) -> Any:
+def _dump_model(model: Any, size_limit: SizeLimit, exclude_unset: bool) -> Any:
     from pydantic_core import to_jsonable_python
 
     outer, size_limit.simplify = size_limit.simplify, to_jsonable_python
     try:
-        # First try without the unset fields, which preserves `model_fields_set`. That reruns
-        # default factories, so send every field if the rebuilt model differs.
-        for sparse in (True, False):
-            fields = model.model_dump(by_alias=True, round_trip=True, exclude_unset=sparse)
-            wire = pack(fields, size_limit)
-            if strict_equal(model, type(model).model_validate(unpack(wire))):
-                break
-        return wire
+        fields = model.model_dump(by_alias=True, round_trip=True, exclude_unset=exclude_unset)
+        return pack(fields, size_limit)
     finally:
         size_limit.simplify = outer

@@ -5,10 +5,12 @@ from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
 from typing import Any
+from uuid import UUID
 
 from redis_tasks.serialization.tags import TAGGED, as_builtin, write_clock
 
 _BUILTINS = {str, int, float, list, tuple, set, frozenset, dict, *TAGGED}
+_EXACT = {str, int, bool, type(None), bytes, UUID}  # equal values of these types are identical
 
 
 def strict_equal(sent: Any, arrived: Any) -> bool:
@@ -19,6 +21,8 @@ def strict_equal(sent: Any, arrived: Any) -> bool:
             return cls is not bool and bool(sent == arrived)
         builtin = as_builtin(sent, type(arrived)) if type(arrived) in _BUILTINS else None
         return builtin is not None and strict_equal(builtin, arrived)
+    if cls in _EXACT:
+        return bool(sent == arrived)
     if isinstance(sent, list | tuple):
         return len(sent) == len(arrived) and all(map(strict_equal, sent, arrived))
     if isinstance(sent, dict):

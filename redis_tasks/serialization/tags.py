@@ -128,7 +128,7 @@ def as_builtin(value: Any, kind: type) -> Any:
     if not issubclass(type(value), kind) or type(value) is bool:
         return None
     if kind in _ENCODERS:
-        builtin = construct(kind.__name__, _DECODERS[_tag(kind)], _ENCODERS[kind](value))
+        builtin = construct(kind.__name__, _DECODERS[_TAGS[kind]], _ENCODERS[kind](value))
     else:
         builtin = kind(value)
     return builtin if builtin == value else None
@@ -184,14 +184,14 @@ def pack(value: Any, size_limit: SizeLimit) -> Any:
         return dump_mapping(value, pack, pack, size_limit)
     if kind is list:
         return dump_items(value, pack, size_limit)
-    if kind in (tuple, set, frozenset):
-        return tag_collection(kind, dump_items(value, pack, size_limit))
     if kind in _ENCODERS:
         if kind is bytes:
             size_limit.spend(len(value))  # check the size before the work of encoding
         written = _ENCODERS[kind](value)
         size_limit.spend(10 if kind is bytes else len(written))
-        return {_tag(kind): written}
+        return {_TAGS[kind]: written}
+    if kind in (tuple, set, frozenset):
+        return tag_collection(kind, dump_items(value, pack, size_limit))
     return pack(_substitute(value, size_limit), size_limit)
 
 
@@ -209,10 +209,6 @@ def _substitute(value: Any, size_limit: SizeLimit) -> Any:
     advice = f"Annotate the parameter as {base.__name__ if base else 'its class'}"
     expected = "JSON's types, a date or time, Decimal, UUID or bytes"
     raise mismatch(expected, value, f"{advice}, or pass plain values")
-
-
-def _tag(kind: type) -> str:
-    return f"${kind.__name__.lower()}"
 
 
 def tag_collection(kind: type, items: list[Any]) -> Any:
@@ -264,7 +260,9 @@ def write_clock(value: datetime | time) -> str:
 
 def _read_clock(kind: type[Clock], text: str) -> Clock:
     stamp, _, zone = text.removesuffix("*").removesuffix("]").partition("[")
-    value = kind.fromisoformat(stamp).replace(fold=int(text.endswith("*")))
+    value = kind.fromisoformat(stamp)
+    if text.endswith("*"):
+        value = value.replace(fold=1)
     return value.replace(tzinfo=ZoneInfo(zone)) if zone else value
 
 
@@ -293,4 +291,5 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
     "$dict": dict,
     "$as": lambda pair: pair[1],  # this names a union's member, which needs an annotation
 }
+_TAGS = {kind: f"${kind.__name__.lower()}" for kind in _ENCODERS}
 TAGGED = tuple(_ENCODERS)

@@ -4,7 +4,7 @@ import enum
 import tracemalloc
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 from datetime import date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
@@ -38,12 +38,75 @@ class Doubled:
         self.n *= 2
 
 
+@dataclass
+class OwnConstructor:
+    n: int
+
+    def __init__(self, n):
+        self.n = 2 * n
+
+
+@dataclass
+class OwnSetter:
+    n: int
+
+    def __setattr__(self, name, value):
+        super().__setattr__(name, 2 * value)
+
+
+class Doubling:
+    def __get__(self, instance, owner):
+        return 0 if instance is None else instance.stored
+
+    def __set__(self, instance, value):
+        instance.stored = 2 * value
+
+
+@dataclass
+class Described:
+    n: int = Doubling()
+
+
+@dataclass
+class Needy:
+    n: int
+    seed: InitVar[int]
+
+
+@dataclass
+class Counted:
+    n: int
+    uses: int = field(default=0, init=False)
+
+
+@dataclass
+class Box:
+    content: Doubled | None = None
+
+
+@dataclass
+class LabelledBox(Box):
+    label: str = ""
+
+
 class Login(pydantic.BaseModel):
     password: pydantic.SecretStr
 
 
 class Opaque(enum.Enum):
     IT = object()
+
+
+def test_only_a_dataclass_that_just_stores_its_fields_is_sent_without_being_rebuilt():
+    for cls in (OwnConstructor, OwnSetter, Described):
+        assert "wouldn't arrive as it is" in refusal(cls(1), cls)
+    assert "expected a valid Needy" in refusal(Needy(1, 2), Needy)
+    used = Counted(1)
+    used.uses = 1
+    assert "wouldn't arrive as it is" in refusal(used, Counted)
+    assert "wouldn't arrive as it is" in refusal(LabelledBox(), Box)
+    assert "(value.content): expected Doubled" in refusal(Box(Doubled(1)), Box)
+    assert_arrives(Box(), Box)
 
 
 def test_the_error_is_a_type_error_that_names_task_parameter_expected_and_got():
