@@ -83,8 +83,13 @@ class Mask:
         rest = _Verbatim(f"{len(value) - len(kept):,} more")
         cut = [(_Verbatim("…"), rest)] * (len(kept) < len(value))
         if isinstance(value, Mapping):
-            return dict([(self._pruned(key, quota, limit), v) for key, v in kept] + cut)
+            return dict([(_hashable(self._pruned(key, quota, limit)), v) for key, v in kept] + cut)
         return [member for _, member in kept + cut]
+
+
+def _hashable(key: Any) -> Any:
+    """Return a pruned key as one that a dict takes. A tuple or a frozenset has become a list."""
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
 def _members(value: Any) -> Iterator[tuple[Any, Any]] | None:

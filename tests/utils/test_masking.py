@@ -281,3 +281,8 @@ def test_huge_values_are_cut_short():
     assert len(str(shown)) < 10_000
     assert shown["ids"].endswith("499,500 more]")
     assert len(Mask().line(arguments)) <= 121
+
+
+def test_a_key_may_be_a_tuple_or_a_frozenset():
+    keyed = {(1, ("a", 2)): 3, frozenset([4]): 5}
+    assert Mask().line({"counts": keyed}) == "counts={(1, ('a', 2)): 3, (4,): 5}"
