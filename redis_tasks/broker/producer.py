@@ -19,13 +19,12 @@ from redis_tasks.config.settings import Settings
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.batching import plan_batches, split_by_queue
 from redis_tasks.protocol.commands import FollowUp, OutgoingJob
-from redis_tasks.protocol.detached import detach
+from redis_tasks.protocol.detached import stub
 from redis_tasks.protocol.keys import OUTGOING, Keys, queue_keys, registry_keys
 from redis_tasks.protocol.transport import NO_MERGES, MergedIds
 
 _AMBIGUOUS_NOTE = "The job may have been sent."
 _MAX_SHEDS = 10  # these empty any history, but workers may keep adding to it
-_LARGE = 16_000  # a job of this many bytes has its arguments stored beside it
 _REGISTER_EVERY = 60  # a queue that is in use is never forgotten
 # Each send checks that its queue is still in the list of queues. In a tight loop, where the sends
 # are less than _TIGHT_LOOP seconds apart, one check every _CHECK_EVERY seconds is enough.
@@ -48,7 +47,7 @@ class Producer:
         self._replicas = settings.wait_replicas and Replicas(topology, settings.wait_replicas)
         self._registered: dict[str, _Registration] = {}
         # On a cluster another shard holds the list of queues, where a send's script can't read it.
-        on_cluster = settings.url.kind == "cluster"
+        on_cluster = settings.url.is_cluster
         self._registry_keys = () if on_cluster else registry_keys(self._prefix)[:1]
         self._plain, self._routed = script("send"), script("send_routed")
 
@@ -109,9 +108,9 @@ class Producer:
             if now > known.sent_at + _TIGHT_LOOP or now > known.checked_at + _CHECK_EVERY:
                 keys, known.checked_at = (*keys, *self._registry_keys), now
             known.sent_at = now
-            if len(batch) == 1 and first.route is None and len(first.body) < _LARGE:  # as is usual
-                listed = client.run(self._plain, keys, client.producer, client.sequence, first.body)
-                merged = NO_MERGES
+            if len(batch) == 1 and first.route is None and not first.arguments:  # as is usual
+                body, merged = first.envelope, NO_MERGES
+                listed = client.run(self._plain, keys, client.producer, client.sequence, body)
             else:
                 listed, merged = self._push_any(client, keys, batch)
         except OutOfMemoryError:
@@ -131,21 +130,20 @@ class Producer:
         self, client: ProducerClient, keys: Sequence[bytes], batch: Sequence[OutgoingJob]
     ) -> tuple[bool, MergedIds]:
         """Return whether the queue is known to be in the list of queues, and the merges."""
-        bodies = [job.body for job in batch if job.route is None]
+        bodies = [job.envelope for job in batch if job.route is None]
         stamp = client.producer, client.sequence
         if len(bodies) < len(batch):
             pairs = [part for j in batch for part in (encode(j.route) if j.route else b"", j.body)]
             listed, merges = client.run(self._routed, keys, *stamp, *pairs)
             by_position = decode(merges or b"{}").items()
             return listed, {batch[int(position) - 1].id: other for position, other in by_position}
-        if max(map(len, bodies)) < _LARGE:
+        if not [job for job in batch if job.arguments]:
             return client.run(self._plain, keys, *stamp, *bodies), NO_MERGES
         store: list[bytes | memoryview] = [b"MSET"]
         stubs: list[str | bytes] = []
         for number, job in enumerate(batch, 1):
-            stub, arguments = detach(job) if len(job.body) >= _LARGE else (job.body, b"")
-            store += b"%bincoming:%d" % (keys[0], number), arguments
-            stubs += job.id if arguments else "", stub
+            store += b"%bincoming:%d" % (keys[0], number), memoryview(job.arguments)
+            stubs += job.id if job.arguments else "", stub(job)
         return client.run_after(tuple(store), script("send_large"), keys, *stamp, *stubs), NO_MERGES
 
     def _register(self, client: ProducerClient, queue: str) -> _Registration:

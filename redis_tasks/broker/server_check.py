@@ -101,7 +101,7 @@ def _try_server(client: Client, settings: Settings, named: Sequence[str]) -> Non
 
 
 def _refuse_unsuitable(info: ServerInfo, settings: Settings) -> None:
-    if info.get("cluster_enabled") == "1" and settings.url.kind != "cluster":
+    if info.get("cluster_enabled") == "1" and not settings.url.is_cluster:
         raise ConfigurationError(f"Redis at {settings.url} is a cluster: use redis+cluster://")
     if info.get("redis_mode", info.get("server_mode")) == "sentinel":
         raise ConfigurationError(f"Redis at {settings.url} is a Sentinel: use redis+sentinel://")

@@ -18,6 +18,7 @@ from redis_tasks.celery.shortcuts import plain_repr
 from redis_tasks.config.options import Options
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.protocol.commands import OutgoingJob, Route
+from redis_tasks.protocol.detached import routeless
 from redis_tasks.protocol.message import (
     NEWEST_VERSION,
     NO_META,
@@ -140,8 +141,10 @@ class _Producer:
             envelope,
             control=JobControl(priority) if priority else None,
         )
+        if not (due or priority):
+            return routeless(queue, job, args)
         route = Route(job_id, due=int(due * 1e6) or None, priority=priority)
-        return OutgoingJob(queue, job_id, encode(job), route if due or priority else None)
+        return OutgoingJob(queue, job_id, encode(job), route)
 
 
 def _usual_on_commit(app: App, task_class: type) -> Any:

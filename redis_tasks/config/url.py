@@ -33,6 +33,10 @@ class Location:
         return self.options.get("path") or ",".join(f"{h}:{p}" for h, p in self.addresses)
 
     @property
+    def is_cluster(self) -> bool:
+        return self.kind == "cluster"
+
+    @property
     def name(self) -> str:
         """The server and its database, without the credentials. Outbox rows store this."""
         hosts = (f"{'localhost' if h in LOOPBACK else h}:{p}" for h, p in self.addresses)

@@ -67,7 +67,8 @@ def _record(context: AttemptContext, leaving: list[Attempt]) -> Sequence[int | b
         leaving = [a for a in leaving if a.outcome and a.outcome.kind in _STATES]
         endings = {at: ending for at, each in enumerate(leaving) if (ending := _ending(each))}
         bodies = [
-            shorten(a.job, at, endings) if a.arguments else a.body for at, a in enumerate(leaving)
+            shorten(a.job, at, endings, a.arguments) if a.arguments else a.body
+            for at, a in enumerate(leaving)
         ]
     else:
         bodies = [a.body for a in leaving]

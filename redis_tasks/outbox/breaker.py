@@ -21,7 +21,7 @@ class Breaker:
 
     def failure_for(self, queue: str) -> BrokerUnavailable | None:
         """Return why sends to this queue should skip Redis. A cluster's shards fail one by one."""
-        if self._broker.settings.url.kind == "cluster":
+        if self._broker.settings.url.is_cluster:
             return self.failures.get(queue)
         return next(iter(list(self.failures.values())), None)
 

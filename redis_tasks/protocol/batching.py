@@ -40,7 +40,7 @@ def split_by_queue(jobs: Sequence[OutgoingJob]) -> Iterator[Batch]:
     if len(blocked) == 1 and (queue := next(iter(blocked))) in runnable:
         blocked[queue] += runnable.pop(queue)  # one call then sends all of a small workflow
     for group in (*blocked.values(), *runnable.values()):
-        sizes = [len(job.body) for job in group]
+        sizes = [len(job.envelope) + len(job.arguments) for job in group]
         # A job that needs several permits takes Redis several times as long.
         is_slow = any(job.route.limiter.parts for job in group if job.route and job.route.limiter)
         most = MAX_BATCH_JOBS // 2 if is_slow else MAX_BATCH_JOBS

@@ -94,8 +94,16 @@ class OutgoingJob(Struct, frozen=True, gc=False):
 
     queue: str
     id: str
-    body: bytes
+    envelope: bytes  # the whole job, unless it has `arguments`
     route: Route | None = None
+    arguments: bytes = b""  # large ones are kept apart, which saves copying them: see detached.py
+
+    @property
+    def body(self) -> bytes:
+        """The whole job."""
+        if not self.arguments:
+            return self.envelope
+        return b'%b,"args":%b}' % (self.envelope[:-1], self.arguments)
 
     def rerouted(self, **changes: Any) -> "OutgoingJob":
         """Return a copy whose route has these changes."""

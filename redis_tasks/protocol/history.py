@@ -13,7 +13,8 @@ from redis_tasks.utils.chunks import chunked
 MAX_BYTES = 32 * 1024 * 1024  # of one queue's history; lib/history.lua has it too
 MAX_BODY = 2048  # a larger job is kept with its arguments cut short
 _MAX_ENTRY = 128 * 1024
-_MAX_VALUES, _MIN_VALUE = 50, 100
+_MAX_VALUES, _MIN_VALUE, _MAX_DEPTH = 50, 100, 4
+_LONGEST_ESCAPE = 12  # characters, in a surrogate pair
 _split = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -65,9 +66,15 @@ def write_entries(
     return entries
 
 
-def shorten(job: JobMessage, position: int, endings: dict[int, Ending]) -> bytes:
-    """Return a small form of the job. If its arguments or `meta` are cut, its ending says so."""
-    args, meta = _cut(job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
+def shorten(
+    job: JobMessage, position: int, endings: dict[int, Ending], detached: bytes | None = None
+) -> bytes:
+    """Return a small form of the job. If its arguments or `meta` are cut, its ending says so.
+
+    `detached` is the job's arguments as bytes, if they were stored beside it.
+    """
+    abridged = detached and _without_long_strings(detached)
+    args, meta = _cut(abridged or job.args, MAX_BODY), _cut(job.meta, MAX_BODY // 4)
     if args is not job.args or meta is not job.meta:
         ending = endings.setdefault(position, Ending())
         ending.shortened = True
@@ -101,7 +108,22 @@ def _with_secrets_masked(job: JobMessage, ending: Ending) -> JobMessage:
     return replace(job, history=replace(past, errors=errors, events=events))
 
 
-def _cut(named: Raw, room: int) -> Raw:
+def _without_long_strings(text: bytes) -> Raw | None:
+    """Drop the ends of the first long strings in JSON, since finding a quote beats parsing."""
+    kept, done, closing = [], 0, -1
+    for _ in range(4 * _MAX_VALUES):
+        opening = text.find(b'"', closing + 1)
+        closing = text.find(b'"', opening + 1)
+        if opening < 0 or text[closing - 1 : closing] == b"\\":  # that quote may be escaped
+            break
+        end = opening + 2 * MAX_BODY
+        if end < closing and b"\\" not in text[end - 6 : end]:  # don't cut an escape in two
+            kept.append(text[done:end])
+            done = closing
+    return Raw(b"".join([*kept, text[done:]])) if kept else None
+
+
+def _cut(named: Raw, room: int, depth: int = 1) -> Raw:
     """Cut the longest values of a JSON object short, so that a short id beside them stays whole."""
     if len(named) <= room:
         return named
@@ -109,14 +131,22 @@ def _cut(named: Raw, room: int) -> Raw:
     with suppress(ValueError):
         values = _split(named)
     kept: dict[str, Raw | str] = {}
-    shortest = sorted(values.items(), key=lambda pair: len(pair[1]))[:_MAX_VALUES]
+    # The values that must be cut in any case keep their order.
+    shortest = sorted(values.items(), key=lambda pair: min(len(pair[1]), MAX_BODY))[:_MAX_VALUES]
     for number, (name, value) in enumerate(shortest):
         share = max(room // (len(shortest) - number), _MIN_VALUE)
         room -= min(len(value), share)
-        kept[name] = value if len(value) <= share else _beginning(value, share)
+        kept[name] = value if len(value) <= share else _short_form(value, share, depth)
     return Raw(encode({name[:_MIN_VALUE]: kept[name] for name in values if name in kept}))
 
 
-def _beginning(value: Raw, length: int) -> str:
+def _short_form(value: Raw, length: int, depth: int) -> Raw | str:
+    """Return an object with its long values cut, or else the beginning of the value as text."""
     text = bytes(memoryview(value)[:length]).decode(errors="ignore")
-    return text.removeprefix('"') + "…"
+    is_object = text.startswith("{") and not text.startswith('{"$')  # a tag's value must stay whole
+    if is_object and depth < _MAX_DEPTH and len(cut := _cut(value, length, depth + 1)) < 2 * length:
+        return cut
+    for dropped in range(_LONGEST_ESCAPE) if text.startswith('"') else ():
+        with suppress(ValueError):  # the cut may have fallen inside an escape
+            return msgspec.json.decode(f'{text[: len(text) - dropped]}"', type=str) + "…"
+    return text + "…"

@@ -13,6 +13,7 @@ from redis_tasks.app.application import App, current_app
 from redis_tasks.app.propagation import Carried, capture
 from redis_tasks.config.options import combine
 from redis_tasks.errors import ConfigurationError, InvalidArguments
+from redis_tasks.protocol import detached
 from redis_tasks.protocol.commands import OutgoingJob, Route
 from redis_tasks.protocol.message import (
     FORMAT_VERSION,
@@ -147,7 +148,9 @@ class SendPlan:
         message = JobMessage(
             self.task, Raw(args), job_id, version, now, self._meta, self._overrides, carried
         )
-        return OutgoingJob(queue, job_id, encode(message))
+        if len(args) < detached.LARGE:  # this is `routeless` without the cost of a call
+            return OutgoingJob(queue, job_id, encode(message))
+        return detached.routeless(queue, message, args)
 
     def build_routed(
         self,

@@ -109,3 +109,16 @@ def test_a_test_sees_and_runs_them(connect):
         assert [len(job.args.get("text", "")) for job in queue.jobs] == [50_000, 0]
         queue.drain()
     assert seen == [50_000, 0]
+
+
+def test_they_stay_whole_in_a_send_with_a_job_that_has_a_route(shop):
+    app = shop(TASKS)
+    app.run("enqueue_many([big(), work.using(priority=1).prepare(1), big()])")
+    app.burst()
+    assert [each.data["whole"] for each in app.ledger.events("saw")] == [True, True]
+
+
+def test_eager_runs_them(shop):
+    app = shop(TASKS, EAGER=True)
+    app.run("big().delay()")
+    assert [each.data["whole"] for each in app.ledger.events("saw")] == [True]

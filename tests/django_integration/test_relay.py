@@ -180,3 +180,15 @@ def test_rows_of_alternating_queues_are_relayed_in_few_round_trips(database, dja
     relay_once()
     assert django_redis.client.info("commandstats")["cmdstat_evalsha"]["calls"] < 10
     assert (sent(django_redis, "b"), rows()) == (list(range(1, 40, 2)), 0)
+
+
+def test_large_arguments_pass_through_the_outbox_whole(database, django_redis):
+    committed, stored = "é" * 20_000, '"' * 20_000
+    django_redis.stop()
+    with transaction.atomic():
+        note.delay(committed)
+    note.delay(stored)
+    django_redis.start()
+    sql(age())
+    relay_once()
+    assert (sent(django_redis), rows()) == ([committed, stored], 0)

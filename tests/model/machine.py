@@ -12,11 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, rule
 
 from redis_tasks import Snooze, admin, enqueue_many
-from redis_tasks.broker import RedisBroker, producer
+from redis_tasks.broker import RedisBroker
 from redis_tasks.broker.consumer import Consumer
 from redis_tasks.config.cron import Every
 from redis_tasks.errors import Requeue
 from redis_tasks.execution.attempt import Attempt
+from redis_tasks.protocol import detached
 from redis_tasks.tasks.scheduler import advance
 from redis_tasks.tasks.schedules import Schedule
 from tests.model import app
@@ -67,7 +68,7 @@ class Machine(World):
 
     @rule(count=st.integers(1, 2), mishap=mishaps)
     def send_large_jobs(self, count, mishap):
-        with mock.patch.object(producer, "_LARGE", 0):
+        with mock.patch.object(detached, "LARGE", 0):
             self.send(("plain", {}, 0), count, False, mishap)
 
     @rule(workflow=app.workflows, command=st.integers(0, 3))

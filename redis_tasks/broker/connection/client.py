@@ -60,9 +60,12 @@ def _packed(commands: Iterable[Command]) -> Iterator[bytes | memoryview]:
     """Yield the commands' bytes. A memoryview goes out as it is, where hiredis would copy it."""
     pending = []
     for command in commands:
+        if memoryview not in map(type, command):
+            pending.append(hiredis.pack_command(command))
+            continue
         pending.append(b"*%d\r\n" % len(command))
         for part in command:
-            if isinstance(part, memoryview):
+            if isinstance(part, memoryview) and part:
                 yield from (b"".join(pending) + b"$%d\r\n" % len(part), part)
                 pending = [b"\r\n"]
             else:

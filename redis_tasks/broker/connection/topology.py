@@ -33,6 +33,7 @@ from redis_tasks.errors import ConfigurationError
 T = TypeVar("T")
 
 _LOOKUP_TIMEOUT = 0.5
+_READ_SIZE = 256 * 1024  # large jobs are read faster than with redis-py's default
 _MAX_TIMEOUTS = 2  # in one lookup
 _AVOID_SILENT_FOR = 10.0
 _KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 3, "TCP_KEEPCNT": 3}
@@ -90,7 +91,9 @@ class Topology:
 
     def _options(self, address: Address, timeout: float) -> dict[str, Any]:
         """Return the URL's connection options, plus those that the guarantees depend on."""
-        options: dict[str, Any] = self.location.options | {
+        options: dict[str, Any] = {
+            "socket_read_size": _READ_SIZE,
+            **self.location.options,
             "socket_timeout": timeout,
             "socket_connect_timeout": timeout,
             "decode_responses": False,
