@@ -44,6 +44,8 @@ def job(id: str, *, queue: str | None = None, near: str = "") -> JobInfo | None:
         info = _with_worker(info, inspector, stored)
     elif info.state in ("ready", "scheduled"):
         info = replace(info, waiting=_why(info, inspector, stored))
+    if record and stored.ended and not record.outcome:
+        record = lookup.status_record(id)  # the job has ended since the first read
     return _with_record(info, record) if record else info
 
 
@@ -64,7 +66,9 @@ def _with_worker(info: JobInfo, inspector: QueueInspector, stored: StoredJob) ->
     seconds = next((it["seconds"] for it in process["running"] if it["id"] == info.id), None)
     silence = max(time.time() - process.get("seen", time.time()), 0)
     lease_end = float(inspector.call("ZSCORE", "leases", consumer) or 0) / 1e6
-    if silence > current_app().settings.lease or lease_end < inspector.server_time():
+    # A description that doesn't list the job may date from when the queue was quiet.
+    is_silent = seconds is not None and silence > current_app().settings.lease
+    if is_silent or lease_end < inspector.server_time():
         reason = f"Its worker {worker} is lost. The next worker of {info.queue} will take it back."
         waiting = Waiting("lost", reason)
     elif seconds is not None:

@@ -8,13 +8,13 @@ from itertools import takewhile
 from redis_tasks.admin.filters import JobFilter
 from redis_tasks.admin.overview import inspectors
 from redis_tasks.app.application import current_app
-from redis_tasks.broker.counts import summarize
 from redis_tasks.broker.inspector import FIRST_PAGE, QueueInspector
 from redis_tasks.broker.job_sets import Cursor, JobSet, StoredJob, Words
-from redis_tasks.broker.queue_client import holding
+from redis_tasks.broker.queue_client import gather, holding
 
 LOOK_AHEAD = 2000  # the most jobs that a page decodes, unless it is a search
 LISTS = ("ready", "priorities", "suspect")  # a queue with none of these keys has no ready list
+_HELD = ("inbox", "processing")  # each consumer has these two lists
 
 # A source yields the jobs of one kind of place that may match, from a cursor of its own.
 Source = Callable[[JobFilter, Cursor | None, Words], Iterator[StoredJob]]
@@ -95,9 +95,14 @@ def _lists(wanted: JobFilter, after: Cursor | None, words: Words) -> Iterator[St
 
 
 def _running(wanted: JobFilter, after: Cursor | None, words: Words) -> Iterator[StoredJob]:
-    queues = _queues(wanted, "leases")
-    summaries = zip(queues, summarize(queues), strict=True)
-    busy = [each for each, summary in summaries if summary.counts.running or summary.error]
+    queues = inspectors(wanted.queue)
+    leases = gather([(each, (b"ZRANGE", each.keys("leases"), 0, -1)) for each in queues])
+    checks = [
+        (each, (b"EXISTS", *(each.keys(f"{kind}:{it.decode()}") for it in held for kind in _HELD)))
+        for each, held in zip(queues, leases, strict=True)
+        if held
+    ]
+    busy = [each for (each, _), count in zip(checks, gather(checks), strict=True) if count]
     return in_turn((job_set for each in busy for job_set in each.held()), after, words)
 
 
@@ -141,7 +146,7 @@ _SOURCES: dict[str, list[tuple[Source, tuple[str, ...]]]] = {
     "all": [
         (_parked, ()),
         (_lists, ("ready", "suspect")),
-        (_running, ("inbox", "processing")),
+        (_running, _HELD),
         (_dead, ("dead",)),
         (_history, ("history",)),
     ],

@@ -1,7 +1,9 @@
 """Turns what each queue knows about processes into lists of live and of departed workers."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Any
 
 from msgspec.json import decode
@@ -12,21 +14,25 @@ from redis_tasks.protocol.message import queue_of
 Worker = dict[str, Any]
 _LISTED_FOR = 3600
 _MAX_JOBS = 20
+_SILENT_AFTER = 5.0  # a live worker reports every 2 seconds
 
 
 def live(by_queue: Mapping[str, Counts]) -> list[Worker]:
     workers: dict[str, Worker] = {}
+    latest: dict[tuple[str, int], Worker] = {}  # a quiet queue has old descriptions
     for queue, counts in by_queue.items():
         for process in map(decode, counts.workers):
-            child, running = process.pop("child"), process.pop("running")
-            empty: Worker = {"queues": [], "processes": [], "running": [], "seen": 0}
-            worker = workers.setdefault(process["id"], process | empty)
-            worker["seen"] = max(worker["seen"], process.get("seen", counts.now / 1e6))
-            if queue not in worker["queues"][-1:]:
-                worker["queues"].append(queue)
-            if child not in worker["processes"]:
-                worker["processes"].append(child)
-                worker["running"] += running
+            process.setdefault("seen", counts.now / 1e6)
+            key = process["id"], process["child"]
+            latest[key] = max(latest.get(key, process), process, key=itemgetter("seen"))
+            queues = workers.setdefault(process["id"], {"queues": []})["queues"]
+            if queue not in queues[-1:]:
+                queues.append(queue)
+    for process in sorted(latest.values(), key=itemgetter("seen")):
+        worker = workers[process["id"]]
+        worker.setdefault("processes", []).append(process.pop("child"))
+        worker.setdefault("running", []).extend(process.pop("running"))
+        worker.update(process, silent=time.time() - process["seen"] > _SILENT_AFTER)
     return list(workers.values())
 
 

@@ -68,9 +68,11 @@ class RedisBroker:
     def known_queues(self) -> set[str]:
         return self._pool.attempt(queues.registered, self.settings.prefix)
 
-    def has_work(self, queue: str) -> bool:
-        """Return whether the queue holds jobs or follow-ups that need a worker."""
-        return self._pool.attempt(queues.contents, self.keys(queue)).has_work
+    def queues_in_use(self, names: Collection[str]) -> list[str]:
+        """Return those of the queues that have work or a worker. On a cluster, pass one."""
+        by_keys = {self.keys(name): name for name in names}
+        found = self._pool.attempt(queues.with_any_key, list(by_keys), [*queues.WORK, "leases"])
+        return [by_keys[keys] for keys in found]
 
     def forget_unused_queues(self, spare: Collection[str]) -> None:
         self._pool.attempt(queues.forget_unused, self.settings.prefix, spare)

@@ -217,6 +217,6 @@ def wait_for_job(client: Client, keys: Keys, consumer: str, block: float) -> boo
 
 
 @translates_errors
-def ping(client: Client, keys: Keys) -> bool:
-    """Check that the queue's server answers, and return whether the queue may have a ready job."""
-    return bool(client.call(keys.base, (b"EXISTS", keys.ready)))
+def ping(client: Client, keys: Keys) -> None:
+    """Check that the queue's server answers."""
+    client.call(keys.base, (b"EXISTS", keys.ready))

@@ -1,16 +1,19 @@
-"""What a supervisor asks of one queue: renewing its children's leases, and looking at the rest."""
+"""What a supervisor asks of a queue: renewing its children's leases, and looking at the rest."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec.json import decode
+from msgspec.json import decode, encode
 
+from redis_tasks.broker import queues
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
 from redis_tasks.broker.errors import translates_errors
 from redis_tasks.config.settings import Settings
 from redis_tasks.protocol.keys import Keys
 from redis_tasks.utils.clock import microseconds
+
+_QUIET_AT_ONCE = 250
 
 
 class Renewal(NamedTuple):
@@ -34,6 +37,26 @@ def renew(
     limits = microseconds(settings.lease), microseconds(settings.dead_ttl or 0)
     expired, quarantined, outgoing = client.run(script("renew"), keys, *limits, *pairs)
     return Renewal([name.decode() for name in expired], quarantined, bool(outgoing))
+
+
+@translates_errors
+def renew_quiet(
+    client: Client, safe_until: Mapping[Keys, int], lease: float, consumers: Sequence[str]
+) -> dict[Keys, int]:
+    """Renew the consumers' leases on those of the queues that need nothing more.
+
+    Return those queues, each with a time before which no lease on it runs out. Pass that again.
+    """
+    own = [f"{kind}:{name}" for name in consumers for kind in ("processing", "inbox")]
+    busy = queues.with_any_key(client, list(safe_until), [*queues.WORK, "swept", *own])
+    head, renewed = (microseconds(lease), encode(consumers)), dict[Keys, int]()
+    idle = [keys for keys in safe_until if keys not in busy]
+    for first in range(0, len(idle), _QUIET_AT_ONCE):
+        some = idle[first : first + _QUIET_AT_ONCE]
+        pairs = [part for keys in some for part in (keys.base, safe_until[keys])]
+        reply = client.run(script("renew_quiet"), some[0], *head, *pairs)
+        renewed |= {keys: until for keys, until in zip(some, reply, strict=True) if until}
+    return renewed
 
 
 @translates_errors

@@ -1,23 +1,20 @@
 """Keeps the registry of queues that have been used, where workers and `admin` find them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
-from typing import NamedTuple
 
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import script
-from redis_tasks.protocol.keys import Keys, names_key, queue_keys, registry_keys
+from redis_tasks.broker.errors import translates_errors
+from redis_tasks.protocol.keys import OUTGOING, Keys, names_key, queue_keys, registry_keys
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import log
 
 FORGET_AFTER = 7 * 86400
-
-
-class Contents(NamedTuple):
-    """What a queue holds, which decides whether it can be forgotten."""
-
-    has_work: bool  # the queue holds jobs or follow-ups that need a worker
-    has_dead_or_paused: bool  # the queue holds dead jobs, or is paused
+# A queue that has none of these keys has nothing for a worker, unless a consumer holds a job.
+WORK = ("ready", "priorities", "parked", "suspect", *OUTGOING)
+_MAX_KEYS = 5000  # in one command, which then holds Redis up for about a millisecond
+_SPLIT = 8  # a group of queues is split into this many
 
 
 def registered(client: Client, prefix: str) -> set[str]:
@@ -38,8 +35,28 @@ def known_names(client: Client, prefix: str) -> set[str]:
     return {name.decode(errors="replace") for name in client.call(key, (b"ZRANGE", key, 0, -1))}
 
 
-def contents(client: Client, keys: Keys) -> Contents:
-    return Contents(*map(bool, client.run(script("contents"), keys)))
+def _is_empty(client: Client, keys: Keys) -> bool:
+    """Return whether the queue has no jobs of any kind, and isn't paused."""
+    return not any(client.run(script("contents"), keys))
+
+
+@translates_errors
+def with_any_key(client: Client, queues: Sequence[Keys], names: Collection[str]) -> set[Keys]:
+    """Return the queues that have any of these keys, or for which Redis answers with an error.
+
+    One command covers many queues, and only a group that has such a key is split and asked again.
+    So on a cluster, pass one queue.
+    """
+    found, endings = set[Keys](), [name.encode() for name in names]
+    size = max(_MAX_KEYS // len(names), 1)
+    groups = [queues[first : first + size] for first in range(0, len(queues), size)]
+    while groups:
+        asked = ([keys.base + ending for keys in group for ending in endings] for group in groups)
+        counts = client.call_many([(keys[0], (b"EXISTS", *keys)) for keys in asked])
+        hits = [group for group, count in zip(groups, counts, strict=True) if count]
+        found.update(group[0] for group in hits if len(group) == 1)
+        groups = [it[n::_SPLIT] for it in hits if len(it) > 1 for n in range(min(_SPLIT, len(it)))]
+    return found
 
 
 def forget_unused(client: Client, prefix: str, spare: Collection[str]) -> None:
@@ -48,9 +65,7 @@ def forget_unused(client: Client, prefix: str, spare: Collection[str]) -> None:
     A sender registers a queue at least once a minute, so its next send restores the queue.
     """
     unused = map(bytes.decode, client.run(script("unused"), registry_keys(prefix), FORGET_AFTER))
-    empty = [
-        q for q in unused if q not in spare and not any(contents(client, queue_keys(prefix, q)))
-    ]
+    empty = [q for q in unused if q not in spare and _is_empty(client, queue_keys(prefix, q))]
     if empty:
         client.run(script("unused"), registry_keys(prefix), FORGET_AFTER, *empty)
 

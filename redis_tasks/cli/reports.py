@@ -20,7 +20,6 @@ from redis_tasks.utils.log import one_line
 from redis_tasks.utils.masking import Mask
 
 _MAX_DEPARTED = 10
-_SILENT = 5.0  # a live worker reports every 2 seconds
 _COUNTS = ("ready", "scheduled", "running", "dead")
 
 
@@ -134,7 +133,7 @@ def _worker_row(worker: dict[str, Any]) -> list[Any]:
         worker["threads"],
         len(worker["running"]),
         duration(max(0.0, time.time() - worker["since"])),
-        f"silent for {duration(silence)}" if silence > _SILENT else "stopping" * worker["stopping"],
+        f"silent for {duration(silence)}" if worker["silent"] else "stopping" * worker["stopping"],
     ]
 
 

@@ -1,12 +1,11 @@
 """Judges the queues and workers of `admin.status()`. Every page that shows them agrees on this."""
 
-import time
 from typing import Any
 
 from redis_tasks import admin
 
 BEHIND_SECONDS = 60  # a queue is behind once its next job has waited this long
-SILENT_SECONDS = 5  # a live worker gives a sign of life more often than this
+
 
 # These are the things that can be wrong with a queue, worst first.
 TROUBLES = ("unreadable", "unserved", "behind", "paused")
@@ -19,9 +18,8 @@ def queues_of(status: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def workers_of(status: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the live workers, each with whether it is "silent". Those come first."""
-    workers = [worker | {"silent": _is_silent(worker)} for worker in status["workers"]]
-    return sorted(workers, key=lambda w: (not w["silent"], w["host"], w["pid"]))
+    """Return the live workers, the silent ones first."""
+    return sorted(status["workers"], key=lambda w: (not w["silent"], w["host"], w["pid"]))
 
 
 def doubt_about(job: admin.JobInfo, status: dict[str, Any]) -> str:
@@ -32,12 +30,8 @@ def doubt_about(job: admin.JobInfo, status: dict[str, Any]) -> str:
     held = (it["id"] for w in status["departed"] for it in w["jobs"] if it["fate"] == "held")
     if not is_served or job.id in held or (job.waiting and job.waiting.kind == "lost"):
         return "lost"
-    silent = filter(_is_silent, status["workers"])
+    silent = (worker for worker in status["workers"] if worker["silent"])
     return "silent" if any(job.id == it["id"] for w in silent for it in w["running"]) else ""
-
-
-def _is_silent(worker: dict[str, Any]) -> bool:
-    return bool(time.time() - worker["seen"] > SILENT_SECONDS)
 
 
 def _trouble(queue: dict[str, Any]) -> str:

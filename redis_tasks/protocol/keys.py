@@ -1,6 +1,6 @@
 """The names of the keys in Redis. docs/format.md says what each one holds.
 
-A queue's keys share the hash tag `{prefix:queue}`, and a script touches one queue.
+A queue's keys share the hash tag `{prefix:queue}`, and on a cluster a script touches one queue.
 """
 
 from typing import NamedTuple

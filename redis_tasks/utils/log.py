@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import defaultdict
 
 log = logging.getLogger("redis_tasks")
 
@@ -18,6 +19,12 @@ def first_line(error: BaseException) -> str:
     return str(error).partition("\n")[0]
 
 
+class _Pace:
+    """When the next error of one class may be logged."""
+
+    quiet_until, quiet_for = 0.0, 1.0
+
+
 class ErrorThrottle:
     """Logs a repeated error less and less often, and logs once when it has stopped.
 
@@ -29,19 +36,25 @@ class ErrorThrottle:
     ) -> None:
         self.count = 0  # failures since the last success
         self._subject, self._expected = subject, expected
-        self._quiet_until, self._quiet_for = 0.0, 1.0
+        self._paces, self._has_logged = defaultdict[type, _Pace](_Pace), False
+
+    def share_pace(self, other: "ErrorThrottle") -> None:
+        """Keep quiet while `other` does, since the two will mostly meet the same error."""
+        self._paces = other._paces
 
     def report(self, error: BaseException) -> None:
         self.count += 1
-        if (now := time.monotonic()) >= self._quiet_until:
-            self._quiet_until = now + self._quiet_for
-            self._quiet_for = min(self._quiet_for * 2, _MAX_QUIET)
+        if (now := time.monotonic()) >= (pace := self._paces[type(error)]).quiet_until:
+            pace.quiet_until, self._has_logged = now + pace.quiet_for, True
+            pace.quiet_for = min(pace.quiet_for * 2, _MAX_QUIET)
             expected = isinstance(error, self._expected)
             level, trace = (logging.WARNING, None) if expected else (logging.ERROR, error)
             log.log(level, "%s: %s (will keep trying)", self._subject, error, exc_info=trace)
 
     def clear(self) -> None:
         """Record a success."""
-        if self.count:
+        self.count = 0
+        if self._has_logged:
             log.info("%s: working again", self._subject)
-            self.count, self._quiet_until, self._quiet_for = 0, 0.0, 1.0
+            self._has_logged = False
+            self._paces.clear()

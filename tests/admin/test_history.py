@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from redis_tasks import BrokerUnavailable, admin, send, task
+from redis_tasks.admin import lookup
 from redis_tasks.app.application import current_app
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind, Outcome
 from redis_tasks.testing import capture
@@ -131,7 +132,7 @@ def test_an_error_that_quotes_a_secret_is_masked_before_the_secret_is_cut_off(re
     @task(retries=1, backoff=lambda attempt: 0)
     def hook(payload: dict): ...
 
-    job = hook.delay({"rows": [*range(1000, 1000 + rows)], "auth": {"token": "tok9Zq81LmNo"}})
+    job = hook.delay({"sent": [[*range(1000, 1000 + rows)], {"token": "tok9Zq81LmNo"}]})
     hold(1, error=ValueError("partner rejected tok9Zq81LmNo"))
     wait_until(lambda: admin.job(job.id).waiting.kind == "no worker")
     hold(1, outcome=Outcome(Kind.SUCCEEDED))
@@ -213,3 +214,16 @@ def test_jobs_that_a_test_drains_are_recorded(connect):
         assert admin.purge("default") == 1
         assert [admin.job(it.id).state for it in (done, purged)] == ["succeeded", "cancelled"]
         assert ids_of(admin.jobs(search="a=1")) == [done.id]
+
+
+def test_a_job_that_ends_while_it_is_looked_up_has_its_result(project, redis, monkeypatch):
+    app, find = project(TASKS), lookup.find
+    job_id = app.run("charge.delay(4711)")
+
+    def find_after_the_end(*args):
+        app.burst()
+        return find(*args)
+
+    monkeypatch.setattr(lookup, "find", find_after_the_end)
+    found = admin.job(job_id)
+    assert (found.state, found.result) == ("succeeded", "paid")

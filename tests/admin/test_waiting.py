@@ -51,6 +51,7 @@ def test_each_wait_has_its_reason(project, redis):
     assert why(holder, "paused")
     admin.resume("default")
     app.worker()
+    wait_until(lambda: admin.job(holder).state == "running")
 
     held = why(limited, "limit")
     assert "limit of shop.tasks.one (1 at once for each key)" in held.reason

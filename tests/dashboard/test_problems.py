@@ -37,7 +37,8 @@ def test_a_paused_queue_is_a_problem_and_a_healthy_one_isnt(visitor, app):
     assert problems(visitor.open()) == ""
     admin.pause("default")
     send_many(2)
-    assert problems(visitor.open()) == "default is paused , with 2 ready jobs ."
+    # The worker's blocked wait takes the first job for a moment, and then puts it back.
+    wait_until(lambda: problems(visitor.open()) == "default is paused , with 2 ready jobs .")
 
 
 def test_a_queue_behind_a_limit_names_the_limit(visitor, app, monkeypatch):
@@ -74,7 +75,7 @@ def test_a_worker_shows_what_it_runs_and_how_far_that_is(visitor, app):
 
 
 def test_a_silent_worker_isnt_called_busy(visitor, app, monkeypatch):
-    monkeypatch.setattr(health, "SILENT_SECONDS", 1)
+    monkeypatch.setattr("redis_tasks.admin.workers._SILENT_AFTER", 1)
     worker = app.worker()
     job = send("shop.tasks.work", {"key": 1, "gate": "never"})
     visitor.wait_for(job.id, "workers/")

@@ -27,7 +27,7 @@ SHRINK = "MODEL_SHRINK" in os.environ  # takes minutes
 FLAWS = {
     "a resend adds its jobs again": ("last - ARGV[2] >= 0", "false"),
     "a late exchange is obeyed": ("version ~= tonumber(ARGV[2])", "ARGV[2] == '-1'"),
-    "an outage costs the leases": ("now - last > lease * 0.4", "false"),
+    "an outage costs the leases": ("> lease * 0.4", "> math.huge"),
     "a swept worker may save": ("swept >= ARGV[2] * 1000", "false"),
     "a slot is kept": ("call('ZREM', limiter_key('held', limiter), permit.id)", ""),
     "a retry gives its ordered key up": ("limiter.ordered and permit.keeps_place", "false"),

@@ -1,17 +1,20 @@
 """The fetcher, one turn at a time, against a real Redis. No task's code runs."""
 
+from contextlib import closing
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 from redis_tasks import Cancelled, task
+from redis_tasks.broker import leases
 from redis_tasks.broker.consumer import Consumer, wait_for_job
 from redis_tasks.execution import admission
 from redis_tasks.execution.attempt import Attempt, AttemptContext, Revocation
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import requeue, settle_as
 from redis_tasks.protocol.message import AttemptHistory
+from redis_tasks.worker.child.governor import MAX_WAIT, WINDOW, Governor
 from redis_tasks.worker.child.pool import HOLD_LIMIT
 from redis_tasks.worker.child.subscription import State
 from tests.support.job_states import counts_of
@@ -394,6 +397,23 @@ def test_a_new_queue_is_served_from_the_next_turn(new_child, send):
 # Jobs that go back
 
 
+def test_one_job_that_waits_for_a_resting_thread_is_noticed(new_child, send, clock):
+    child = new_child()
+    governor = child.pool.governor = Governor(cpu_time=clock)  # the process is always busy
+    governor.update(clock.now, 0, any_quick=False, longest_wait=0)
+    send(1)
+    child.turn()
+    clock.now += 2 * WINDOW
+    child.finish(child.start_next(), seconds=0.00001)
+    send(1)
+    child.watcher.end_wait("job")
+    assert 0 < child.turn() < MAX_WAIT
+    assert governor.solo and child.pool.outstanding == 1
+    clock.now += 2 * MAX_WAIT
+    child.turn()
+    assert not governor.solo
+
+
 def test_a_stale_prefetch_goes_back_in_order(new_child, send, queue, clock):
     jobs, child = send(6), new_child(threads=1)
     child.turn()
@@ -527,6 +547,28 @@ def test_a_job_that_was_cancelled_in_its_queue_never_starts(new_child, send, que
     child.turn()
     assert ids(child.start_all()) == queue.held() == jobs[1:]
     assert queue.counts().ready == 0
+
+
+def test_an_old_cancellation_outlasts_a_renewal_between_claim_and_start(
+    app, new_child, send, queue, redis_server
+):
+    [job], child, real = send(1), new_child(), Consumer.exchange
+    keys, client, kept = app.broker.keys("default"), redis_server.client, []
+    client.zadd(keys("cancelled"), {job: 1, "default.ended": 2})  # both date from 1970
+
+    def renew_after(consumer, *arguments):
+        reply = real(consumer, *arguments)
+        if reply.claimed:
+            with closing(app.broker.client()) as own:
+                leases.renew(own, keys, app.settings, {})
+            kept.extend(client.zrange(keys("cancelled"), 0, -1))
+        return reply
+
+    with mock.patch.object(Consumer, "exchange", renew_after):
+        child.turn()
+    child.turn()
+    assert child.start_all() == queue.held() == queue.waiting() == []
+    assert kept == [job.encode()]
 
 
 def test_a_job_does_not_start_if_redis_missed_its_start_notice(new_child, send, queue):

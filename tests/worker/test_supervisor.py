@@ -18,6 +18,7 @@ from redis_tasks.utils.service import Service
 from redis_tasks.worker.common import ipc
 from redis_tasks.worker.common.options import WorkerOptions
 from redis_tasks.worker.common.slot_table import SlotState, SlotTable
+from redis_tasks.worker.supervisor import loop
 from redis_tasks.worker.supervisor.children import CLEAN_UP_TIME, ChildProcess
 from redis_tasks.worker.supervisor.loop import Supervisor
 from tests.support.job_states import counts_of
@@ -375,3 +376,20 @@ def test_a_mistake_in_the_middleware_fails_before_any_child_starts(app):
     app.override(middleware=["nowhere.Middleware"])
     with pytest.raises(ConfigurationError, match="MIDDLEWARE"):
         Worker(app, None)
+
+
+@pytest.mark.parametrize(("sweeps", "exit_code"), [(100, 0), (50, 1)])
+def test_the_exit_waits_for_as_long_as_queues_are_being_swept(app, monkeypatch, sweeps, exit_code):
+    exits, clock = [SimpleNamespace(running=["job"])] * 100, SimpleNamespace(now=0)
+
+    def sweep_for_a_second(timeout):
+        clock.now += 1
+        if clock.now <= sweeps:
+            exits.pop()
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    signals = SimpleNamespace(sleep=sweep_for_a_second, wake=None)
+    supervisor = Supervisor(app, WorkerOptions(), signals, spawn=None)
+    supervisor._heartbeats = {"default": SimpleNamespace(exits=exits)}
+    supervisor.await_recovery()
+    assert (len(exits), supervisor.exit_code) == (100 - sweeps, exit_code)

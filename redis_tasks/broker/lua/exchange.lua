@@ -13,7 +13,12 @@ local lease, want, source = tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5]
 local QUARANTINE, UNLIMITED_FIRST, ONLY_CANCELLED = '1', '2', '3'
 local inbox = base .. 'inbox:' .. consumer
 local claimed, count, bytes = {}, 0, 0
-local any_detached = want > 0 and call('EXISTS', base .. 'args') == 1
+local paused_key, args_key, fair_key = base .. 'paused', base .. 'args', turns_at(FAIR)
+local is_plain, any_detached -- these are set before the claim
+
+local function exists(...)
+  return is_plain and 0 or call('EXISTS', ...)
+end
 
 -- Moves jobs from the right of a list to the processing list. Returns whether the list is empty.
 -- It reads in growing steps, because the size of a job is unknown until it has been read.
@@ -60,7 +65,7 @@ end
 
 -- Claims the jobs of priority 0. Fair tasks and batches get half of the places, or what is left over.
 local function claim_usual()
-  if call('EXISTS', turns_at(FAIR)) == 0 then
+  if exists(fair_key) == 0 then
     return claim_from(inbox) and claim_from(ready)
   end
   serve_turns(FAIR, math.floor((want - count + now % 2) / 2), claim_from_waitlist)
@@ -69,7 +74,7 @@ local function claim_usual()
     local before = released_jobs
     serve_turns(FAIR, bytes < MAX_BATCH_BYTES and want - count or 0, claim_from_waitlist)
   until released_jobs == before
-  if call('EXISTS', turns_at(FAIR)) == 0 then
+  if exists(fair_key) == 0 then
     return exhausted
   end
   wake()
@@ -78,7 +83,7 @@ end
 
 -- Claims from each ready list, highest priority first. Returns whether they are all empty.
 local function claim_by_priority(lowest)
-  local levels = call('ZRANGEBYSCORE', priorities, lowest, '+inf')
+  local levels = is_plain and {} or call('ZRANGEBYSCORE', priorities, lowest, '+inf')
   for i = 1, #levels do
     levels[i] = tonumber(levels[i])
   end
@@ -115,7 +120,10 @@ end
 settle(8)
 local answer = ARGV[6] ~= '' and apply_piggyback(cjson.decode(ARGV[6]))
 local due = promote()
-local paused, exhausted = call('EXISTS', base .. 'paused'), false
+-- A plain queue has none of these keys. One command shows that, and saves asking about each.
+is_plain = call('EXISTS', paused_key, args_key, fair_key, priorities, cancelled, outgoing, outgoing_shared) == 0
+any_detached = want > 0 and exists(args_key) == 1
+local paused, exhausted = exists(paused_key), false
 if want > 0 and source == QUARANTINE then
   exhausted = paused == 1 or claim_from(base .. 'suspect')
 elseif want > 0 then
@@ -124,14 +132,14 @@ elseif want > 0 then
 end
 if not exhausted or paused == 1 or source == QUARANTINE then -- otherwise the inbox is empty already
   empty_inbox(consumer)
-  if paused == 0 and call('EXISTS', priorities) == 1 then
+  if paused == 0 and exists(priorities) == 1 then
     wake() -- blocked workers watch only `ready`, and not the other priorities
   end
 end
-local cancellations = call('ZCARD', cancelled)
+local cancellations = is_plain and 0 or call('ZCARD', cancelled)
 local newly_cancelled = cancellations > 0 and call('ZRANGEBYSCORE', cancelled, '(' .. ARGV[7], '+inf', 'WITHSCORES', 'LIMIT', 0, MAX_BATCH_JOBS)
 return {
   1, version, now, claimed, exhausted and 0 or 1, due == math.huge and -1 or math.max(0, due - now),
-  paused, cancellations, newly_cancelled, answer, call('EXISTS', outgoing, outgoing_shared),
+  paused, cancellations, newly_cancelled, answer, exists(outgoing, outgoing_shared),
   any_detached,
 }

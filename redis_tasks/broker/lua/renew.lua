@@ -28,6 +28,27 @@ local function free_lost_permits()
   end
 end
 
+-- Drops the cancellations of jobs that had already ended, once no ready list could hold such a job.
+-- While any worker holds a job, even a dead worker, a cancellation stays for a week, and after that
+-- for as long as its own job may be held.
+local function drop_old_cancellations()
+  local stale = now - 3600 * SECOND
+  if (earliest(cancelled) or now) > stale or call('EXISTS', ready, priorities, base .. 'suspect') > 0 then
+    return
+  end
+  for _, consumer in ipairs(call('ZRANGE', leases, 0, -1)) do
+    if held_by(consumer) > 0 then
+      for _, id in ipairs(up_to(cancelled, now - 7 * 86400 * SECOND, 100)) do
+        if is_gone(id) then
+          call('ZREM', cancelled, id)
+        end
+      end
+      return
+    end
+  end
+  call('ZREMRANGEBYSCORE', cancelled, '-inf', stale)
+end
+
 run_even_when_full()
 forgive_outage(lease)
 for i = 3, #ARGV, 2 do
@@ -50,16 +71,6 @@ for _, consumer in ipairs(up_to(departed, now - 3600 * SECOND, 100)) do
   call('ZREM', departed, consumer)
 end
 
--- Drop the cancellations of jobs that had already ended, once no ready list could hold such a job.
--- While any worker holds a job, even a dead worker, a cancellation stays for a week.
-local stale = now - 3600 * SECOND
-if (earliest(cancelled) or now) <= stale and call('EXISTS', ready, priorities, base .. 'suspect') == 0 then
-  for _, consumer in ipairs(call('ZRANGE', leases, 0, -1)) do
-    stale = held_by(consumer) > 0 and now - 7 * 86400 * SECOND or stale
-  end
-  call('ZREMRANGEBYSCORE', cancelled, '-inf', stale)
-end
-
 -- Cancel the steps of workflows whose send failed halfway. They wait for steps that don't exist.
 for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
   if call('ZSCORE', blocked, id) then
@@ -69,6 +80,7 @@ for _, id in ipairs(up_to(unconfirmed, now - 86400 * SECOND, 100)) do
 end
 
 free_lost_permits()
+drop_old_cancellations()
 if call('EXISTS', uniques) == 0 then
   call('UNLINK', unique_due) -- a worker that knows only format 1 leaves entries here
 end

@@ -26,6 +26,7 @@ if out_of_sync then
 end
 
 call('ZADD', base .. 'departed', now, consumer)
+call('SET', base .. 'swept', 1, 'EX', 10) -- its last wait may yet land a job, so the queue isn't quiet
 settle(5)
 empty_inbox(consumer)
 if call('EXISTS', processing) == 0 then

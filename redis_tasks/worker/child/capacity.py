@@ -1,6 +1,6 @@
 """Decides how many jobs a child may claim. It does no I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from redis_tasks.execution.quarantine import ALONE
 from redis_tasks.tasks.registry import registry
@@ -26,13 +26,13 @@ class Capacity:
         self._max_jobs, self._group_size = max_jobs, group_size
         self._try_other_pool_at: dict[str, float] = {}  # by queue
 
-    def room(self, pool: WorkerPool, subscriptions: Sequence[Subscription]) -> int:
-        """Return how many more jobs the pool should get."""
+    def room(self, pool: WorkerPool, holding: Collection[Subscription]) -> int:
+        """Return how many more jobs the pool should get, given the queues that hold jobs."""
         if self._group_size is not None:
-            held = sum(len(each.consumer.held) for each in subscriptions)
+            held = sum(len(each.consumer.held) for each in holding)
             return min(pool.free, max(self._group_size, ALONE) - held)
         room = pool.free + pool.prefetch
-        for each in subscriptions:
+        for each in holding:
             if each.state is State.DISCONNECTED and pool is self._threads:
                 # A thread that waits for its acknowledgement can't start another job.
                 room -= sum(bool(a.settlement and a.on_settled) for a in each.consumer.held)
@@ -41,20 +41,20 @@ class Capacity:
     def to_claim(
         self,
         subscription: Subscription,
-        subscriptions: Sequence[Subscription],
+        holding: Collection[Subscription],
         sharing: int,
         now: float,
     ) -> int:
         """Return how many jobs to claim from one of `sharing` queues that may have some."""
         pool = subscription.pool
-        if (room := self.room(pool, subscriptions)) > 0:
+        if (room := self.room(pool, holding)) > 0:
             # The queues share the free slots, since the jobs that take those may be long.
             free = max(pool.free, 0)
             return max(1, room - free + -(-free // sharing)) if sharing > 1 else room
         # The usual pool is full, but the queue's next job may be for the other. Try one at times.
         other = self._coroutines if pool is self._threads else self._threads
         is_due = now >= self._try_other_pool_at.get(subscription.queue, 0.0)
-        if is_due and other.free > 0 and self.room(other, subscriptions) > 0:
+        if is_due and other.free > 0 and self.room(other, holding) > 0:
             self._try_other_pool_at[subscription.queue] = now + _TRY_OTHER_POOL_EVERY
             return int(any(spec.is_async for spec in list(registry.values())))
         return 0

@@ -68,6 +68,7 @@ class Fetcher:
         self._capacity = Capacity(*self.pools, options.max_jobs, config.group_size)
         self._order = QueueOrder[Subscription](options.strict)
         self._by_context: dict[AttemptContext, Subscription] = {}
+        self._holding: set[Subscription] = set()  # those that hold jobs
         self._has_batches = False  # some job has been run in a batch
         self._unacknowledged = 0  # jobs that have run, and whose settlement Redis hasn't confirmed
         self._events: deque[Event] = deque()
@@ -152,7 +153,7 @@ class Fetcher:
                 continue
             now, want = self._clock(), 0
             if subscription.state is State.READY and order.sharing > 0 and not self.stopping:
-                want = self._capacity.to_claim(subscription, order.queues, order.sharing, now)
+                want = self._capacity.to_claim(subscription, self._holding, order.sharing, now)
             if want or subscription.needs_flush or now >= subscription.exchange_at:
                 self._exchange(subscription, want)
             if want:
@@ -195,7 +196,7 @@ class Fetcher:
                 continue
             if pool.prefetch_is_stale(now) or (self.stopping and not pool.todo.empty()):
                 pool.take_back()
-            ran, unstarted = pool.collect()
+            ran, unstarted = pool.collect(now)
             capacity.submitted -= len(unstarted)
             capacity.finished += len(ran)
             if self._has_batches:
@@ -228,6 +229,10 @@ class Fetcher:
     def _handle_reply(
         self, subscription: Subscription, reply: Exchange[Attempt], asked_at: float
     ) -> None:
+        if subscription.consumer.held:
+            self._holding.add(subscription)
+        else:
+            self._holding.discard(subscription)
         for attempt in reply.settled:
             if attempt.phase is FINISHED:
                 self._unacknowledged -= 1
@@ -318,12 +323,13 @@ class Fetcher:
                 if each.needs_flush or (each.state is State.READY and self._has_room(each.pool)):
                     return 0
                 pause = min(pause, each.exchange_at - now)
+        is_solo = self.threads.governor.solo
         for pool in self.pools:
             # An idle thread takes a single job at once, and wakes the fetcher when it is done.
-            single = pool is self.threads and pool.outstanding == 1
+            single = pool is self.threads and pool.outstanding == 1 and not is_solo
             if pool.finished or not (single or pool.todo.empty()):
                 return _BUSY_PAUSE
         return pause
 
     def _has_room(self, pool: WorkerPool) -> bool:
-        return not self.stopping and self._capacity.room(pool, self.subscriptions) > 0
+        return not self.stopping and self._capacity.room(pool, self._holding) > 0

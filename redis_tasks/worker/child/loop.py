@@ -24,7 +24,7 @@ from redis_tasks.worker.child import watchdog
 from redis_tasks.worker.child.debugger import Debugging
 from redis_tasks.worker.child.fetcher import Fetcher
 from redis_tasks.worker.child.thread_pool import NUDGE
-from redis_tasks.worker.child.watcher import WatcherFactory
+from redis_tasks.worker.child.watcher import Watchers
 from redis_tasks.worker.common import ipc
 from redis_tasks.worker.common.green_threads import green_thread_library, refuse_green_threads
 from redis_tasks.worker.common.options import ChildConfig
@@ -44,7 +44,7 @@ class Child:
         self._channel = ipc.Channel(socket.socket(fileno=config.channel_fd))
         table = SlotTable(self._options.threads + self._options.coroutines, config.table_fd)
         self._fetcher = Fetcher(
-            app, config, table, WatcherFactory(), self._retire_if_due, self._retire
+            app, config, table, Watchers(app.broker).add, self._retire_if_due, self._retire
         )
         slots = [slot for pool in self._fetcher.pools for slot in pool.slots]
         self._watchdog = watchdog.Watchdog(table, slots, self._fetcher.coroutines, self._retire)

@@ -96,7 +96,7 @@ class WorkerPool:
         self._batches.append((self._submitted, now))
         deque(map(self.todo.put, attempts), maxlen=0)  # this is a faster `for` loop
 
-    def collect(self) -> tuple[list[Attempt], list[Attempt]]:
+    def collect(self, now: float) -> tuple[list[Attempt], list[Attempt]]:
         """Take out the jobs that have run, and those that have come back without starting."""
         take = self.finished.popleft
         attempts = [take() for _ in range(len(self.finished))]
@@ -104,12 +104,16 @@ class WorkerPool:
         ran = [attempt for attempt in attempts if attempt.outcome]
         return ran, [a for a in attempts if not a.outcome] if len(ran) < len(attempts) else []
 
-    def prefetch_is_stale(self, now: float) -> bool:
-        """Return whether a job has waited here for so long that another worker should have it."""
+    def longest_wait(self, now: float) -> float:
+        """Return for how long the first job that hasn't started has been here."""
         taken = self._submitted - self.todo.qsize()
         while self._batches and self._batches[0][0] <= taken:
             self._batches.popleft()
-        return bool(self._batches) and now - self._batches[0][1] > HOLD_LIMIT
+        return now - self._batches[0][1] if self._batches else 0.0
+
+    def prefetch_is_stale(self, now: float) -> bool:
+        """Return whether a job has waited here for so long that another worker should have it."""
+        return self.longest_wait(now) > HOLD_LIMIT
 
     def take_back(self) -> None:
         """Withdraw every job that hasn't started, so that `collect` returns it."""

@@ -15,6 +15,7 @@ from redis_tasks.execution.attempt import Attempt
 from redis_tasks.execution.executor import Executor
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Outcome
 from redis_tasks.utils.log import log, one_line
+from redis_tasks.worker.child.governor import Governor
 from redis_tasks.worker.child.pool import QUICK, Slot, WorkerPool
 from redis_tasks.worker.common.slot_table import SlotTable
 
@@ -90,14 +91,18 @@ class ThreadPool(WorkerPool):
         self._fetch_inline, self._retire = fetch_inline, retire
         self.slots = [ThreadSlot(table, number) for number in range(count)]
         self._recent_seconds, self._recent_jobs = 0.0, 0.0  # each batch halves the older totals
+        self.governor = Governor()
 
-    def collect(self) -> tuple[list[Attempt], list[Attempt]]:
-        """Also set `prefetch` from how long the recent jobs took."""
-        ran, unstarted = super().collect()
+    def collect(self, now: float) -> tuple[list[Attempt], list[Attempt]]:
+        """Also tell the governor, and set `prefetch` from how long the recent jobs took."""
+        ran, unstarted = super().collect(now)
+        times = [attempt.elapsed for attempt in ran]
+        any_quick = any(seconds < QUICK for seconds in times)
+        self.governor.update(now, len(ran), any_quick, self.longest_wait(now))
         if unstarted:  # too many were prefetched
             self._recent_seconds, self._recent_jobs = QUICK, 1.0
         elif ran:
-            seconds = min(sum([attempt.elapsed for attempt in ran]), 4 * QUICK * len(ran))
+            seconds = min(sum(times), 4 * QUICK * len(ran))
             self._recent_seconds = self._recent_seconds / 2 + seconds
             self._recent_jobs = self._recent_jobs / 2 + len(ran)
         fitting = _PREFETCH_WORK * self._recent_jobs / (self._recent_seconds + 1e-9)
@@ -117,6 +122,7 @@ class ThreadPool(WorkerPool):
         # Local names are faster than attributes, and this loop runs for every job.
         todo, hand_in, wake_fetcher = self.todo, self.finished.append, self._wake_fetcher
         begin, guard, end, run = slot.begin, slot.guard, slot.end, self.executor.run
+        governor, is_first = self.governor, slot is self.slots[0]
         settled: SimpleQueue[None] = SimpleQueue()
         while True:
             attempt = todo.get()
@@ -142,6 +148,8 @@ class ThreadPool(WorkerPool):
             if is_unusual and self._replace_thread(slot, attempt, outcome):
                 return
             del attempt, outcome  # an idle thread shouldn't keep a large job in memory
+            if governor.solo and not is_first:
+                governor.rest()
 
     def _replace_thread(self, slot: ThreadSlot, attempt: Attempt, outcome: Outcome) -> bool:
         """Start a new thread for the slot if the job may have left this one in a bad state."""

@@ -2,9 +2,6 @@
 
 from msgspec import Struct
 
-# This many queues get threads and connections of their own. The rest share, and are polled.
-MAX_WATCHED_QUEUES = 50
-
 CHILD_CONFIG_VARIABLE = "REDIS_TASKS_CHILD"  # holds a child's `ChildConfig` as JSON
 RELOADER_VARIABLE = "REDIS_TASKS_RELOADER"  # holds the reloader's pid, in the worker under it
 

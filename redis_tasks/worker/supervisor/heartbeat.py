@@ -19,6 +19,8 @@ from redis_tasks.worker.common.services import forwarder
 from redis_tasks.worker.supervisor.children import ChildExit
 from redis_tasks.worker.supervisor.recovery import settle_orphans
 
+_QUIET_UPKEEP_EVERY = 300.0
+
 
 class Heartbeat:
     """Keeps one queue's leases alive, and sweeps the consumers that have died.
@@ -35,7 +37,7 @@ class Heartbeat:
         changed: Callable[[], None],
     ) -> None:
         self._app, self._settings, self.client, self._queue = app, app.settings, client, queue
-        self._keys = app.broker.keys(queue)
+        self.keys = app.broker.keys(queue)
         self._describe_children, self._changed = describe_children, changed
         self._forwarder = forwarder(app.broker, queue)
         max_backoff = self._settings.renewal_interval / 2
@@ -43,6 +45,7 @@ class Heartbeat:
         # The supervisor's main thread writes these:
         self.exits: deque[ChildExit] = deque()  # each stays until the child's jobs are safe
         self.stalled: list[bytes] = []  # jobs whose process can't ask whether they are cancelled
+        self.is_quiet = False  # `QuietQueues` sets this while it renews the leases
         # The service's thread writes these:
         self.cancelled: set[bytes] = set()  # those of `stalled` that are
         self.quarantined = 0  # how many jobs wait in quarantine
@@ -63,10 +66,13 @@ class Heartbeat:
             self._renew()  # a list that can't be swept must not cost live children their leases
             raise
         self._renew()
+        if self.is_quiet:
+            self.client.close()
+            return _QUIET_UPKEEP_EVERY
         return started + self._settings.renewal_interval - time.monotonic()
 
     def _renew(self) -> None:
-        client, keys, stalled = self.client, self._keys, self.stalled
+        client, keys, stalled = self.client, self.keys, self.stalled
         renewal = leases.renew(client, keys, self._settings, self._describe_children())
         if renewal.quarantined and (body := leases.next_quarantined(client, keys)):
             self.group_size = quarantine.size_in_quarantine(read_job(body).history or NO_HISTORY)
@@ -85,8 +91,8 @@ class Heartbeat:
         context = AttemptContext(self._app, self._queue, name)
         context.stopping = True
         if not child_exit:
-            context.worker = leases.worker_of(self.client, self._keys, name)
-        read_progress = partial(leases.saved_progress, self.client, self._keys)
+            context.worker = leases.worker_of(self.client, self.keys, name)
+        read_progress = partial(leases.saved_progress, self.client, self.keys)
         settle = partial(settle_orphans, context, child_exit, read_progress)
         consumer = consumer_for(context, self.client, self._settings.lease)
         return consumer.sweep(settle, child_exit is not None, _ending(child_exit))

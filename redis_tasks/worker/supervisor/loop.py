@@ -25,14 +25,17 @@ from redis_tasks.tasks.schedules import all_schedules
 from redis_tasks.utils.clock import NEVER, backoff, now_ms
 from redis_tasks.utils.log import log
 from redis_tasks.utils.service import Service
+from redis_tasks.utils.words import counted
 from redis_tasks.worker.common import ipc
 from redis_tasks.worker.common.logs import announce
-from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES, WorkerOptions
+from redis_tasks.worker.common.many_queues import MAX_WATCHED_QUEUES, quiet_queues_share
+from redis_tasks.worker.common.options import WorkerOptions
 from redis_tasks.worker.common.services import follow_failovers
 from redis_tasks.worker.common.signals import Signals
 from redis_tasks.worker.supervisor.children import ChildExit, ChildProcess
 from redis_tasks.worker.supervisor.heartbeat import Heartbeat
 from redis_tasks.worker.supervisor.isolation import groups_to_start
+from redis_tasks.worker.supervisor.quiet import QuietQueues
 from redis_tasks.worker.supervisor.services import Burst, Discovery
 from redis_tasks.worker.supervisor.stuck import StuckJobMonitor
 
@@ -60,6 +63,7 @@ class Supervisor:
         self._children: list[ChildProcess] = []
         self._burst_consumers: set[str] = set()
         self._heartbeats: dict[str, Heartbeat] = {}
+        self._quiet: QuietQueues | None = None
         self._discovery = Discovery(app.broker, self._queues, signals.wake)
         self._history = Service("limiting the history", self._limit_history)
         self._stuck_jobs = StuckJobMonitor(options, app.settings.lease)
@@ -108,10 +112,12 @@ class Supervisor:
 
     def await_recovery(self) -> None:
         """Wait until the heartbeats have requeued whatever the children left behind."""
-        started = time.monotonic()
+        started, fewest = time.monotonic(), NEVER
         patience = self._app.settings.socket_timeout + 1
         heartbeats = self._heartbeats.values()
         while exits := [each for heartbeat in heartbeats for each in list(heartbeat.exits)]:
+            if len(exits) < fewest:  # hundreds of queues take a while, and that is no outage
+                started, fewest = time.monotonic(), len(exits)
             holding = any(each.running or each.unacknowledged for each in exits)
             left = started + (patience if holding else _DEPARTURE_TIMEOUT) - time.monotonic()
             if left <= 0:
@@ -169,7 +175,7 @@ class Supervisor:
         names = ", ".join(self._queues[:MAX_WATCHED_QUEUES])
         if more := len(self._queues[MAX_WATCHED_QUEUES:]):
             names += f" and {more} more"
-        options, tasks = self._options, _count(len(set(registry.values())), "task")
+        options, tasks = self._options, counted(len(set(registry.values())), "task")
         announce(
             f"worker ready: queues {names}; {options.processes} x {options.threads} "
             f"threads; {tasks}; Redis at {self._app.settings.url}"
@@ -207,13 +213,24 @@ class Supervisor:
             for child in self._children:
                 child.send(ipc.Serve(new))
         for number in range(len(self._heartbeats), len(self._queues)):
-            # Past the limit, a queue shares the thread and the client of an earlier one.
-            partner = self._heartbeats.get(self._queues[number % MAX_WATCHED_QUEUES])
-            client = partner.client if partner else self._app.broker.client()
-            queue = self._queues[number]
-            heartbeat = Heartbeat(self._app, client, queue, self._describe, self._signals.wake)
-            heartbeat.service.start(beside=partner.service if partner else None)
-            self._heartbeats[queue] = heartbeat
+            self._start_heartbeat(number)
+        if not self._quiet and quiet_queues_share(self._app.settings, len(self._queues)):
+            self._quiet = QuietQueues(self._app.broker, self._heartbeats, self._consumers)
+            Service("leases of quiet queues", self._quiet.tick).start()
+
+    def _start_heartbeat(self, number: int) -> None:
+        app, queue = self._app, self._queues[number]
+        # Past the limit, a queue shares the thread and the client of an earlier one.
+        partner = self._heartbeats.get(self._queues[number % MAX_WATCHED_QUEUES])
+        client = partner.client if partner else app.broker.client()
+        heartbeat = Heartbeat(app, client, queue, self._describe, self._signals.wake)
+        if number and not app.settings.url.is_cluster:
+            heartbeat.service.errors.share_pace(self._heartbeats[self._queues[0]].service.errors)
+        heartbeat.service.start(beside=partner.service if partner else None)
+        self._heartbeats[queue] = heartbeat
+
+    def _consumers(self) -> list[str]:
+        return [child.consumer for child in self._children]
 
     def _limit_history(self) -> float:
         self._app.broker.limit_history(self._queues)
@@ -283,7 +300,8 @@ class Supervisor:
             for child in self._children:
                 child.stop(abort_at=self._stop_deadline)
             if running := sum(len(child.table.running()) for child in self._children):
-                log.info("stopping: %s, with %g s to finish", _count(running, "running job"), grace)
+                jobs = counted(running, "running job")
+                log.info("stopping: %s, with %g s to finish", jobs, grace)
 
     def _check_for_stuck_jobs(self, now: float) -> None:
         heartbeats = self._heartbeats.values()
@@ -333,7 +351,3 @@ class Supervisor:
                 if ended.si_pid in ours:
                     return
                 os.waitpid(ended.si_pid, 0)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

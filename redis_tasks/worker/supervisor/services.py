@@ -7,7 +7,7 @@ from contextlib import suppress
 from redis_tasks.broker import RedisBroker, leases
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.utils.clock import NEVER
-from redis_tasks.worker.common.options import MAX_WATCHED_QUEUES
+from redis_tasks.worker.common.many_queues import MAX_WATCHED_QUEUES, command_groups
 
 _DISCOVER_EVERY = 2.5
 _FORGET_EVERY = 3600.0
@@ -25,7 +25,8 @@ class Discovery:
     def tick(self) -> float:
         new = self._broker.known_queues() - self.queues
         if len(self.queues) + len(new) > MAX_WATCHED_QUEUES:  # an empty queue isn't worth polling
-            new = set(filter(self._has_work, new))
+            groups = command_groups(self._broker.settings, new)
+            new = {queue for group in groups for queue in self._in_use(group)}
         if new:
             self.queues = self.queues | new
             self._changed()
@@ -35,11 +36,11 @@ class Discovery:
                 self._broker.forget_unused_queues(spare=self._named)
         return _DISCOVER_EVERY
 
-    def _has_work(self, queue: str) -> bool:
+    def _in_use(self, queues: list[str]) -> list[str]:
         try:
-            return self._broker.has_work(queue)
-        except BrokerUnavailable:  # its shard may be down
-            return False
+            return self._broker.queues_in_use(queues)
+        except BrokerUnavailable:  # a shard may be down
+            return []
 
 
 class Burst:
