@@ -5,7 +5,7 @@ Times are aware and in UTC, and durations are in seconds. Any function may raise
 """
 
 from redis_tasks.admin.arguments import read_arguments
-from redis_tasks.admin.control import cancel, once, pause, purge, resume
+from redis_tasks.admin.control import cancel, cancel_each, once, pause, purge, resume
 from redis_tasks.admin.dead_jobs import (
     DeadSurvey,
     FailureGroup,
@@ -60,6 +60,7 @@ __all__ = [
     "Workflow",
     "add_schedule",
     "cancel",
+    "cancel_each",
     "command_names",
     "count_dead",
     "delete",

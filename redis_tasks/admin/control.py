@@ -1,7 +1,7 @@
 """Changes what will run: cancels jobs, and pauses queues."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from hashlib import sha256
 from typing import Any
@@ -10,19 +10,20 @@ import msgspec
 
 from redis_tasks.admin import lookup
 from redis_tasks.admin.filters import JobFilter, current_name
-from redis_tasks.admin.overview import inspector_for
+from redis_tasks.admin.overview import inspector_for, queues
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.counts import summarize
 from redis_tasks.broker.inspector import PAGE, QueueInspector
-from redis_tasks.broker.job_sets import PAGE_BYTES
+from redis_tasks.broker.job_sets import PAGE_BYTES, StoredJob
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution.admission import decode_and_resolve
 from redis_tasks.execution.attempt import AttemptContext
 from redis_tasks.execution.history import consumer_for
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import settle
+from redis_tasks.outbox.relay import holds
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS, Source
-from redis_tasks.protocol.message import NO_CONTROL, random_token
+from redis_tasks.protocol.message import NO_CONTROL, queue_of, random_token
 from redis_tasks.tasks.handle import get_job
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.chunks import chunked
@@ -33,16 +34,28 @@ _WAIT_FOR_FIRST = 20.0
 
 def cancel(id: str, *, queue: str | None = None, near: str = "") -> bool:
     """Cancel a job. Return False unless it was waiting or running."""
-    record = lookup.status_record(id)
-    if not (stored := lookup.find(record.id if record else id, queue, near)):
-        get_job(lookup.own_id(id) or id).cancel()  # the job may still be on its way, in an outbox
-        return False
-    if stored.state not in ("ready", "scheduled", "running"):
-        return False
-    if current_app().broker.inspector(stored.queue).withdraw(stored):
-        return True
-    now = lookup.find(stored.id, stored.queue)  # it may have ended first
-    return now is None or now.state == "cancelled"
+    job_id = _final_id(id)
+    if stored := lookup.find(job_id, queue, near):
+        return _withdraw(stored)
+    return _cancel_unsent(lookup.own_id(job_id) or job_id)
+
+
+def cancel_each(ids: Iterable[str]) -> list[str | None]:
+    """Cancel the jobs in turn. Return the state that each was in, or None if it wasn't cancelled.
+
+    Unlike a loop over `cancel`, this doesn't search a long queue again for each job.
+    """
+    if isinstance(ids, str):
+        raise ConfigurationError("cancel_each() takes a list of ids. For one id, use cancel()")
+    job_ids = list(map(_final_id, ids))
+    states: list[str | None] = []
+    for job_id, stored in zip(job_ids, lookup.find_each(job_ids), strict=True):
+        if stored:
+            states.append(stored.state if _withdraw(stored) else None)
+        else:
+            own_id = lookup.own_id(job_id)
+            states.append("ready" if own_id and _cancel_unsent(own_id) else None)
+    return states
 
 
 def purge(
@@ -106,6 +119,33 @@ def once(token: str, action: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         return result
     finally:
         broker.swap_note(name, note, only_if_new=False)
+
+
+def _final_id(given: str) -> str:
+    """Return the id of the job that will run. It is another's if the call was merged into that."""
+    record = lookup.status_record(given)
+    return record.id if record else given
+
+
+def _cancel_unsent(job_id: str) -> bool:
+    """Cancel a job that Redis doesn't have, and return whether it is waiting in an outbox.
+
+    It may also be in an open transaction. Nothing is stored for a queue that was mistyped.
+    """
+    job = get_job(job_id)
+    is_in_outbox = any(holds(database, job.id) for database in current_app().outbox_databases())
+    if is_in_outbox or queue_of(job.id) in queues():
+        job.cancel()
+    return is_in_outbox
+
+
+def _withdraw(stored: StoredJob) -> bool:
+    if stored.state not in ("ready", "scheduled", "running"):
+        return False
+    if current_app().broker.inspector(stored.queue).withdraw(stored):
+        return True
+    now = lookup.find(stored.id, stored.queue)  # it may have ended first
+    return now is None or now.state == "cancelled"
 
 
 def _end_cancelled_jobs(inspector: QueueInspector, after_page: Callable[[], None]) -> None:

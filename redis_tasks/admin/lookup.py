@@ -1,7 +1,7 @@
 """Finds one job by its id, wherever it is, and the other steps of its workflow."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
@@ -11,7 +11,7 @@ from redis_tasks.admin.search import words_in
 from redis_tasks.admin.sources import LISTS, LOOK_AHEAD, in_turn, still_kept
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.inspector import QueueInspector
-from redis_tasks.broker.job_sets import Cursor, StoredJob, Words, read_job
+from redis_tasks.broker.job_sets import Cursor, JobSet, StoredJob, Words, read_job
 from redis_tasks.broker.queue_client import holding
 from redis_tasks.errors import NotTracked
 from redis_tasks.protocol.message import NO_CONTROL, queue_of, token_prefix
@@ -20,6 +20,7 @@ from redis_tasks.tasks.handle import get_job
 
 _ANY_KEY = (*LISTS, "leases", "parked", "dead", "history")
 _CLOCK_SKEW = 60 * 10**6  # microseconds
+_WORTH_A_PASS = 10  # decoding a list's jobs takes about as long as this many searches of it
 _WORKFLOW_TIME = 1.0  # the seconds that the search for a workflow's steps may take
 
 
@@ -58,6 +59,24 @@ def find(given: str, queue: str | None = None, near: str = "") -> StoredJob | No
     queues = holding(inspectors(queue), *_ANY_KEY)
     everywhere = chain.from_iterable(_anywhere(each, job_id, spellings) for each in queues)
     return next((it for it in everywhere if it.id == job_id or it.job.celery_id in spellings), None)
+
+
+def find_each(ids: Sequence[str]) -> Iterator[StoredJob | None]:
+    """Yield what `find` gives for each id. A job may have moved on since it was read.
+
+    Once a job is found far back in a list, one pass over that list looks for all the later ids.
+    """
+    listed: dict[str, StoredJob] = {}
+    passed: set[JobSet] = set()
+    for done, given in enumerate(ids, 1):
+        yield (stored := listed.pop(given, None) or find(given))
+        if not stored or stored.cursor.score <= LOOK_AHEAD or len(ids) - done < _WORTH_A_PASS:
+            continue
+        job_set, inspector = stored.cursor.job_set, current_app().broker.inspector(stored.queue)
+        if job_set not in passed and job_set in inspector.lists():
+            passed.add(job_set)
+            later = set(ids[done:])
+            listed |= {it.id: it for it in inspector.read(job_set, down=True) if it.id in later}
 
 
 def workflow(job: JobInfo) -> Workflow:

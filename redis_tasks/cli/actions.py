@@ -13,7 +13,7 @@ from redis_tasks.cli.output import (
     print_result,
     progress_bar,
 )
-from redis_tasks.errors import ConfigurationError, NotTracked
+from redis_tasks.errors import ConfigurationError
 from redis_tasks.protocol.message import queue_of
 from redis_tasks.tasks.decorator import send
 from redis_tasks.tasks.registry import registry
@@ -45,19 +45,16 @@ def repair(operation: Callable[..., int], done: str, options: ParsedArgs) -> int
 
 
 def cancel(options: ParsedArgs) -> int:
-    cancelled, missing = [], []
-    for job_id in _ids(options):
-        try:
-            message = _cancel(job_id)
-        except NotTracked as error:
-            print_problem("error", error)
+    ids, missing = _ids(options), []
+    for job_id, state in zip(ids, admin.cancel_each(ids), strict=True):
+        if not state:
+            print_problem("error", _why_not_cancelled(job_id))
             missing.append(job_id)
-        else:
-            cancelled.append(job_id)
-            if not options["json"]:
-                print(one_line(message))
+        elif not options["json"]:
+            stopping = " It was running, and is being stopped." * (state == "running")
+            print(one_line(f"Cancelled {job_id}.{stopping}"))
     if options["json"]:
-        print_json({"cancelled": len(cancelled), "missing": missing})
+        print_json({"cancelled": len(ids) - len(missing), "missing": missing})
     return 1 if missing else 0
 
 
@@ -140,16 +137,9 @@ def _confirm(question: str) -> None:
         raise ConfigurationError("nothing was changed")
 
 
-def _cancel(job_id: str) -> str:
-    """Cancel a job and return the message to print, or raise NotTracked."""
-    if not (found := admin.job(job_id)):
-        raise unknown(job_id)
-    if admin.cancel(found.id, queue=found.queue, near=found.near):
-        return f"Cancelled {job_id}." + " It was running, and is being stopped." * (
-            found.state == "running"
-        )
-    state = (admin.job(found.id, queue=found.queue) or found).state
-    raise NotTracked(f"job {job_id} has already ended ({state})")
+def _why_not_cancelled(job_id: str) -> str:
+    found = admin.job(job_id)
+    return f"job {job_id} has already ended ({found.state})" if found else str(unknown(job_id))
 
 
 def _read_arguments(given: str) -> dict[str, Any]:

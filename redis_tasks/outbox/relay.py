@@ -83,6 +83,13 @@ def measure(database: OutboxDatabase, broker: RedisBroker) -> Backlog | None:
     return database.visit(add_up)
 
 
+def holds(database: OutboxDatabase, job_id: str) -> bool:
+    """Return whether the job is in the database's outbox, as far as that can be read."""
+    with suppress(*database.errors):
+        return bool(database.visit(lambda connection: OutboxTable(connection).fetch([job_id])))
+    return False
+
+
 def relay_service(database: OutboxDatabase, broker: RedisBroker, forever: bool = True) -> Service:
     """Return a service that relays the database's rows. Unless `forever`, it ends with the last."""
     name, warned = f"outbox of database {database.name!r}", set[Destination]()

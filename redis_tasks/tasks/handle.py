@@ -120,7 +120,7 @@ class Job(Generic[R_co]):
         else:
             reason = (
                 "is unknown: it isn't tracked (it has no result_ttl), it was forgotten after its "
-                "result_ttl, or the transaction that sends it hasn't committed"
+                "result_ttl, the transaction that sends it hasn't committed, or it is in an outbox"
             )
         raise NotTracked(f"job {self.id} {reason}.")
 

@@ -12,8 +12,10 @@ from decimal import Decimal
 
 import pytest
 
-from redis_tasks import admin, task
-from tests.support.job_states import bury, ids_of, send_many
+from redis_tasks import ConfigurationError, admin, task
+from redis_tasks.admin import lookup
+from redis_tasks.execution.outcome import PLAIN_SUCCESS
+from tests.support.job_states import bury, hold, ids_of, send_many
 from tests.support.project import environment
 
 pytestmark = pytest.mark.usefixtures("redis")
@@ -113,6 +115,43 @@ def test_cancel_is_honest(verb):
     outcome = verb("cancel", deep)
     assert outcome.code == 0 and outcome.out.startswith("Cancelled")
     assert deep not in ids_of(admin.jobs("ready"))
+
+
+def test_cancel_stores_nothing_for_a_mistyped_queue(verb, redis_server):
+    [job_id] = send_many(1)
+    assert "no job with the id" in refusal(verb("cancel", job_id.replace("default", "defualt")))
+    assert not redis_server.client.keys("*defualt*")
+
+
+def test_cancel_reads_a_long_queue_once_for_many_ids(verb, monkeypatch):
+    [dead], [later] = bury(1), send_many(1, countdown=60)
+    ready = send_many(admin.LOOK_AHEAD + 100)
+    named, searched, find = ready[-60::2], [], lookup.find
+    monkeypatch.setattr(lookup, "find", lambda *args: searched.append(args[0]) or find(*args))
+    outcome = verb("cancel", *named, dead, later, ready[0].upper(), "--json")
+    assert json.loads(outcome.out) == {"cancelled": 32, "missing": [dead]}
+    assert set(ids_of(admin.jobs("ready"))) == set(ready[1:]) - set(named)
+    assert set(searched) & set(named) == {named[0]}
+
+
+def test_cancelling_many_notices_a_job_that_ends_meanwhile(verb, monkeypatch):
+    ready, find_each = send_many(admin.LOOK_AHEAD + 20), lookup.find_each
+
+    def end_the_last_once_it_is_found(ids):
+        for job_id, stored in zip(ids, find_each(ids), strict=True):
+            if job_id == ready[0]:
+                hold(13, outcome=PLAIN_SUCCESS)  # the cancelled jobs are claimed first
+            yield stored
+
+    monkeypatch.setattr(lookup, "find_each", end_the_last_once_it_is_found)
+    assert admin.cancel_each([*ready[-12:], ready[0]]) == [*["ready"] * 12, None]
+
+
+def test_cancelling_many_takes_any_iterable_but_a_single_id(verb):
+    ready = send_many(2)
+    with pytest.raises(ConfigurationError, match="list of ids"):
+        admin.cancel_each(ready[0])
+    assert admin.cancel_each(iter(ready)) == ["ready", "ready"]
 
 
 def test_send_checks_and_converts_the_arguments(verb, bill):

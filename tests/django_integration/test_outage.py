@@ -94,6 +94,19 @@ def test_a_full_redis_is_an_outage_too(db, django_redis):
     assert sent(django_redis) == ["a"]
 
 
+def test_a_job_that_is_cancelled_in_the_outbox_never_runs(db, django_redis):
+    django_redis.client.config_set("maxmemory", 1)
+    alone, one_of_many, kept = (note.using(queue="new").delay(key).id for key in "abc")
+    django_redis.client.config_set("maxmemory", 0)
+    wait_for_direct_sends()
+    django_redis.client.flushall()  # Redis has never heard of the queue
+    assert admin.cancel(alone)
+    assert admin.cancel_each([one_of_many, f"new.{'0' * 20}"]) == ["ready", None]
+    assert rows() == 3
+    relay_now()
+    assert [job.id for job in admin.jobs("ready")] == [kept]
+
+
 def test_only_the_first_send_waits_for_a_frozen_redis(db, django_redis, settings, monkeypatch):
     settings.REDIS_TASKS = {"URL": django_redis.url, "SEND_TIMEOUT": 0.5}
     note.delay("before")
