@@ -96,6 +96,8 @@ class Framework:
 
 def import_named(module: str, if_missing: str) -> None:
     """Import a module whose name a user has typed."""
+    if not module or module.startswith("."):
+        raise ConfigurationError(if_missing)
     try:
         importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -142,4 +142,5 @@ class SupervisorLifecycle(Lifecycle):
                 log.warning("Celery's old broker still holds %d message(s). %s.", count, advice)
         except Exception as error:
             problem = f"Celery's old broker can't be asked for messages ({type(error).__name__})"
-            log.warning("%s. %s, and then remove broker_url.", problem, advice)
+            then = "Then remove broker_url, if REDIS_TASKS names the jobs' Redis"
+            log.warning("%s. %s. %s.", problem, advice, then)

@@ -12,6 +12,7 @@ from redis_tasks.app.application import App, connect_to_redis, set_transport_fac
 from redis_tasks.app.plugins import WorkerInfo, each_plugin
 from redis_tasks.errors import ConfigurationError
 from redis_tasks.execution import reporting
+from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.directory import FIRST_DIRECTORY
 from redis_tasks.utils.log import log
 from redis_tasks.worker.common import logs
@@ -75,6 +76,8 @@ def _supervise(load: Callable[[], App], flags: dict[str, Any], extra_args: list[
         refuse_green_threads()
         if app.settings.eager:
             log.warning("EAGER is on, so the app runs its jobs itself and sends this worker none")
+        if not registry:
+            log.warning("found no task: add the tasks' or the Celery app's module to IMPORTS")
         # A child repeats the user's command line, and so loads the app exactly as they meant it to.
         words, env = [sys.executable, *sys.orig_argv[1:]], dict(os.environ)
         if not {"worker", "runworker"} & set(sys.orig_argv) or sys.orig_argv[-1:] != sys.argv[-1:]:

@@ -73,6 +73,35 @@ def test_the_url_flag_keeps_the_framework(project, redis_server, framework):
     assert app.ledger.keys("end") == ["sent"]
 
 
+@pytest.mark.parametrize("words", ["-A shop.tasks worker", "worker --app shop.tasks"])
+def test_the_app_flag_may_come_before_or_after_the_subcommand(project, words):
+    app = project()
+    app.run("work.delay(1)")
+    assert app.start("command", [REDIS_TASKS_COMMAND, *words.split(), "--burst"]).wait() == 0
+    assert app.ledger.keys("end") == [1]
+
+
+def test_url_and_prefix_may_come_before_the_subcommand(project, redis_server):
+    app = project(URL=NO_REDIS_URL)
+    flags = "--url", redis_server.url, "--prefix", "early"
+    assert app.start("command", [REDIS_TASKS_COMMAND, *flags, "send", "a", "-Q", "q"]).wait() == 0
+    assert redis_server.client.llen("{early:q}:ready") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "problem"),
+    [
+        (["worker"], "error: name at least one MODULE"),
+        (["-A", "", "status"], "error: there is no module ''"),
+        (["worker", ".tasks"], "error: there is no module '.tasks'"),
+    ],
+)
+def test_a_missing_module_is_reported(project, words, problem):
+    process = project().start("command", [REDIS_TASKS_COMMAND, *words])
+    assert process.wait() != 0
+    assert problem in process.stderr.splitlines()[-1]
+
+
 def test_configure_before_django_is_imported_is_refused(project):
     with pytest.raises(SnippetError, match="Django would ignore its settings"):
         project().run("import django_integration")

@@ -153,6 +153,20 @@ def test_a_task_that_the_worker_does_not_import_names_the_setting(project):
     worker.wait_for_output("'shop.views', isn't imported, add it to IMPORTS")
 
 
+def test_a_worker_that_finds_no_task_says_so(project):
+    app = project("", "django")
+    app.write("shop/tasks.py", "")
+    assert "found no task" in app.burst().stderr
+
+
+def test_the_plain_command_in_a_django_project_names_manage_py(project):
+    app = project("from django.contrib.auth.models import User")
+    refusal = app.worker(wait=False)
+    assert refusal.wait() == 1
+    assert "manage.py runworker" in refusal.stderr
+    assert "Traceback" not in refusal.stderr
+
+
 @pytest.mark.parametrize("options", ["", "thread=False"])
 def test_a_worker_refuses_an_app_that_gevent_has_patched(project, front_end, options):
     patch = f"from gevent import monkey; monkey.patch_all(ssl=False, {options})"
