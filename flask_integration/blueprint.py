@@ -53,10 +53,16 @@ def dashboard(authorize: Check, *, authorize_changes: Check | None = None) -> Bl
         answer = _ask(authorize)
         if not _means_yes(answer):
             return _refusal(answer)
-        can_change = authorize_changes is None or _means_yes(_ask(authorize_changes))
-        return _serve(page, can_change)
+        return _serve(page, can_change=authorize_changes is None or _allows(authorize_changes))
 
     return blueprint
+
+
+def _allows(check: Check) -> bool:
+    try:
+        return _means_yes(_ask(check))
+    except HTTPException:  # the check refused with `abort()`
+        return False
 
 
 def _ask(check: Check) -> object:

@@ -9,7 +9,7 @@ import pytest
 from django.contrib.admin import AdminSite
 from django.core.management import call_command
 from django.urls import path as route
-from flask import redirect
+from flask import abort, redirect
 from flask_babel import LazyString
 from flask_wtf import CSRFProtect
 from werkzeug.exceptions import HTTPException, Unauthorized
@@ -113,6 +113,7 @@ REFUSALS = {
     "response": (lambda: redirect("/login"), 302),
     "WSGI app": (lambda: lambda environ, start_response: [], 403),
     "HTTP error": (lambda: Unauthorized(), 401),
+    "abort": (lambda: abort(401), 401),
     "HTTP error class": (lambda: Unauthorized, 401),
     "HTTP error without a code": (lambda: HTTPException(), 403),
     "other error": (lambda: PermissionError("no"), 403),
