@@ -23,8 +23,12 @@ THREADS = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --preload --threads 32
 # This worker drops a connection whose first request it hasn't read within --keep-alive.
 GEVENT = "gunicorn web:wsgi --bind fd://{fd} --workers 2 --worker-class gevent --keep-alive 60"
 UVICORN = "uvicorn web:asgi --fd {fd} --lifespan off"
-# uWSGI forks without running Python's at-fork hooks.
-UWSGI = "uwsgi --http-socket fd://{fd} --module web:wsgi --need-app --master --processes 4"
+# uWSGI forks without running Python's at-fork hooks. By default it would drop a client that takes
+# 4 s to send its request, as one of the test's threads may on a busy machine.
+UWSGI = (
+    "uwsgi --http-socket fd://{fd} --module web:wsgi --need-app --master --processes 4"
+    " --socket-timeout 120"
+)
 
 
 def command_line(command):

@@ -1,6 +1,9 @@
 """Breaks the outbox in the soak's own processes, to see that the audit notices."""
 
+from itertools import chain, repeat
+
 from redis_tasks.outbox import rows
+from redis_tasks.outbox.table import OutboxTable
 
 
 def no_outbox(settings):
@@ -17,6 +20,9 @@ def no_markers(settings):
     """Redis doesn't remember the outbox's jobs, so a row that is sent twice makes two."""
     replace = rows.replace
     rows.replace = lambda route, **changes: replace(route, **changes | {"once": False})
+    # A fault may never strike between a send and its delete, so each process skips one delete.
+    deletes = chain([lambda table, keys: None], repeat(OutboxTable.delete))
+    OutboxTable.delete = lambda table, keys: next(deletes)(table, keys)
 
 
 SABOTAGES = {each.__name__: each for each in (no_outbox, ignore_transactions, no_markers)}
