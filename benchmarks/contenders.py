@@ -109,6 +109,7 @@ FLASK = replace(
     PLAIN, label="flask worker", worker=f"flask --app flask_site worker {FLAGS}", framework="flask"
 )
 NO_HISTORY = replace(PLAIN, label="`HISTORY=None`", env={"BENCH_NO_HISTORY": "1"})
+ASYNC = replace(PLAIN, label="`async def`", env={"BENCH_ASYNC": "1"})
 
 DRAMATIQ = Contender(
     "Dramatiq",

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from benchmarks import servers
 from benchmarks.processes import Process
 from benchmarks.trial import Figures, Trial
 
@@ -29,17 +30,42 @@ def drain(trial: Trial) -> Figures:
     return figures | {
         "fill_cpu": (when_full - at_start) / trial.jobs,
         "drain_cpu": (at_end - when_full) / trial.jobs,
-        "shard_rate": trial.jobs * 1e6 / (at_end - at_start),
+        **shard_load(trial, at_end - at_start),
     }
+
+
+def drain_cluster(trial: Trial) -> Figures:
+    """Drain a Cluster. The CPU time is the busiest shard's, divided by the jobs of all shards."""
+    with servers.redis_cluster(trial.case.shards) as (trial.cluster_url, nodes):
+        at_start = list(map(servers.cpu_time, nodes))
+        rate = drain(trial)["rate"]
+        used = [servers.cpu_time(node) - cpu for node, cpu in zip(nodes, at_start, strict=True)]
+    return {"rate": rate, "share": 100 * max(used) / sum(used), **shard_load(trial, max(used))}
+
+
+def shard_load(trial: Trial, cpu: float) -> Figures:
+    """Return Redis's CPU time per job, and the rate at which that would fill its one thread."""
+    return {"cpu": cpu / trial.jobs, "shard_rate": trial.jobs * 1e6 / cpu}
 
 
 def flow(trial: Trial) -> Figures:
     """Measure from the first send to the end of the last job, with the worker already up."""
+    at_start = trial.lab.redis_cpu()
     with trial.worker() as worker:
         sent = trial.send("flow", worker=worker)
         ended = max(trial.marks(worker, 1 + trial.jobs // trial.stride))
+    load = shard_load(trial, trial.lab.redis_cpu() - at_start)
     seconds = (ended - sent["started"]) / 1e9 - sent["delay"]
-    return {"rate": trial.jobs / seconds, "send_rate": sent["send_rate"]}
+    return {"rate": trial.jobs / seconds, "send_rate": sent["send_rate"], **load}
+
+
+def commands(trial: Trial) -> Figures:
+    """Let the jobs die, send as many again, and time each command line in milliseconds."""
+    trial.send("fill")
+    with trial.worker() as worker:
+        trial.marks(worker, trial.jobs // trial.stride)
+    trial.send("fill")
+    return trial.send("commands")
 
 
 def send(trial: Trial) -> Figures:

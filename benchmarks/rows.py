@@ -68,7 +68,8 @@ def drain(name: str, **options: Any) -> Case:
 
 def payload(size: str, length: int, jobs: int, peer_jobs: int, *peers: Contender) -> Row:
     key = f"payload-{size.replace(' ', '').lower()}"
-    case = Case(key, measures.flow, jobs, peer_jobs, payload=length)
+    sending = "each" if length > 1_000_000 else ""  # holding many large jobs at once is slower
+    case = Case(key, measures.flow, jobs, peer_jobs, payload=length, feature=sending)
     return Row(key, f"send and run jobs of {size}", case, peers)
 
 
@@ -78,6 +79,12 @@ def limit(row: Row, *threads: int) -> Row:
     case = replace(row.case, threads=0)
     title = "the same, against its function in a bare loop"
     return Row(f"{row.key}-limit", title, row.case, loops, ours=row.ours, peer_case=case)
+
+
+def memory_in(row: Row) -> Row:
+    title = "the workers' memory (PSS) in that mix"
+    figure = cost("pss", "MiB")
+    return replace(row, key=f"{row.key}-memory", title=title, must=None, aim=None, **figure)
 
 
 def redis_cpu(key: str, title: str, case: Case, figure: str) -> Row:
@@ -115,7 +122,7 @@ ORM_PEERS = (RQ_DJANGO, HUEY_DJANGO)
 ORM = Row(
     "orm",
     "one ORM query on PostgreSQL per job",
-    drain("orm", jobs=2_000, peer_jobs=200, body="query", threads=8, postgres=True),
+    drain("orm", jobs=3_000, peer_jobs=200, body="query", threads=8, postgres=True),
     ORM_PEERS,
     must=5,
     aim=8,
@@ -124,14 +131,14 @@ ORM = Row(
 ORM_KEPT = Row(
     "orm-kept",
     "one ORM query per job, with `CONN_MAX_AGE = 600` on both sides",
-    replace(ORM.case, name="orm-kept", peer_jobs=1_200, threads=0, conn_max_age=600),
+    replace(ORM.case, name="orm-kept", peer_jobs=2_400, threads=0, conn_max_age=600),
     (sized(HUEY_DJANGO, 1), sized(HUEY_DJANGO, 4)),
     ours=DJANGO,
 )
 SQLALCHEMY = Row(
     "sqlalchemy",
     "one SQLAlchemy query on PostgreSQL per job, Flask",
-    drain("sqlalchemy", jobs=1_600, peer_jobs=1_200, body="select", postgres=True),
+    drain("sqlalchemy", jobs=2_400, peer_jobs=2_000, body="select", postgres=True),
     (sized(in_flask(HUEY), 1), sized(in_flask(HUEY), 4), sized(in_flask(DRAMATIQ), 4)),
     must=3,
     aim=5,
@@ -147,6 +154,13 @@ SHOP = Row(
     must=3,
     aim=5,
     ours=sized(DJANGO, 32),
+)
+SHOP_PER_CORE = replace(
+    SHOP,
+    key="shop-per-core",
+    title="a shop's mix, ours on 2 processes of 24 threads",
+    peers=(sized(HUEY_DJANGO, 16, 3), sized(replace(DRAMATIQ_DJANGO, env={}), 16, 3)),
+    ours=sized(DJANGO, 24, 2),
 )
 
 TARGETS = [
@@ -203,14 +217,9 @@ TARGETS = [
     limit(SQLALCHEMY, 1, 4),
     SHOP,
     limit(SHOP, 32),
-    replace(
-        SHOP,
-        key="shop-memory",
-        title="the workers' memory (PSS) in the shop's mix",
-        must=None,
-        aim=None,
-        **cost("pss", "MiB"),
-    ),
+    memory_in(SHOP),
+    SHOP_PER_CORE,
+    memory_in(SHOP_PER_CORE),
     Row("bytes", "Redis memory per waiting job", SEND, PEERS, must=1, **cost("bytes", "B")),
     Row(
         "pss",

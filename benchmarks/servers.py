@@ -1,4 +1,4 @@
-"""Throwaway servers on free loopback ports: Redis, PostgreSQL, HTTP, and a relay to Redis."""
+"""Throwaway servers on free loopback ports: Redis, Cluster, PostgreSQL, HTTP, and a relay."""
 
 import os
 import shutil
@@ -10,11 +10,14 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks.processes import BenchmarkError, running
+import redis
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS as SLOTS
+
+from benchmarks.processes import TIMEOUT, BenchmarkError, running
 
 HOST = "127.0.0.1"
 
@@ -29,14 +32,43 @@ def redis_url(port: int) -> str:
 
 
 @contextmanager
-def redis_server(folder: Path) -> Iterator[int]:
+def redis_server(folder: Path, *flags: str) -> Iterator[int]:
     if not shutil.which("redis-server"):
         raise BenchmarkError("redis-server is not on PATH")
     port = free_port()
-    command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", ""]
+    command = ["redis-server", "--bind", HOST, "--port", str(port), "--save", "", *flags]
     with running(command, folder / "redis.log", cwd=folder) as server:
         server.wait_until(lambda: "Ready to accept" in server.log.read_text())
         yield port
+
+
+@contextmanager
+def redis_cluster(shards: int) -> Iterator[tuple[str, list[redis.Redis]]]:
+    """Run a Cluster whose shards have equal shares of the slots. Yield its URL and its nodes."""
+    with ExitStack() as stack:
+        nodes: list[redis.Redis] = []
+        for shard in range(shards):
+            folder, bus = Path(stack.enter_context(tempfile.TemporaryDirectory())), free_port()
+            flags = "--cluster-enabled", "yes", "--cluster-port", str(bus)
+            port = stack.enter_context(redis_server(folder, *flags))
+            node = stack.enter_context(redis.Redis(HOST, port))
+            first, end = (SLOTS * each // shards for each in (shard, shard + 1))
+            node.execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+            for earlier in nodes:
+                earlier.execute_command("CLUSTER", "MEET", HOST, port, bus)
+            nodes.append(node)
+        deadline = time.monotonic() + TIMEOUT
+        while any(node.cluster("INFO")["cluster_state"] != "ok" for node in nodes):
+            if time.monotonic() > deadline:
+                raise BenchmarkError("the Cluster didn't form")
+            time.sleep(0.05)
+        yield f"redis+cluster://{HOST}:{port}", nodes
+
+
+def cpu_time(server: redis.Redis) -> float:
+    """Return the microseconds of CPU time that a Redis has used since it started."""
+    used = server.info("cpu")
+    return (used["used_cpu_user"] + used["used_cpu_sys"]) * 1e6
 
 
 @contextmanager

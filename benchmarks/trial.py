@@ -30,7 +30,11 @@ class Case:
     peer_jobs: int = 0
     body: str = "noop"  # a function in apps/work.py
     feature: str = ""  # tells the apps which options and which way of sending to use
-    payload: int = 5
+    payload: int = 5  # the length of a job's text, or the mean number of lines in its order
+    realistic: bool = False  # jobs take the orders of apps/orders.py, and are sent one at a time
+    growth: int = 1  # multiplies the length of a chain and the size of a group
+    commands: tuple[str, ...] = ()  # the command lines that apps/commands.py times
+    shards: int = 0  # the size of the Cluster in `measures.drain_cluster`
     threads: int = 0  # 0 leaves the number to the contender
     processes: int = 0  # 0 leaves the number to the contender
     queues: int = 20  # the feature "queues" spreads its jobs over this many
@@ -77,8 +81,7 @@ class Lab(ExitStack):
 
     def redis_cpu(self) -> float:
         """Return the microseconds of CPU time that Redis has used since it started."""
-        used = self.redis.info("cpu")
-        return (used["used_cpu_user"] + used["used_cpu_sys"]) * 1e6
+        return servers.cpu_time(self.redis)
 
     def _migrate(self, case: Case, contender: Contender) -> None:
         app = contender.app or contender.library
@@ -106,6 +109,7 @@ class Trial:
             self.jobs = max(1, round(self.jobs * lab.scale / MARKS_PER_TRIAL)) * MARKS_PER_TRIAL
         self.stride = 1 if case.exact else max(1, self.jobs // MARKS_PER_TRIAL)
         self.processes = case.processes or contender.processes
+        self.cluster_url = ""  # if it is set, the trial uses this instead of the lab's Redis
         self._marks = lab.folder / "marks"
         self._marks.write_bytes(b"")
 
@@ -134,7 +138,8 @@ class Trial:
         return [int(line) for line in self._marks.read_bytes().split()[:count]]
 
     def _url(self, direct: bool = False) -> str:
-        return servers.redis_url(self.relay.port if self.relay and not direct else self.lab.port)
+        port = self.relay.port if self.relay and not direct else self.lab.port
+        return self.cluster_url or servers.redis_url(port)
 
     def _start(
         self, role: str, command: str, direct: bool = False, copies: int = 1
@@ -151,6 +156,9 @@ class Trial:
             "body": self.case.body,
             "feature": self.case.feature,
             "payload": self.case.payload,
+            "realistic": self.case.realistic,
+            "growth": self.case.growth,
+            "commands": self.case.commands,
             "queues": self.case.queues,
             "database": None,
         }

@@ -1,16 +1,31 @@
+import asyncio
 import os
+from functools import partial
 
 import redis
 import work
 from work import case
 
 import redis_tasks
-from redis_tasks import enqueue_many, task
+from redis_tasks import Failure, current_job, enqueue_many, task
 
 if "BENCH_NO_HISTORY" in os.environ:
     redis_tasks.configure(history=None)
 
+if case.realistic:
+    from orders import Order as Data
+else:
+    Data = str
+
+
+@task
+def report(failure: Failure) -> None:
+    work.run(failure.args["number"])
+
+
 FOLLOWS_TRANSACTIONS = True
+IS_ASYNC = case.feature == "async" or "BENCH_ASYNC" in os.environ
+KEY = "{data.customer}" if case.realistic else "{data}"
 OPTIONS = {
     "results": {"result_ttl": 600},
     "unique": {"unique": True},
@@ -18,47 +33,73 @@ OPTIONS = {
     "debounce": {"debounce": work.DELAY},
     "concurrency": {"concurrency": work.UNREACHED_CONCURRENCY},
     "shared_limit": {"limits": [redis_tasks.Limit("api", concurrency=work.UNREACHED_CONCURRENCY)]},
-    "fair": {"fair": True, "key": "{text}"},
-    "ordered": {"ordered": True, "key": "{text}"},
+    "fair": {"fair": True, "key": KEY},
+    "ordered": {"ordered": True, "key": KEY},
+    "batch": {"batch": work.BATCH_SIZE, "batch_wait": 0.05},
+    "retries": {"retries": 1, "backoff": 0},
+    "on_failure": {"on_failure": report},
 }
 
-if case.feature == "async":
+if case.feature == "batch":
+    Item = tuple[int, Data] if case.realistic else int
 
-    @task
-    async def job(number: int, text: str) -> int:
-        work.run(number)
-        return number
+    def run_batch(items):
+        work.run_batch([number for number, _ in items] if case.realistic else items)
 
-elif case.feature == "batch":
+    def blocking(numbers: list[Item]) -> None:
+        run_batch(numbers)
 
-    @task(batch=work.BATCH_SIZE, batch_wait=0.05)
-    def job(numbers: list[int]) -> None:
-        work.run_batch(numbers)
+    async def coroutine(numbers: list[Item]) -> None:
+        run_batch(numbers)
 
 elif case.feature == "sleep":
 
-    @task
-    def job(number: int, text: str) -> None:
-        redis_tasks.current_job().sleep("nap", 0)
+    def blocking(number: int, data: Data) -> None:
+        current_job().sleep("nap", 0)
+        work.run(number)
+
+    async def coroutine(number: int, data: Data) -> None:
+        await current_job().asleep("nap", 0)
         work.run(number)
 
 elif case.feature == "checkpoint":
 
-    @task
-    def job(number: int, text: str) -> None:
-        redis_tasks.current_job().checkpoint(number)
+    def blocking(number: int, data: Data) -> None:
+        current_job().checkpoint(number)
         work.run(number)
+
+    async def coroutine(number: int, data: Data) -> None:
+        await current_job().acheckpoint(number)
+        work.run(number)
+
+elif case.feature in ("retries", "on_failure"):
+
+    def blocking(number: int, data: Data) -> None:
+        if current_job().attempt == 1:
+            raise ConnectionError(f"the carrier didn't answer for order {number}")
+        work.run(number)
+
+    async def coroutine(number: int, data: Data) -> None:
+        blocking(number, data)
 
 else:
 
-    @task(**OPTIONS.get(case.feature, {}))
-    def job(number: int, text: str) -> int:
+    def blocking(number: int, data: Data) -> int:
+        work.run(number)
+        return number
+
+    async def coroutine(number: int, data: Data) -> int:
         work.run(number)
         return number
 
 
+job = task(name="ours_app.job", **OPTIONS.get(case.feature, {}))(
+    coroutine if IS_ASYNC else blocking
+)
+
+
 @task
-def slow(number: int, text: str) -> None:
+def slow(number: int, data: Data) -> None:
     work.nap(number)
 
 
@@ -67,83 +108,106 @@ def unwanted() -> None:
     pass
 
 
+def one_at_a_time(prepared):
+    """Send calls or workflows with `delay()`, or with `adelay()` if the task is `async def`."""
+
+    async def from_a_coroutine():
+        for each in prepared:
+            await each.adelay()
+
+    if IS_ASYNC:
+        return asyncio.run(from_a_coroutine())
+    for each in prepared:
+        each.delay()
+
+
+# A realistic case sends as a web app does, unless it only fills a queue for the commands.
+send_all = one_at_a_time if case.realistic and not case.commands else enqueue_many
+
+
 def send_each(calls):
     if case.feature == "batch":
         return send_batch(calls)
-    for number, text in calls:
-        job.delay(number, text)
+    for number, data in calls:
+        job.delay(number, data)
 
 
-def send_bulk(calls):
-    enqueue_many(job.prepare(number, text) for number, text in calls)
+def send_bulk(calls, send=send_all):
+    send(job.prepare(number, data) for number, data in calls)
+
+
+send_enqueue_many = partial(send_bulk, send=enqueue_many)
 
 
 def send_mixed(calls):
-    enqueue_many((slow if work.is_slow(n) else job).prepare(n, text) for n, text in calls)
+    send_all((slow if work.is_slow(n) else job).prepare(n, data) for n, data in calls)
 
 
 def send_queues(calls):
     on_queue = {name: job.using(queue=name) for name in work.QUEUES}
-    enqueue_many(on_queue[work.queue_of(n)].prepare(n, text) for n, text in calls)
+    send_all(on_queue[work.queue_of(n)].prepare(n, data) for n, data in calls)
 
 
 def send_backlog(calls):
     tomorrow = job.using(countdown=86_400)
     for batch in work.batches(calls, 10_000):
         send_bulk(batch)
-        enqueue_many(tomorrow.prepare(*call) for call in batch[::2])
+        send_all(tomorrow.prepare(*call) for call in batch[::2])
 
 
 def send_priority(calls):
     at_level = {level: job.using(priority=level) for level in map(work.priority_of, range(10))}
-    enqueue_many(at_level[work.priority_of(n)].prepare(n, text) for n, text in calls)
+    send_all(at_level[work.priority_of(n)].prepare(n, data) for n, data in calls)
 
 
 def send_delayed(calls):
     later = job.using(countdown=work.DELAY)
-    enqueue_many(later.prepare(*call) for call in calls)
+    send_all(later.prepare(*call) for call in calls)
 
 
 def send_cancel(calls):
-    for call in calls:
+    def after_a_cancel(call):
         unwanted.delay().cancel()
-        job.delay(*call)
+        return job.prepare(*call)
+
+    one_at_a_time(map(after_a_cancel, calls))
 
 
 def send_chain(calls):
-    for steps in work.batches(calls, work.CHAIN_LENGTH):
-        redis_tasks.chain(*(job.prepare(*step) for step in steps)).delay()
+    chains = work.batches(calls, work.CHAIN_LENGTH)
+    one_at_a_time(redis_tasks.chain(*(job.prepare(*step) for step in steps)) for steps in chains)
 
 
 def send_group(calls, allow_failures=False):
-    for *members, last in work.batches(calls, work.GROUP_SIZE):
-        prepared = [job.prepare(*member) for member in members]
-        redis_tasks.group(prepared, job.prepare(*last), allow_failures=allow_failures).delay()
+    def group(steps):
+        *members, last = (job.prepare(*step) for step in steps)
+        return redis_tasks.group(members, last, allow_failures=allow_failures)
+
+    one_at_a_time(map(group, work.batches(calls, work.GROUP_SIZE)))
 
 
-def send_allow_failures(calls):
-    send_group(calls, allow_failures=True)
+send_allow_failures = partial(send_group, allow_failures=True)
 
 
 def send_idempotency(calls):
-    enqueue_many(job.using(idempotency_key=n).prepare(n, text) for n, text in calls)
+    send_all(job.using(idempotency_key=n).prepare(n, data) for n, data in calls)
 
 
 def send_fair(calls):
-    enqueue_many(job.prepare(number, work.key_of(number)) for number, _ in calls)
+    send_all(job.prepare(n, data if case.realistic else work.key_of(n)) for n, data in calls)
 
 
 send_ordered = send_fair
 
 
 def send_batch(calls):
-    enqueue_many(job.prepare(number) for number, _ in calls)
+    send_all(job.prepare(call if case.realistic else call[0]) for call in calls)
 
 
 def send_schedules(calls):
     """Add a daily schedule for each call, and make them all due."""
-    for number, text in calls:
-        arguments = {"number": number, "text": text}
+    for number, data in calls:
+        arguments = {"number": number, "data": data}
         redis_tasks.admin.add_schedule(str(number), job, "@daily", args=arguments)
     with redis.Redis.from_url(case.url) as client:
         for key in client.keys("*:tick:*"):

@@ -6,6 +6,7 @@ import os
 import random
 import sys
 import time
+from dataclasses import asdict
 from functools import partial
 
 import work
@@ -16,7 +17,13 @@ WARM_UP = 20
 
 
 def calls(count, start=0):
-    return ((number, TEXT) for number in range(start, start + count))
+    numbers = range(start, start + count)
+    if not case.realistic:
+        return ((number, TEXT) for number in numbers)
+    from orders import make_order
+
+    convert = asdict if case.app == "celery_app" else lambda order: order  # Celery takes no class
+    return [(number, convert(make_order(number))) for number in numbers]
 
 
 def load_app():
@@ -44,8 +51,8 @@ def send_in_transactions(app, calls):
 
 
 def timed(send):
-    started = time.monotonic_ns()
-    send(calls(case.jobs))
+    arguments, started = calls(case.jobs), time.monotonic_ns()
+    send(arguments)
     return {"started": started, "send_rate": case.jobs * 1e9 / (time.monotonic_ns() - started)}
 
 
@@ -107,6 +114,12 @@ def trickle():
     app.send_each(stamped_calls())
 
 
+def commands():
+    from commands import time_commands
+
+    return time_commands(load_app())
+
+
 if __name__ == "__main__":
-    actions = {f.__name__: f for f in (migrate, first_send, fill, send, flow, trickle)}
+    actions = {f.__name__: f for f in (migrate, first_send, fill, send, flow, trickle, commands)}
     print(json.dumps(actions[sys.argv[1]]()))

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 case = SimpleNamespace(**json.loads(os.environ["BENCH_CASE"]))
 
 QUEUES = [f"q{number}" for number in range(case.queues)]
-CHAIN_LENGTH = 10
-GROUP_SIZE = 100
+CHAIN_LENGTH = 10 * case.growth
+GROUP_SIZE = 100 * case.growth
 BATCH_SIZE = 500
 DELAY = 0.2
 KEYS = 1_000
