@@ -37,7 +37,7 @@ def known_names(client: Client, prefix: str) -> set[str]:
 
 def _is_empty(client: Client, keys: Keys) -> bool:
     """Return whether the queue has no jobs of any kind, and isn't paused."""
-    return not any(client.run(script("contents"), keys))
+    return bool(client.run(script("is_empty"), keys))
 
 
 @translates_errors

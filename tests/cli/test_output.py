@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 
-from redis_tasks import ConfigurationError, admin, task
+from redis_tasks import ConfigurationError, NotTracked, admin, task
 from redis_tasks.admin import lookup
 from redis_tasks.execution.outcome import PLAIN_SUCCESS
 from tests.support.job_states import bury, hold, ids_of, send_many
@@ -121,6 +121,13 @@ def test_cancel_stores_nothing_for_a_mistyped_queue(verb, redis_server):
     [job_id] = send_many(1)
     assert "no job with the id" in refusal(verb("cancel", job_id.replace("default", "defualt")))
     assert not redis_server.client.keys("*defualt*")
+
+
+def test_cancelling_text_that_is_no_id_raises_unless_it_is_one_of_many():
+    [job_id] = send_many(1)
+    with pytest.raises(NotTracked):
+        admin.cancel("order 4711")
+    assert admin.cancel_each(["order 4711", job_id]) == [None, "ready"]
 
 
 def test_cancel_reads_a_long_queue_once_for_many_ids(verb, monkeypatch):
