@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -21,6 +22,7 @@ from redis_tasks.utils.words import counted
 
 _NEARLY_FULL = 0.9
 _OUTBOX_OVERDUE = 30.0  # seconds; a relay takes a row within 15
+_DISCOVERY_TIME = 3.5  # seconds; a worker looks for new queues every 2.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ def doctor() -> list[Finding]:
     app = current_app()
     of_outboxes = outboxes()
     try:
-        report = status()
+        report = _status_after_discovery()
         found = [finding for queue in inspectors(None) for finding in _server(queue, app.settings)]
     except BrokerUnavailable as error:
         if not of_outboxes:
@@ -60,6 +62,17 @@ def outboxes() -> list[Finding]:
     """Check only the outboxes. This works while Redis is away."""
     app = current_app()
     return [finding for each in app.outbox_databases() for finding in _outbox(each, app)]
+
+
+def _status_after_discovery() -> dict[str, Any]:
+    """Return the status, once the workers have had time to find a queue that is new to them."""
+    deadline = time.monotonic() + _DISCOVERY_TIME
+    while True:
+        report = status()
+        is_unserved = any(queue["unserved"] for queue in report["queues"].values())
+        if not (is_unserved and report["workers"]) or time.monotonic() > deadline:
+            return report
+        time.sleep(0.25)
 
 
 def _server(inspector: QueueInspector, settings: Settings) -> list[Finding]:
@@ -149,7 +162,7 @@ def _queues(queues: Mapping[str, Any]) -> Iterator[Finding]:
             yield Finding("queues", "error", f"Queue {name} can't be read.", queue["error"])
         elif queue["paused"]:
             yield Finding("queues", "warning", f"{holds} and is paused.", f"Run `resume {name}`.")
-        elif jobs and not queue["workers"]:
+        elif queue["unserved"]:
             remedy = f"Start a worker, or add {name} to one's --queues."
             yield Finding("queues", "error", f"{holds} and has no worker.", remedy)
 

@@ -87,6 +87,7 @@ def _figures(inspector: QueueInspector, summary: Summary) -> dict[str, Any]:
         "latency": max(summary.latency, summary.limited_latency),
         "paused": bool(counts.paused),
         "workers": summary.workers,
+        "unserved": not summary.workers and counts.ready + counts.scheduled + counts.running > 0,
         "limited": counts.limited if limiter else 0,
         "limit": words_for(limiter) + " and others" * summary.has_other_limits if limiter else "",
     } | ({"error": str(summary.error)} if summary.error else {})

@@ -111,8 +111,7 @@ def doctor(options: ParsedArgs) -> int:
 def _queue_row(name: str, queue: dict[str, Any]) -> list[Any]:
     if "error" in queue:
         return [name, *"?" * 6, "can't be read"]
-    stranded = not queue["workers"] and (queue["ready"] or queue["running"] or queue["scheduled"])
-    remark = "paused" if queue["paused"] else "no worker" if stranded else ""
+    remark = "paused" if queue["paused"] else "no worker" if queue["unserved"] else ""
     if queue["limit"] and not remark:
         remark = f"{queue['limited']:,} held by {queue['limit']}"
     return [

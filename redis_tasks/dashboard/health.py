@@ -37,7 +37,7 @@ def doubt_about(job: admin.JobInfo, status: dict[str, Any]) -> str:
 def _trouble(queue: dict[str, Any]) -> str:
     if "error" in queue:
         return "unreadable"
-    if not queue["workers"] and (queue["ready"] or queue["scheduled"] or queue["running"]):
+    if queue["unserved"]:
         return "unserved"
     if queue["paused"]:
         return "paused"

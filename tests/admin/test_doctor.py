@@ -69,6 +69,17 @@ def test_queues_that_nobody_serves(redis):
     assert "wrong type" in troubles()["queues"].remedy
 
 
+def test_a_new_queue_is_an_error_only_if_no_worker_comes_for_it(project, redis, monkeypatch):
+    app = project()
+    app.worker("-Q", "default")
+    send_many(1, queue="first", countdown=60)
+    assert troubles()["queues"].message == "Queue first holds 1 job and has no worker."
+    monkeypatch.setattr("redis_tasks.admin.health._DISCOVERY_TIME", 60)  # for a busy machine
+    app.worker()
+    send_many(1, queue="second", countdown=60)
+    assert "queues" not in troubles()
+
+
 def test_a_grace_that_a_task_outlasts(project, redis):
     app = project()
     app.worker("--grace", "0.2")
