@@ -26,7 +26,7 @@ from redis_tasks.admin.listing import (
     jobs,
     page,
 )
-from redis_tasks.admin.lookup import Workflow, workflow
+from redis_tasks.admin.lookup import Workflow, where_unsent, workflow
 from redis_tasks.admin.overview import command_names, metrics, queue_named, queues, status
 from redis_tasks.admin.scheduling import (
     LastRun,
@@ -92,5 +92,6 @@ __all__ = [
     "survey_dead",
     "task_history",
     "task_stats",
+    "where_unsent",
     "workflow",
 ]

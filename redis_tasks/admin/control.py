@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from redis_tasks.admin import lookup
+from redis_tasks.admin.dead_jobs import Named
 from redis_tasks.admin.filters import JobFilter, current_name
-from redis_tasks.admin.overview import inspector_for, queues
+from redis_tasks.admin.overview import inspector_for
 from redis_tasks.app.application import current_app
 from redis_tasks.broker.counts import summarize
 from redis_tasks.broker.inspector import PAGE, QueueInspector
@@ -21,9 +22,8 @@ from redis_tasks.execution.attempt import AttemptContext
 from redis_tasks.execution.history import consumer_for
 from redis_tasks.execution.outcome import Kind, Outcome
 from redis_tasks.execution.transitions import settle
-from redis_tasks.outbox.relay import holds
 from redis_tasks.protocol.commands import MAX_BATCH_JOBS, Source
-from redis_tasks.protocol.message import NO_CONTROL, queue_of, random_token
+from redis_tasks.protocol.message import NO_CONTROL, random_token
 from redis_tasks.tasks.handle import get_job
 from redis_tasks.tasks.registry import registry
 from redis_tasks.utils.chunks import chunked
@@ -33,21 +33,24 @@ _WAIT_FOR_FIRST = 20.0
 
 
 def cancel(id: str, *, queue: str | None = None, near: str = "") -> bool:
-    """Cancel a job. Return False unless it was waiting or running."""
+    """Cancel a job. Return False unless it was waiting or running.
+
+    A job in an open transaction is cancelled too, but it can't be seen, so the result is False.
+    """
     job_id = _final_id(id)
     if stored := lookup.find(job_id, queue, near):
         return _withdraw(stored)
     return _cancel_unsent(lookup.own_id(job_id) or job_id)
 
 
-def cancel_each(ids: Iterable[str]) -> list[str | None]:
+def cancel_each(ids: Iterable[Named]) -> list[str | None]:
     """Cancel the jobs in turn. Return the state that each was in, or None if it wasn't cancelled.
 
     Unlike a loop over `cancel`, this doesn't search a long queue again for each job.
     """
     if isinstance(ids, str):
         raise ConfigurationError("cancel_each() takes a list of ids. For one id, use cancel()")
-    job_ids = list(map(_final_id, ids))
+    job_ids = [_final_id(each if isinstance(each, str) else each.id) for each in ids]
     states: list[str | None] = []
     for job_id, stored in zip(job_ids, lookup.find_each(job_ids), strict=True):
         if stored:
@@ -133,10 +136,9 @@ def _cancel_unsent(job_id: str) -> bool:
     It may also be in an open transaction. Nothing is stored for a queue that was mistyped.
     """
     job = get_job(job_id)
-    is_in_outbox = any(holds(database, job.id) for database in current_app().outbox_databases())
-    if is_in_outbox or queue_of(job.id) in queues():
+    if place := lookup.where_unsent(job_id):
         job.cancel()
-    return is_in_outbox
+    return place == "outbox"
 
 
 def _withdraw(stored: StoredJob) -> bool:

@@ -4,9 +4,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, takewhile
+from typing import Literal
 
 from redis_tasks.admin.job_info import JobInfo, decode_cursor, describe
-from redis_tasks.admin.overview import inspectors, queue_named
+from redis_tasks.admin.overview import inspectors, queue_named, queues
 from redis_tasks.admin.search import words_in
 from redis_tasks.admin.sources import LISTS, LOOK_AHEAD, in_turn, still_kept
 from redis_tasks.app.application import current_app
@@ -14,6 +15,7 @@ from redis_tasks.broker.inspector import QueueInspector
 from redis_tasks.broker.job_sets import Cursor, JobSet, StoredJob, Words, read_job
 from redis_tasks.broker.queue_client import holding
 from redis_tasks.errors import NotTracked
+from redis_tasks.outbox.relay import holds
 from redis_tasks.protocol.message import NO_CONTROL, queue_of, token_prefix
 from redis_tasks.protocol.transport import JobRecord
 from redis_tasks.tasks.handle import get_job
@@ -56,8 +58,8 @@ def find(given: str, queue: str | None = None, near: str = "") -> StoredJob | No
     if not (job_id := given.strip()):
         return None
     spellings = dict.fromkeys((job_id, job_id.lower()))
-    queues = holding(inspectors(queue), *_ANY_KEY)
-    everywhere = chain.from_iterable(_anywhere(each, job_id, spellings) for each in queues)
+    in_use = holding(inspectors(queue), *_ANY_KEY)
+    everywhere = chain.from_iterable(_anywhere(each, job_id, spellings) for each in in_use)
     return next((it for it in everywhere if it.id == job_id or it.job.celery_id in spellings), None)
 
 
@@ -79,14 +81,27 @@ def find_each(ids: Sequence[str]) -> Iterator[StoredJob | None]:
             listed |= {it.id: it for it in inspector.read(job_set, down=True) if it.id in later}
 
 
+def where_unsent(id: str) -> Literal["outbox", "transaction"] | None:
+    """Return where a job may be that Redis doesn't have.
+
+    A job in an outbox can be seen. One in an open transaction can't, so "transaction" means only
+    that the id is one of ours, and that its queue is known.
+    """
+    if not (job_id := own_id(id)):
+        return None
+    if any(holds(database, job_id) for database in current_app().outbox_databases()):
+        return "outbox"
+    return "transaction" if queue_of(job_id) in queues() else None
+
+
 def workflow(job: JobInfo) -> Workflow:
     """Return the workflow of which this job is a step."""
     if not (info := (read_job(job.body).control or NO_CONTROL).workflow):
         return Workflow("", 1, [job])
-    queues = holding([each for each in inspectors(None) if each.queue in info.queues], *_ANY_KEY)
+    in_use = holding([each for each in inspectors(None) if each.queue in info.queues], *_ANY_KEY)
     deadline, steps = time.monotonic() + _WORKFLOW_TIME, {job.id: job}
     words, sent_at = words_in(info.id.rpartition(".")[2]), info.sent_at * 1000 - _CLOCK_SKEW
-    for stored in chain(_blocked_after(job), _since(queues, sent_at, words)):
+    for stored in chain(_blocked_after(job), _since(in_use, sent_at, words)):
         if stored.state and (stored.job.control or NO_CONTROL).workflow == info:
             steps[stored.id] = describe(stored)
         if len(steps) >= info.size or time.monotonic() > deadline:

@@ -138,8 +138,9 @@ def _confirm(question: str) -> None:
 
 
 def _why_not_cancelled(job_id: str) -> str:
-    found = admin.job(job_id)
-    return f"job {job_id} has already ended ({found.state})" if found else str(unknown(job_id))
+    if found := admin.job(job_id):
+        return f"job {job_id} has already ended ({found.state})"
+    return str(unknown(job_id, "If its transaction is still open, the job won't run."))
 
 
 def _read_arguments(given: str) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def jobs(options: ParsedArgs) -> int:
 
 def job(options: ParsedArgs) -> int:
     if not (found := admin.job(options["id"])):
-        raise unknown(options["id"])
+        raise unknown(options["id"], "A job can't be found before its transaction commits.")
     if options["json"]:
         print_json({name: getattr(found, name) for name in _SHOWN})
         return 0
@@ -112,8 +112,12 @@ def job(options: ParsedArgs) -> int:
     return 0
 
 
-def unknown(job_id: str) -> NotTracked:
-    return NotTracked(f"no job with the id {job_id!r:.120} was found. {_reach()}")
+def unknown(job_id: str, if_uncommitted: str) -> NotTracked:
+    """Return the error for a job that Redis doesn't have."""
+    if (place := admin.where_unsent(job_id)) == "outbox":
+        return NotTracked(f"job {job_id} waits in an outbox, until a worker sends it to Redis.")
+    message = f"no job with the id {job_id!r:.120} was found. {_reach()}"
+    return NotTracked(f"{message} {if_uncommitted}" if place else message)
 
 
 def _matching(state: str, filters: dict[str, Any]) -> Generator[admin.JobInfo, None, None]:
@@ -145,4 +149,4 @@ def _reach() -> str:
         return "HISTORY is off, so ended jobs aren't kept."
     if start := admin.history_start():
         return f"The history reaches back to {start:%Y-%m-%d %H:%M:%S} UTC."
-    return "The history is empty."
+    return "The history has no job that a worker has ended."

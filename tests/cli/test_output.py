@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import pytest
 
-from redis_tasks import ConfigurationError, NotTracked, admin, task
+from redis_tasks import ConfigurationError, NotTracked, admin, get_job, task
 from redis_tasks.admin import lookup
 from redis_tasks.execution.outcome import PLAIN_SUCCESS
 from tests.support.job_states import bury, hold, ids_of, send_many
@@ -109,7 +109,8 @@ def test_cancel_is_honest(verb):
     assert "already ended (dead)" in refusal(verb("cancel", dead))
     assert "already ended (cancelled)" in refusal(verb("cancel", ready))
     assert "no job with the id '17'" in refusal(verb("cancel", "17"))
-    assert "no job with the id" in refusal(verb("cancel", f"default.{'0' * 20}"))
+    message = refusal(verb("cancel", f"default.{'0' * 20}"))
+    assert "no job with the id" in message and "still open, the job won't run" in message
 
     deep = send_many(admin.LOOK_AHEAD + 10)[-1]
     outcome = verb("cancel", deep)
@@ -119,7 +120,8 @@ def test_cancel_is_honest(verb):
 
 def test_cancel_stores_nothing_for_a_mistyped_queue(verb, redis_server):
     [job_id] = send_many(1)
-    assert "no job with the id" in refusal(verb("cancel", job_id.replace("default", "defualt")))
+    message = refusal(verb("cancel", job_id.replace("default", "defualt")))
+    assert "no job with the id" in message and "won't run" not in message
     assert not redis_server.client.keys("*defualt*")
 
 
@@ -159,6 +161,11 @@ def test_cancelling_many_takes_any_iterable_but_a_single_id(verb):
     with pytest.raises(ConfigurationError, match="list of ids"):
         admin.cancel_each(ready[0])
     assert admin.cancel_each(iter(ready)) == ["ready", "ready"]
+
+
+def test_cancelling_many_takes_jobs_and_listed_jobs():
+    first, second = send_many(2)
+    assert admin.cancel_each([get_job(first), admin.job(second)]) == ["ready", "ready"]
 
 
 def test_send_checks_and_converts_the_arguments(verb, bill):

@@ -13,7 +13,8 @@ from django.db import transaction
 from redis.exceptions import TimeoutError
 
 from django_integration.adapter import app as django_app
-from redis_tasks import BrokerUnavailable, admin, enqueue_many, group, task
+from redis_tasks import BrokerUnavailable, NotTracked, admin, enqueue_many, group, task
+from redis_tasks.cli import job_reports
 from redis_tasks.protocol.outbox import TABLE
 from tests.support.outbox import age, leave_behind, note, relay_once, rows, sent, sql
 from tests.support.waiting import wait_until
@@ -105,6 +106,16 @@ def test_a_job_that_is_cancelled_in_the_outbox_never_runs(db, django_redis):
     assert rows() == 3
     relay_now()
     assert [job.id for job in admin.jobs("ready")] == [kept]
+
+
+def test_a_job_in_the_outbox_is_not_called_unknown(db, django_redis):
+    django_redis.client.config_set("maxmemory", 1)
+    job = note.delay("a")
+    django_redis.client.config_set("maxmemory", 0)
+    wait_for_direct_sends()
+    assert admin.job(job.id) is None and admin.where_unsent(job.id) == "outbox"
+    with pytest.raises(NotTracked, match="waits in an outbox"):
+        job_reports.job({"id": job.id})
 
 
 def test_only_the_first_send_waits_for_a_frozen_redis(db, django_redis, settings, monkeypatch):
