@@ -13,6 +13,8 @@ from tests.support.waiting import wait_until
 TASKS = program(__file__, "mixed_shop")
 VERSIONS = ("old", "new")
 # The steps that share a large result are in format 2, so the old worker leaves them to a new one.
+# It defers them for 2 to 4 s, and may claim them again any number of times. So no test waits for
+# such a step while the old worker runs.
 _SHARING = tuple(f"large {step}" for step in (0, 1, 2, 3, "last"))
 both_ways = pytest.mark.parametrize(("first", "second"), [VERSIONS, VERSIONS[::-1]])
 
@@ -79,8 +81,9 @@ class Deploy:
         except AssertionError:
             pytest.fail(f"these never ran: {sorted(missing())}")
 
-    def finish(self, version):
-        """Retry the dead jobs through that version, and check all that was owed."""
+    def finish(self, worker):
+        """Retry the dead jobs through the last worker's version, and check all that was owed."""
+        version = self._versions[worker.name]
         self.ledger.open_gate("go")
         unfinished = ("failing", "resumed", *(_SHARING if version == "old" else ()))
         self.wait_until_done(but=unfinished)
@@ -90,6 +93,7 @@ class Deploy:
         if version == "old" and self._has_shared_a_result():
             self.wait_until_done(but=_SHARING)
             self.worker("new")
+            assert worker.stop() == 0
         self.wait_until_done()
         for reader in VERSIONS:
             found = self.run(reader, f"{{i: get_job(i).result(30) for i in {[*self._results]}}}")
@@ -142,21 +146,21 @@ def deploy(project, old_code):
 def test_both_serve_every_feature_and_then_one_does_alone(deploy, first, second):
     deploy.send_calls_that_merge()
     deploy.run(first, "admin.pause('default')")
-    leaving, _ = deploy.worker(first, "--grace", 30), deploy.worker(second)
+    leaving, staying = (deploy.worker(version, "--grace", 30) for version in (first, second))
     deploy.ledger.open_gate("go")
     deploy.run(second, "admin.resume('default')")
     rounds = itertools.count()
 
     def both_have_worked():
         deploy.send_everything(f"round {next(rounds)}")
-        deploy.wait_until_done(but=("failing", "resumed"))
+        deploy.wait_until_done(but=("failing", "resumed", *_SHARING))
         return deploy.versions("done") == set(VERSIONS)
 
     wait_until(both_have_worked)
     deploy.send_everything("during")
     assert leaving.stop() == 0
     deploy.send_everything("after")
-    deploy.finish(second)
+    deploy.finish(staying)
 
 
 @both_ways
@@ -176,8 +180,7 @@ def test_one_finishes_what_the_other_began(deploy, first, second, end):
         assert worker.stop() == 0
     worker.kill()
     deploy.ledger.open_gate("go")
-    deploy.worker(second)
-    deploy.finish(second)
+    deploy.finish(deploy.worker(second, "--grace", 30))
 
 
 # A kill would repeat a quick job that has run and isn't yet acknowledged.
@@ -205,9 +208,10 @@ def test_one_delivers_a_result_that_the_other_left_for_another_queue(
         wait_until(lambda: redis_server.client.keys("{rt:default}:outgoing*"), "the result")
         worker.kill()
     deploy.ledger.open_gate("go")
-    deploy.worker(second)
+    worker = deploy.worker(second, "--grace", 30)
     if second == "old" and size > 1000:  # only today's code can deliver a shared result
         deploy.worker(first)
+        assert worker.stop() == 0
     assert deploy.run(second, f"get_job({job_id!r}).result(30)") == [size] * 3
 
 
