@@ -11,6 +11,7 @@ from redis_tasks.admin.overview import inspectors, status
 from redis_tasks.admin.stats import task_stats
 from redis_tasks.app.application import App, current_app
 from redis_tasks.broker.inspector import QueueInspector
+from redis_tasks.broker.queues import DISCOVER_EVERY
 from redis_tasks.broker.server_check import ServerInfo, evicts_jobs, is_too_old
 from redis_tasks.config.settings import Settings
 from redis_tasks.errors import BrokerUnavailable
@@ -22,7 +23,7 @@ from redis_tasks.utils.words import counted
 
 _NEARLY_FULL = 0.9
 _OUTBOX_OVERDUE = 30.0  # seconds; a relay takes a row within 15
-_DISCOVERY_TIME = 3.5  # seconds; a worker looks for new queues every 2.5
+_DISCOVERY_TIME = DISCOVER_EVERY + 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from redis_tasks.protocol.keys import OUTGOING, Keys, names_key, queue_keys, reg
 from redis_tasks.utils import validators
 from redis_tasks.utils.log import log
 
+DISCOVER_EVERY = 2.5  # seconds between a worker's readings of the registry
 FORGET_AFTER = 7 * 86400
 # A queue that has none of these keys has nothing for a worker, unless a consumer holds a job.
 WORK = ("ready", "priorities", "parked", "suspect", *OUTGOING)

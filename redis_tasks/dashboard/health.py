@@ -6,7 +6,6 @@ from redis_tasks import admin
 
 BEHIND_SECONDS = 60  # a queue is behind once its next job has waited this long
 
-
 # These are the things that can be wrong with a queue, worst first.
 TROUBLES = ("unreadable", "unserved", "behind", "paused")
 

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from redis_tasks.broker import RedisBroker, leases
+from redis_tasks.broker.queues import DISCOVER_EVERY
 from redis_tasks.errors import BrokerUnavailable
 from redis_tasks.utils.clock import NEVER
 from redis_tasks.worker.common.many_queues import MAX_WATCHED_QUEUES, command_groups
 
-_DISCOVER_EVERY = 2.5
 _FORGET_EVERY = 3600.0
 _BURST_SCAN_EVERY = 0.02
 
@@ -34,7 +34,7 @@ class Discovery:
             self._forget_at = time.monotonic() + _FORGET_EVERY
             with suppress(BrokerUnavailable):
                 self._broker.forget_unused_queues(spare=self._named)
-        return _DISCOVER_EVERY
+        return DISCOVER_EVERY
 
     def _in_use(self, queues: list[str]) -> list[str]:
         try:
