@@ -133,9 +133,17 @@ def idempotent(key, rng):
 
 def notified(key, rng):
     """The notification comes before the job has started, while it sleeps, or while it waits."""
-    job = _anywhere(tasks.approved, rng).delay(key, rng.choice([None, 3600]))
+
+    def approve(job_id):
+        _insist(lambda: get_job(job_id).notify("approval", f"{key}/approved"))
+
+    try:
+        job = _anywhere(tasks.approved, rng).delay(key, rng.choice([None, 3600]))
+    except BrokerUnavailable as error:
+        approve(error.unsent[0].id)  # Redis may have the job, which would then wait for ever
+        raise
     time.sleep(rng.choice([0, 0.03, 0.1]))
-    _insist(lambda: job.notify("approval", f"{key}/approved"))
+    approve(job.id)
     return [f"{key}/approved"], 1
 
 

@@ -3,7 +3,8 @@
 import itertools
 
 from redis_tasks.broker.connection.replicas import Replicas
-from redis_tasks.errors import Requeue
+from redis_tasks.broker.producer import Producer
+from redis_tasks.errors import BrokerUnavailable, Requeue
 from redis_tasks.execution import admission, classify, transitions
 from redis_tasks.execution.outcome import PLAIN_SUCCESS, Kind
 from redis_tasks.tasks import limits, results
@@ -88,11 +89,29 @@ def trust_the_primary():
     Replicas.confirm = lambda *arguments: None
 
 
+def doubt_sends():
+    """Two sends in three of a job that awaits approval end in doubt. Redis has one of the two."""
+    send, turns = Producer.send, itertools.cycle(["accepted", "stored", "not stored"])
+
+    def sometimes(producer, jobs):
+        turn = next(turns) if b"tasks.approved" in jobs[0].body else "accepted"
+        if turn == "accepted":
+            return send(producer, jobs)
+        if turn == "stored":
+            send(producer, jobs)
+        error = BrokerUnavailable("The job may have been sent.")
+        error.unsent = jobs
+        raise error
+
+    Producer.send = sometimes
+
+
 SABOTAGES = {
     each.__name__: each
     for each in (
         *(drop_orphans, drop_acknowledgements, give_up_at_once, blame_neighbours, widen_limits),
         *(keep_first_arguments, run_superseded_calls, cut_results, trust_the_primary),
+        doubt_sends,
     )
 }
 

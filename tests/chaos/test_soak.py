@@ -49,6 +49,11 @@ def test_graceful_stops_repeat_no_job(run):
     assert report.repeated == []
 
 
+def test_a_send_that_is_in_doubt_leaves_no_job_waiting(run):
+    report = run(load=("notified",), jobs=3, sabotage="doubt_sends")
+    assert report.problems == []
+
+
 def test_only_guilty_jobs_die_of_their_timeout(run):
     report = run(load=GUILTY, rate=10, workers=2)
     assert report.problems == []
