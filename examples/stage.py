@@ -39,10 +39,12 @@ def wait_for(condition, expectation):
     return value
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+def reserve_port():
+    """Return a socket that holds a free port, so that no other program is given that port."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((HOST, 0))
+    return holder
 
 
 def is_listening(port):
@@ -57,7 +59,11 @@ class Stage(contextlib.ExitStack):
         super().__init__()
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="shop-")))
         self.push(self._explain)
-        self.redis_port, self.web_port = free_ports(2)
+        holders = [self.enter_context(reserve_port()) for _ in range(2)]
+        self.redis_port, self.web_port = (each.getsockname()[1] for each in holders)
+        if sys.platform != "linux":  # only Linux lets a server listen on a port that is held
+            for holder in holders:
+                holder.close()
         self.env = os.environ | {
             "DJANGO_SETTINGS_MODULE": settings,
             "REDIS_TASKS_URL": f"redis://{HOST}:{self.redis_port}/0",
