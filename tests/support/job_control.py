@@ -54,10 +54,13 @@ def wait_for_status(app, job_id, status):
 
 
 def lasting_keys(server):
-    """The keys that never expire, other than the workers' own."""
-    keys = [key.decode() for key in server.client.scan_iter(count=10_000)]
+    """The keys that never expire, other than the workers' own.
+
+    A key that vanishes before its TTL is read counts too: its job may have moved to a new key.
+    """
+    keys = [key.decode() for key in server.client.keys()]
     about_jobs = [key for key in keys if key.partition("}:")[2] not in _BOOKKEEPING]
-    return sorted(key for key in about_jobs if server.client.pttl(key) == -1)
+    return sorted(key for key in about_jobs if server.client.pttl(key) < 0)
 
 
 def assert_nothing_left(*servers):

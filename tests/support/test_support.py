@@ -5,6 +5,7 @@ import sys
 import pytest
 import redis
 
+from tests.support.job_control import lasting_keys
 from tests.support.processes import is_alive
 from tests.support.waiting import wait_until
 
@@ -66,3 +67,16 @@ def test_kill_reaches_an_orphan_in_another_process_group(processes):
 def test_postgres_gives_each_test_a_database(postgres):
     name = postgres.create_database()["NAME"]
     assert postgres.query("SELECT current_database()", database=name) == [(name,)]
+
+
+def test_a_job_that_moves_while_redis_is_searched_is_still_left(redis_server, monkeypatch):
+    client = redis_server.client
+    client.lpush("{rt:default}:ready", "job")
+    read_ttl = client.pttl
+
+    def claim_and_read_ttl(key):
+        client.rpoplpush("{rt:default}:ready", "{rt:default}:processing:worker")
+        return read_ttl(key)
+
+    monkeypatch.setattr(client, "pttl", claim_and_read_ttl)
+    assert lasting_keys(redis_server) == ["{rt:default}:ready"]
