@@ -17,8 +17,9 @@ def _work_left_in(client, base):
     pipeline = client.pipeline().zcard(f"{base}blocked").hlen(f"{base}parked")
     for key in filter(_is_list_of_jobs, client.keys(f"{base}[^j]*")):
         pipeline.llen(key)
-    blocked, *sizes = pipeline.execute()
-    return sum(sizes) - blocked
+    blocked, parked, *lengths = pipeline.execute()
+    # A list that has emptied since it was found still counts: its job may be in a new list.
+    return parked - blocked + sum(max(length, 1) for length in lengths)
 
 
 def _is_list_of_jobs(key):
