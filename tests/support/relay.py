@@ -131,6 +131,10 @@ class Relay(contextlib.AbstractContextManager):
         await asyncio.sleep(0)  # an aborted socket closes on the loop's next turn
 
     async def _refuse(self):
+        # asyncio leaks a connection, open and silent, if its listener closes just after the accept.
+        for listener in self._listeners:
+            self._loop.remove_reader(listener.sockets[0])
+        await asyncio.sleep(0)
         while self._listeners:
             self._listeners.pop().close()
         await self._reset()
