@@ -232,7 +232,7 @@ class Sender:
         self.accepted = 0
 
     def start_marathon(self):
-        tasks.resumable.delay("marathon", None)
+        _insist(tasks.resumable.using(idempotency_key="marathon").prepare("marathon", None).delay)
         ledger.record("accepted", ["marathon/step"])
 
     def start(self, per_second):
