@@ -89,6 +89,14 @@ def send_in_view(app, source):
     return app.run(f"import config\nwith config.view() as ids:\n    {source}\nids")
 
 
+def burst_through_restarts(app, *flags):
+    """Wait for one process at a time, since each takes seconds to load the SDK's integrations."""
+    worker = app.worker("--burst", *flags, wait=False)
+    for crashes in range(1, 4):
+        wait_until(lambda n=crashes: worker.stderr.count("run again") >= n or not worker.running)
+    assert worker.wait() == 0
+
+
 def error_of(event):
     error = event["exception"]["values"][-1]
     assert (error["mechanism"]["type"], error["mechanism"]["handled"]) == ("redis_tasks", False)
@@ -195,7 +203,7 @@ def test_a_job_that_is_not_dead_is_no_event(shop, sentry):
 def test_a_job_that_dies_without_raising_is_one_event(shop, sentry, task, options, error):
     app = shop()
     trace, _ = send_in_view(app, f"{task}.using({options}).delay({CARD!r})")
-    app.burst("-p", "1", "-t", "1")
+    burst_through_restarts(app, "-p", "1", "-t", "1")
     [event] = sentry.events
     assert (error_of(event)["type"], event["transaction"]) == (error, f"shop.tasks.{task}")
     assert (event["contexts"]["trace"]["trace_id"], event["tags"]["region"]) == (trace, "eu")
@@ -276,7 +284,7 @@ def test_each_process_flushes_before_it_exits(shop, sentry, defaults):
     app.burst("-p", "1", "-t", "1", "--max-jobs", "1")
     assert len(sentry.events) == 2
     app.run("crash.delay('')")
-    app.burst("-p", "1")
+    burst_through_restarts(app, "-p", "1")
     assert [error_of(event)["type"] for event in sentry.events[2:]] == ["Crash"]
 
 
