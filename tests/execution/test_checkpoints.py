@@ -54,7 +54,7 @@ def test_a_worker_that_lost_the_job_cannot_move_its_cursor(shop, redis_server):
     frozen = app.worker()
     app.run("walk.delay()")
     app.ledger.wait_for("start", "first")
-    frozen.signal_all(signal.SIGSTOP)
+    frozen.freeze()
     app.worker()
     app.ledger.wait_for("start", "second")
     app.ledger.open_gate("thaw")

@@ -4,7 +4,6 @@ Run it with Django 6.1 or later: `python -m tests.format.write_version_1_more`.
 """
 
 import json
-import signal
 import tempfile
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def fill(app, server):
     wait_until(lambda: not server.blocked_clients(), "the workers' connections to close")
     worker = app.worker("-Q", "inbox", "-p", "1")
     wait_until(lambda: client.exists("{rt:inbox}:workers") and server.blocked_clients())
-    worker.signal_all(signal.SIGSTOP)
+    worker.freeze()
     app.run("ids['landed'] = on('inbox', 'landed').delay()")
     assert client.keys("{rt:inbox}:inbox:*")
     worker.kill()

@@ -58,7 +58,7 @@ def lasting_keys(server):
 
     A key that vanishes before its TTL is read counts too: its job may have moved to a new key.
     """
-    keys = [key.decode() for key in server.client.keys()]
+    keys = [key.decode() for key in server.client.keys("*")]
     about_jobs = [key for key in keys if key.partition("}:")[2] not in _BOOKKEEPING]
     return sorted(key for key in about_jobs if server.client.pttl(key) < 0)
 

@@ -33,6 +33,15 @@ def is_alive(pid):
         return False
 
 
+def freeze(pid):
+    """Send SIGSTOP, and wait for it. The other threads run on until one has taken the signal."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        process.suspend()
+        halted = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        wait_until(lambda: process.status() in halted, f"{pid} to stop", interval=0.001)
+
+
 class Process:
     def __init__(self, name, command, directory, **popen_options):
         self.name = name
@@ -98,6 +107,11 @@ class Process:
         for member in self.family():
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.send_signal(number)
+
+    def freeze(self):
+        """SIGSTOP the whole family. It has stopped when this returns."""
+        for member in self.family():
+            freeze(member.pid)
 
     def stop(self, timeout=PATIENCE):
         """Send SIGTERM and return the exit code."""

@@ -130,7 +130,7 @@ def test_the_writes_of_a_worker_that_lost_its_lease_are_refused(project, redis_s
     loser = app.worker("-t", 1)
     job_id = app.run("contested.delay()")
     app.ledger.wait_for("start")
-    loser.signal_all(signal.SIGSTOP)
+    loser.freeze()
     heir = app.worker("-t", 1)
     app.ledger.wait_for("start", count=2)
 

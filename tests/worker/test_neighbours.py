@@ -83,7 +83,7 @@ def test_time_in_which_the_worker_was_stopped_does_not_count(project):
     worker = app.worker()
     app.run("healthy.delay(1)")
     app.ledger.wait_for("start")
-    worker.signal_all(signal.SIGSTOP)
+    worker.freeze()
     holds_for(3.5, lambda: not app.ledger.count("abort"))
     worker.signal_all(signal.SIGCONT)
     app.ledger.wait_for("end")

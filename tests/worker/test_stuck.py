@@ -1,12 +1,9 @@
 """Jobs that no exception can reach, and children that have stopped working."""
 
-import os
-import signal
-
 import pytest
 
 from tests.support.faults import TASKS, assert_runs, wait_for_dead, wait_until_empty
-from tests.support.processes import is_alive
+from tests.support.processes import freeze, is_alive
 from tests.support.sources import combine, program
 from tests.support.waiting import holds_for, wait_until
 
@@ -95,7 +92,7 @@ def test_an_idle_child_that_shows_no_life_is_replaced(project, redis_server, how
     pid = assert_runs(app, "before").pid
     wait_until_empty(redis_server)
     if how == "frozen":
-        os.kill(pid, signal.SIGSTOP)
+        freeze(pid)
     else:
         app.ledger.open_gate("go")
         app.ledger.wait_for("holding")
