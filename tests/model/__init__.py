@@ -1,6 +1,6 @@
 """A state machine that drives the real fetcher, broker and Lua scripts on a real Redis.
 
-    MODEL_EXAMPLES=2000 MODEL_SEED=7 MODEL_SHRINK=1 python -m pytest tests/model --timeout 0
+    MODEL_EXAMPLES=200 MODEL_SEED=7 MODEL_SHRINK=1 python -m pytest tests/model --timeout 0
 
 machine   what may happen, in any order
 world     the app, its workers and their supervisor

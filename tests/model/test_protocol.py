@@ -19,8 +19,10 @@ from tests.model import app
 from tests.model.machine import Machine
 from tests.model.wire import Wire
 
-EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 10))  # for each seed
 SEED = int(os.environ.get("MODEL_SEED", 1))
+# One long search would outlast a test's time limit on a busy machine, so there are several.
+SEEDS = range(SEED, SEED + 10)
 SHRINK = "MODEL_SHRINK" in os.environ  # takes minutes
 
 # Text in the scripts, and what to put in its place.
@@ -41,10 +43,10 @@ FLAWS = {
 def explore(redis_server, monkeypatch, caplog):
     caplog.set_level(logging.CRITICAL, "redis_tasks")
 
-    def run(edits=()):
+    def run(edits=(), seed_value=SEED):
         wire, tasks = Wire(redis_server, monkeypatch, tuple(edits)), app.declare()
         limits = settings(
-            max_examples=EXAMPLES * (10 if edits else 1),  # a flaw ends the search once found
+            max_examples=EXAMPLES * (80 if edits else 1),  # a flaw ends the search once found
             stateful_step_count=20,
             phases=[Phase.generate] + [Phase.shrink] * SHRINK,
             deadline=None,
@@ -53,7 +55,7 @@ def explore(redis_server, monkeypatch, caplog):
             suppress_health_check=list(HealthCheck),
         )
         with contextlib.closing(wire):
-            machine = seed(SEED)(lambda: Machine(redis_server.url, wire, tasks))
+            machine = seed(seed_value)(lambda: Machine(redis_server.url, wire, tasks))
             run_state_machine_as_test(machine, settings=limits)
 
     monkeypatch.setattr(message, "urandom", message.urandom)  # the world replaces it
@@ -64,9 +66,10 @@ def explore(redis_server, monkeypatch, caplog):
     message._tokens.clear()
 
 
+@pytest.mark.parametrize("seed_value", SEEDS)
 @pytest.mark.slow
-def test_no_order_of_events_breaks_a_promise(explore):
-    explore()
+def test_no_order_of_events_breaks_a_promise(explore, seed_value):
+    explore(seed_value=seed_value)
 
 
 @pytest.mark.parametrize("flaw", FLAWS)

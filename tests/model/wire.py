@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import hashlib
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import hiredis
 from redis.connection import Connection
 from redis.exceptions import ConnectionError, ResponseError
 
+from redis_tasks.broker.connection import pool
 from redis_tasks.broker.connection.client import Client
 from redis_tasks.broker.connection.scripts import Script, script
 from tests.model import stored
@@ -54,6 +56,9 @@ class Wire:
             Client, "run", lambda client, one, *rest: run(client, self._own(one), *rest)
         )
         monkeypatch.setattr(Client, "call", lambda _, *command, **how: self._carry(*command, **how))
+        # By the real clock, a stall on a busy machine would use up a send's time for retries.
+        clock = SimpleNamespace(monotonic=lambda: self.now / SECOND, sleep=self._sleep)
+        monkeypatch.setattr(pool, "time", clock)
 
     def reset(self):
         self._client.flushall()
@@ -89,6 +94,9 @@ class Wire:
         if queue := key.decode().partition("}")[0].partition(":")[2]:
             self.observe(queue, dump, self._sweep in command)
         return reply
+
+    def _sleep(self, seconds):
+        self.now += round(seconds * SECOND)
 
     def _own(self, original):
         ours = _on_our_clock(original, self._edits)
