@@ -20,6 +20,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from redis_tasks import cli
+from redis_tasks.admin import listing, lookup
 from redis_tasks.app.application import App, activate, current_app
 from redis_tasks.app.framework import Framework
 from redis_tasks.tasks.registry import registry
@@ -32,6 +33,7 @@ from tests.support.processes import MissingProgram, Processes
 from tests.support.project import ROOT, Project
 from tests.support.redis_server import RedisServer
 from tests.support.relay import Relay
+from tests.support.waiting import PATIENCE
 
 os.environ["REDIS_TASKS_URL"] = NO_REDIS_URL
 
@@ -254,3 +256,11 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.line(reason)
         for name, count in sorted(files.items()):
             terminalreporter.line(f"  {count:4} in {name}")
+
+
+@pytest.fixture(autouse=True)
+def patient_searches(monkeypatch):
+    """A search stops when its time is up, so on a busy machine it would find less."""
+    monkeypatch.setattr(listing, "_SEARCH_TIME", PATIENCE)
+    monkeypatch.setattr(listing, "_FRUITLESS_SEARCH_TIME", PATIENCE)
+    monkeypatch.setattr(lookup, "_WORKFLOW_TIME", PATIENCE)
