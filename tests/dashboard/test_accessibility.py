@@ -57,17 +57,17 @@ def paths(serve):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 360])
-def test_every_page_passes_axe_and_fits_the_screen(browser, paths, width):
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_page_passes_axe_and_fits_the_screen(browser, paths, scheme, width):
     covered = {path.partition("?")[0].rstrip("/") for path in paths}
     assert covered == {*PAGES, *CHANGES} - WITHOUT_A_PAGE
     root, faults = browser.current_url, []
+    browser.emulate(width, 800, scheme)
     for path in paths:
         browser.get(root + path)
         assert browser.title.endswith("Background jobs"), path
-        for scheme in ("light", "dark"):
-            browser.emulate(width, 800, scheme)
-            found = browser.violations() + browser.evaluate(TOO_WIDE)
-            faults += [f"/{path} in {scheme}: {fault}" for fault in found]
+        found = browser.violations() + browser.evaluate(TOO_WIDE)
+        faults += [f"/{path}: {fault}" for fault in found]
     assert not faults, "\n".join(faults)
 
 
