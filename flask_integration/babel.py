@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import flask_babel
 from flask import has_app_context, has_request_context
 
 from redis_tasks.app.propagation import Propagator, dump_zone, load_zone
+
+# Flask-Babel 4 needs a zone from pytz. Version 5 uses the standard library's.
+_named_zone = getattr(flask_babel, "timezone", ZoneInfo)
 
 
 class Language(Propagator):
@@ -31,7 +35,7 @@ class TimeZone(Propagator):
     def restore(self, value: str | float) -> None:
         zone = load_zone(value)
         state = flask_babel._get_current_context()
-        state.babel_tzinfo = flask_babel.timezone(zone) if isinstance(zone, str) else zone
+        state.babel_tzinfo = _named_zone(zone) if isinstance(zone, str) else zone
 
 
 def _selected(get: Callable[[], Any]) -> Any:
@@ -42,8 +46,8 @@ def _selected(get: Callable[[], Any]) -> Any:
     """
     if not has_app_context():
         return None
-    cache = vars(flask_babel._get_current_context())
-    cached = dict(cache)
+    state = flask_babel._get_current_context()
+    cached = getattr(state, "babel_locale", None), getattr(state, "babel_tzinfo", None)
     try:
         return get()
     except (RuntimeError, AttributeError):  # a selector may read `request` or `g.user`
@@ -51,5 +55,4 @@ def _selected(get: Callable[[], Any]) -> Any:
             raise
         return None
     finally:
-        cache.clear()
-        cache.update(cached)
+        state.babel_locale, state.babel_tzinfo = cached

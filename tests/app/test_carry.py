@@ -11,11 +11,14 @@ from tests.support.sources import program
 variable = ContextVar("variable")
 
 BABEL = """
-    import flask, flask_babel
+    import datetime, flask, flask_babel
 
     @task
     def localize():
         ledger.record("saw", f"{flask_babel.get_locale()} {flask_babel.get_timezone()}")
+        noon = datetime.datetime(2030, 1, 1, 12)
+        local, utc = flask_babel.to_user_timezone(noon), flask_babel.to_utc(noon)
+        ledger.record("converted", f"{local:%H:%M} {utc:%H:%M}")
 
     @task
     def link():
@@ -117,7 +120,25 @@ def test_flask_babels_locale_and_zone_travel(babel_app):
     app.run("link.delay()")  # the selectors can't run without a request
     app.burst()
     assert app.ledger.keys("saw") == ["de_CH Asia/Tokyo"]
+    assert app.ledger.keys("converted") == ["21:00 03:00"]
     assert app.ledger.keys("link") == ["https://shop.example/orders"]
+
+
+def test_a_view_can_change_or_force_flask_babels_choice_between_sends(babel_app):
+    app = babel_app(CARRY="language, timezone")
+    app.run("""
+        import flask, flask_babel
+        with app.test_request_context("/?language=de_CH&zone=Asia/Tokyo"):
+            localize.delay()
+            flask.request.args = {"language": "fr", "zone": "Europe/Paris"}
+            with flask_babel.force_locale("it"):
+                localize.delay()
+                localize.delay()
+            localize.delay()
+    """)
+    app.burst("-t", "1")
+    expected = ["de_CH Asia/Tokyo", "fr Europe/Paris", "it Europe/Paris", "it Europe/Paris"]
+    assert sorted(app.ledger.keys("saw")) == expected
 
 
 @pytest.mark.parametrize("on_root_too", [False, True])
