@@ -11,6 +11,7 @@ from tests.support.waiting import wait_until
 TOO_WIDE = """[...document.querySelectorAll("html, .card, .scrolls:has(table)")]
     .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.outerHTML.slice(0, 200))"""
 WITHOUT_A_PAGE = {"metrics", "pause", "resume", "pause-schedule", "resume-schedule"}
+PARTS = 3  # On a busy machine, axe takes too long over all the pages for one test.
 
 
 @pytest.fixture
@@ -56,14 +57,15 @@ def paths(serve):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize("width", [1280, 360])
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_page_passes_axe_and_fits_the_screen(browser, paths, scheme, width):
+def test_every_page_passes_axe_and_fits_the_screen(browser, paths, scheme, width, part):
     covered = {path.partition("?")[0].rstrip("/") for path in paths}
     assert covered == {*PAGES, *CHANGES} - WITHOUT_A_PAGE
     root, faults = browser.current_url, []
     browser.emulate(width, 800, scheme)
-    for path in paths:
+    for path in paths[part::PARTS]:
         browser.get(root + path)
         assert browser.title.endswith("Background jobs"), path
         found = browser.violations() + browser.evaluate(TOO_WIDE)
